@@ -1,0 +1,188 @@
+"""Teaches Triton's code generator `with tlx.async_tasks()`, and to report errors by file and line."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import triton.language as tl
+from triton.compiler import CompilationError
+from triton.compiler.code_generator import CodeGenerator, ContainsReturnChecker, enter_sub_region
+from triton.compiler.compiler import ASTSource
+from triton.compiler.errors import CompileTimeAssertionFailure
+from triton.language.core import base_value
+
+from tlx.errors import CompileError
+from tlx.host.markers import USES_TLX, MarkerEmitter, TaskContext, current_line
+from tlx.host.patching import wraps_method
+from tlx.host.values import handles_of, unwrap
+from tlx.language.tasks import TaskCopy, async_task, async_tasks, place_tasks
+
+
+def _opened_class(generator: Any, node: ast.stmt) -> Any:
+    """`f`, if `node` is `with f(...):` and `f` is a name or a dotted name."""
+    if not isinstance(node, ast.With) or not isinstance(
+        call := node.items[0].context_expr, ast.Call
+    ):
+        return None
+    root = call.func
+    while isinstance(root, ast.Attribute):
+        root = root.value
+    return unwrap(generator.visit(call.func)) if isinstance(root, ast.Name) else None
+
+
+def _open(generator: Any, node: Any, cls: Any) -> Any:
+    """Evaluate the header of `with cls(...):`."""
+    if len(node.items) > 1 or node.items[0].optional_vars is not None:
+        reason = f"`with tlx.{cls.__name__}(...)` takes no `as` and no second context manager"
+        raise CompileError(reason, current_line(generator, node))
+    call = node.items[0].context_expr
+    args = [generator.visit(arg) for arg in call.args]
+    kwargs = dict(generator.visit(keyword) for keyword in call.keywords)
+    generator.cur_node = node
+    return cls(*args, **kwargs, _generator=generator)
+
+
+def _collect_tasks(generator: Any, body: Sequence[ast.stmt]) -> Iterator[tuple[async_task, Any]]:
+    for node in body:
+        if isinstance(node, ast.If):
+            taken = unwrap(generator.visit(node.test))
+            if isinstance(taken, tl.tensor):
+                reason = "an `if` that chooses tasks needs a compile-time condition (tl.constexpr)"
+                raise CompileError(reason, current_line(generator, node))
+            yield from _collect_tasks(generator, node.body if taken else node.orelse)
+        elif _opened_class(generator, node) is async_task:
+            yield _open(generator, node, async_task), node
+        elif not isinstance(node, ast.Pass):
+            raise CompileError(
+                "only `with tlx.async_task(...)` blocks and compile-time `if`s stand directly "
+                "under tlx.async_tasks; move this statement into a task or above the region",
+                current_line(generator, node),
+            )
+
+
+@contextmanager
+def _marked_region(generator: Any, op: str, **attrs: Any) -> Iterator[None]:
+    """Generate the body of an `scf.if` on a marker. No binding leaves it."""
+    builder = generator.builder
+    taken = MarkerEmitter(generator).emit(op, (), tl.int1, attrs)
+    branch = builder.create_if_op([], taken.handle, False)
+    with enter_sub_region(generator):
+        builder.set_insertion_point_to_start(branch.get_then_block())
+        generator.scf_stack.append(branch)
+        yield
+        generator.scf_stack.pop()
+
+
+def _holds_block_tensor(value: Any) -> bool:
+    return isinstance(value, base_value) and any(
+        str(handle.get_type()).startswith("tensor<") for handle in handles_of(value)
+    )
+
+
+@contextmanager
+def _without_block_tensors(generator: Any) -> Iterator[None]:
+    """Make it an error to read a tensor from outside: it lives in other warps' registers."""
+    hidden = {name for name, value in generator.lscope.items() if _holds_block_tensor(value)}
+    generator.lscope = {k: v for k, v in generator.lscope.items() if k not in hidden}
+    lookup = generator.dereference_name
+
+    def guarded(name: str) -> Any:
+        if name in hidden and name not in generator.lscope:
+            raise CompileError(
+                f"`{name}` is a block tensor in the registers of the default warps, so this task "
+                "cannot read it; compute it inside the task, or pass it through a buffer",
+                current_line(generator),
+            )
+        return lookup(name)
+
+    generator.dereference_name = guarded
+    try:
+        yield
+    finally:
+        generator.dereference_name = lookup
+
+
+def _generate_task(generator: Any, copy: TaskCopy, node: Any) -> None:
+    task = copy.task
+    generator.builder.set_loc(task.where.file, task.where.line, node.col_offset)
+    generator.caller_context = TaskContext(task.num_warps, copy.replica)
+    attrs = {"num_warps": task.num_warps, "start_warp": copy.start_warp, "registers": task.num_regs}
+    with _marked_region(generator, "task", **attrs):
+        if task.is_default and task.replicate == 1:
+            generator.visit_compound_statement(node.body)
+        else:
+            with _without_block_tensors(generator):
+                generator.visit_compound_statement(node.body)
+    generator.caller_context = None
+
+
+def _generate_region(generator: Any, node: ast.With) -> None:
+    region = _open(generator, node, async_tasks)
+    if ContainsReturnChecker(generator.gscope).visit(node):
+        reason = "a task cannot `return`; put the rest of its body under an `if`"
+        raise CompileError(reason, region.where)
+    bodies = dict(_collect_tasks(generator, node.body))
+    copies = place_tasks(region, list(bodies), MarkerEmitter(generator).target.warp_size)
+    if not copies:
+        (only,) = bodies.values()
+        generator.visit_compound_statement(only.body)
+        return
+    with _marked_region(generator, "tasks", exclusive=region.exclusive):
+        for copy in copies:
+            _generate_task(generator, copy, bodies[copy.task])
+
+
+def _visit_with(stock: Callable[..., Any], generator: Any, node: ast.With) -> Any:
+    opened = _opened_class(generator, node)
+    if opened is async_task:
+        reason = "tlx.async_task must stand directly under `with tlx.async_tasks():`"
+        raise CompileError(reason, current_line(generator, node))
+    return _generate_region(generator, node) if opened is async_tasks else stock(generator, node)
+
+
+def _innermost_generator(error: BaseException) -> Any:
+    found, frame = None, error.__traceback__
+    while frame is not None:
+        if isinstance(owner := frame.tb_frame.f_locals.get("self"), CodeGenerator):
+            found = owner
+        frame = frame.tb_next
+    return found
+
+
+def _make_ir(stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    try:
+        return stock(*args, **kwargs)
+    except CompilationError as error:
+        # Triton wraps an error once per call on the way out, and counts lines from the `def`.
+        inner = error
+        while isinstance(inner.__cause__, CompilationError):
+            inner = inner.__cause__
+        if isinstance(inner, CompileError):
+            raise inner from inner.__cause__
+        generator = _innermost_generator(inner)
+        if generator is None or generator.module.get_int_attr(USES_TLX) is None:
+            raise
+        if isinstance(inner, CompileTimeAssertionFailure):  # The autotuner knows this class.
+            inner.message = current_line(generator, inner.node).annotate(inner.error_message or "")
+            raise inner from None
+        raise _at_users_line(error, str(inner.error_message)) from inner.__cause__
+
+
+def _at_users_line(error: BaseException | None, reason: str) -> CompileError:
+    """`reason` at the innermost call in `error` that lies outside Triton's own library."""
+    where = None
+    while isinstance(error, CompilationError):
+        generator = _innermost_generator(error)
+        if where is None or not generator.jit_fn.__module__.startswith("triton."):
+            where = current_line(generator, error.node)
+        error = error.__cause__
+    return CompileError(reason, where)
+
+
+def install() -> None:
+    """Patch the code generator. Kernels without TLX take the stock paths."""
+    wraps_method(CodeGenerator, "visit_With", _visit_with)
+    wraps_method(ASTSource, "make_ir", _make_ir)

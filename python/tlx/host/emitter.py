@@ -1,0 +1,69 @@
+"""What the language needs from whoever processes a kernel: the compiler or the simulator."""
+
+from __future__ import annotations
+
+import abc
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import triton.language as tl
+
+from tlx.errors import KernelWarning, SourceLine
+from tlx.targets import Target
+
+
+class Emitter(abc.ABC):
+    """Receives the checked operations of one kernel, in the terms of the tlx dialect."""
+
+    target: Target
+    semantic: Any  # Triton's rules for ordinary values, bound to a builder.
+    cluster: tuple[int, int, int]  # The launch's `ctas_per_cga`.
+
+    @property
+    @abc.abstractmethod
+    def num_warps(self) -> int:
+        """The warps that run the current code."""
+
+    @property
+    @abc.abstractmethod
+    def replica_id(self) -> int | None:
+        """Which copy of its task the current code belongs to; `None` outside tasks."""
+
+    @abc.abstractmethod
+    def where(self) -> SourceLine:
+        """The user's line that is being processed."""
+
+    @abc.abstractmethod
+    def emit(self, op: str, operands: Sequence[Any], result: Any, attrs: dict[str, Any]) -> Any:
+        """Perform or record `tlx.<op>`, and give back a value of type `result` unless that is None.
+
+        Each operand is a value, a tuple of values, or None for an absent one.
+        """
+
+    def warn(self, message: str) -> None:
+        """Issue a `KernelWarning` at the user's line."""
+        where = self.where()
+        warnings.warn_explicit(message, KernelWarning, where.file, where.line)
+
+    def to_tensor(self, value: Any, dtype: tl.dtype) -> tl.tensor:
+        """A number or tensor, converted to `dtype`."""
+        return self.semantic.cast(self.semantic.to_tensor(value), dtype)
+
+    def broadcast(self, value: tl.tensor, shape: Sequence[int]) -> tl.tensor:
+        """`value` broadcast to `shape`."""
+        return self.semantic.broadcast_impl_shape(value, list(shape))
+
+    def binary(self, op: str, lhs: Any, rhs: Any) -> tl.tensor:
+        """Arithmetic on tensors and numbers; `op` is add, mul, floordiv, mod, and_ or xor_."""
+        lhs, rhs = self.semantic.to_tensor(lhs), self.semantic.to_tensor(rhs)
+        unchecked = (False,) if op in ("add", "mul") else ()  # No overflow sanitizer.
+        return getattr(self.semantic, op)(lhs, rhs, *unchecked)
+
+    def zeros(self, shape: Sequence[int], dtype: tl.dtype) -> tl.tensor:
+        """A register tensor of zeros."""
+        return self.semantic.full(list(shape), 0, dtype)
+
+    def make_descriptor(self, *args: Any) -> Any:
+        """`tl.make_tensor_descriptor(base, shape, strides, block_shape, padding_option)`."""
+        return self.semantic.make_tensor_descriptor(*args)

@@ -1,0 +1,151 @@
+"""The parts of Triton's value system that TLX's own values build on."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+import triton.language as tl
+from triton.language import core
+
+_Marked = TypeVar("_Marked")
+
+Descriptor = core.tensor_descriptor_base
+
+
+class Type(core.base_type):
+    """The type of a TLX value that stands for one opaque handle.
+
+    In Triton's IR the handle is an `i32`, which loops, branches and calls carry
+    like any scalar. `tlx-opt` gives it the type that `ir_type` spells.
+    """
+
+    def ir_type(self) -> str:
+        """This type in the syntax of the tlx dialect."""
+        raise NotImplementedError
+
+    def wrap(self, handle: Any) -> Any:
+        """The value of this type that `handle` stands for."""
+        raise NotImplementedError
+
+    def mangle(self) -> str:
+        return str(self)
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and vars(other) == vars(self)
+
+    def __hash__(self) -> int:
+        return hash(self.mangle())
+
+    def _flatten_ir_types(self, builder: Any, out: list[Any]) -> None:
+        out.append(builder.get_int32_ty())
+
+    def _unflatten_ir(self, handles: Sequence[Any], cursor: int) -> tuple[Any, int]:
+        return self.wrap(handles[cursor]), cursor + 1
+
+
+class _Nameable(core.base_value):
+    def _set_name(self, builder: Any, name: str) -> None:
+        for handle in handles_of(self):
+            handle.set_loc(builder.create_name_loc(name, handle.get_loc()))
+
+
+class Value(_Nameable):
+    """A TLX value with one handle: an IR value, or an object of the simulator's."""
+
+    handle: Any
+
+    def _flatten_ir(self, handles: list[Any]) -> None:
+        handles.append(self.handle)
+
+
+class RecordType(core.base_type):
+    """The type of a `Record`."""
+
+    def __init__(self, cls: type[Record], parts: list[Any], settings: Any) -> None:
+        self.cls, self.parts, self.settings = cls, parts, settings
+
+    def mangle(self) -> str:
+        parts = "_".join(part.mangle() for part in self.parts)
+        return f"{self.cls.__name__}_{parts}_{self.settings}"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, RecordType) and vars(other) == vars(self)
+
+    def __hash__(self) -> int:
+        return hash(self.mangle())
+
+    def _flatten_ir_types(self, builder: Any, out: list[Any]) -> None:
+        for part in self.parts:
+            part._flatten_ir_types(builder, out)
+
+    def _unflatten_ir(self, handles: Sequence[Any], cursor: int) -> tuple[Any, int]:
+        parts = []
+        for part_type in self.parts:
+            part, cursor = part_type._unflatten_ir(handles, cursor)
+            parts.append(part)
+        record = object.__new__(self.cls)
+        Record.__init__(record, parts, self.settings)
+        return record, cursor
+
+
+class Record(_Nameable):
+    """A TLX value made of other values (`_parts`) and compile-time `_settings`."""
+
+    def __init__(self, parts: Sequence[Any] = (), settings: Any = None) -> None:
+        self._parts, self._settings = list(parts), settings
+        self.type = RecordType(type(self), [part.type for part in parts], settings)
+
+    def _flatten_ir(self, handles: list[Any]) -> None:
+        for part in self._parts:
+            part._flatten_ir(handles)
+
+
+class Constant(_Nameable):
+    """A compile-time object that a kernel may assign without a `tl.constexpr` annotation."""
+
+    __triton_builtin__ = True
+
+    @property
+    def type(self) -> Any:
+        return core.constexpr_type(self)
+
+    def _flatten_ir(self, handles: list[Any]) -> None:
+        pass
+
+
+def kernel_callable(fn: _Marked) -> _Marked:
+    """Let `@triton.jit` code refer to the function or class `fn` and call it."""
+    setattr(fn, core.TRITON_BUILTIN, True)
+    return fn
+
+
+def unwrap(value: Any) -> Any:
+    """`value` as plain Python: without `tl.constexpr`, and with sequences as tuples."""
+    if isinstance(value, tl.constexpr):
+        return unwrap(value.value)
+    if isinstance(value, (list, tuple, tl.tuple)):
+        return tuple(unwrap(item) for item in value)
+    return value
+
+
+def handles_of(value: Any) -> list[Any]:
+    """Every handle in a value, tuple or aggregate."""
+    handles: list[Any] = []
+    value._flatten_ir(handles)
+    return handles
+
+
+def from_handles(value_type: Any, handles: Sequence[Any]) -> Any:
+    """The value of `value_type` that `handles` stand for."""
+    return value_type._unflatten_ir(list(handles), 0)[0]
+
+
+def descriptor_type(dtype: tl.dtype, block_shape: Sequence[int]) -> Any:
+    """The type of a descriptor whose tensor's shape and strides are unknown."""
+    return core.tensor_descriptor_base_type(tl.block_type(dtype, list(block_shape)))
+
+
+def with_extents(descriptor: Any, shape: Sequence[Any], strides: Sequence[Any]) -> Any:
+    """`descriptor`, with the `.shape` and `.strides` of its tensor."""
+    return core.tensor_descriptor(descriptor.handle, shape, strides, descriptor.block_type)

@@ -1,0 +1,22 @@
+"""Which Triton is installed. Importing this module refuses one that TLX does not support."""
+
+from __future__ import annotations
+
+import re
+
+SUPPORTED = ((3, 6), (3, 7), (3, 8), (3, 9))
+_ADVICE = "TLX needs Triton 3.6 to 3.9: install PyTorch 2.11 or later, or `pip install 'triton>=3.6,<3.10'`"
+
+
+def _installed() -> tuple[int, int]:
+    try:
+        import triton
+    except ModuleNotFoundError as error:
+        raise ImportError(f"Triton is not installed. {_ADVICE}") from error
+    major, minor = map(int, re.findall(r"\d+", triton.__version__)[:2])
+    if (major, minor) not in SUPPORTED:
+        raise ImportError(f"Triton {triton.__version__} is installed. {_ADVICE}")
+    return major, minor
+
+
+TRITON = _installed()

@@ -1,0 +1,183 @@
+"""Buffers in shared memory: allocation, views, loads and stores."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import triton.language as tl
+
+from tlx.language import _arguments as check
+from tlx.language import layouts
+from tlx.language._core import emit, primitive
+from tlx.language.aliasing import storage_alias_spec_type_class, tensor_or_spec
+from tlx.language.types import (
+    as_buffer,
+    buffered_tensor,
+    buffered_tensor_type,
+    check_fits,
+    same_bits,
+    storage_kind,
+)
+from tlx.targets import EVERYWHERE, NVIDIA
+
+
+@primitive(EVERYWHERE)
+def local_alloc(
+    shape: Sequence[int],
+    dtype: tl.dtype,
+    num: int,
+    storage: storage_kind = storage_kind.smem,
+    reuse: buffered_tensor | storage_alias_spec_type_class | None = None,
+    layout: Any = None,
+) -> buffered_tensor:
+    """An array of `num` uninitialized buffers. Each extent of `shape` is a power of two.
+
+    `reuse` places the array at the start of another array, or in a `storage_alias_spec`.
+    Without `layout`, the buffers' uses decide how elements are arranged.
+    """
+    extents = check.shape("shape", shape)
+    check.element_type("dtype", dtype)
+    count = check.constant("num", num, 1)
+    if storage is not storage_kind.smem:
+        raise ValueError(f"storage is {storage}; this target allocates in storage_kind.smem only")
+    array_type = buffered_tensor_type(dtype, extents, count, storage, layout)
+    backing = None if reuse is None else tensor_or_spec(reuse, array_type)
+    return emit("alloc", backing, result=array_type, **layouts.shared_attrs(layout, extents))
+
+
+@primitive(EVERYWHERE)
+def local_view(local_allocated_buffers: Any, buffer_idx: Any) -> Any:
+    """Slot `buffer_idx` of an array of buffers or barriers; the same as `x[buffer_idx]`.
+
+    On a single buffer it drops the leading dimension, or gives shape [1] at rank 1.
+    """
+    if not isinstance(local_allocated_buffers, buffered_tensor):
+        found = check.describe(local_allocated_buffers)
+        raise TypeError(f"only buffers and barriers can be indexed, not {found}")
+    return local_allocated_buffers[buffer_idx]
+
+
+@primitive(EVERYWHERE)
+def local_slice(buffer: buffered_tensor, offset: Sequence[Any], shape: Sequence[int]) -> Any:
+    """The window of `shape` at `offset`. Each offset is a multiple of the window's extent."""
+    source = as_buffer("buffer", buffer)
+    whole = check.shape_of(source)
+    extents = check.shape("shape", check.sequence("shape", shape, len(whole)))
+    starts = check.sequence("offset", offset, len(whole))
+    for axis, (start, extent, limit) in enumerate(zip(starts, extents, whole, strict=True)):
+        known = start if isinstance(start, int) else 0
+        if known < 0 or known + extent > limit:
+            raise ValueError(
+                f"the window [{known}, {known + extent}) leaves dimension {axis} of {source.type}"
+            )
+        if known % extent:
+            raise ValueError(
+                f"offset {known} in dimension {axis} must be a multiple of the window's {extent}"
+            )
+    offsets = tuple(check.integer("each offset", start) for start in starts)
+    return emit("slice", source, offsets, result=source.type.view(extents))
+
+
+@primitive(EVERYWHERE)
+def local_trans(input: buffered_tensor, dims: Sequence[int] = (1, 0)) -> Any:
+    """A view with its dimensions permuted. No data moves."""
+    source = as_buffer("input", input)
+    order, shape = check.constants("dims", dims), check.shape_of(source)
+    if sorted(order) != list(range(len(shape))):
+        raise ValueError(f"dims is {list(order)}; it must permute the dimensions of {source.type}")
+    result = source.type.view([shape[axis] for axis in order])
+    return emit("trans", source, result=result, order=order)
+
+
+@primitive(EVERYWHERE)
+def local_reshape(src: buffered_tensor, shape: Sequence[int]) -> Any:
+    """A view of the same elements, in row-major order, under another shape."""
+    source = as_buffer("src", src)
+    extents = check.shape("shape", shape)
+    if math.prod(extents) != math.prod(source.type.shape):
+        raise ValueError(f"shape {list(extents)} does not have as many elements as {source.type}")
+    return emit("reshape", source, result=source.type.view(extents))
+
+
+@primitive(EVERYWHERE)
+def local_reinterpret(
+    src: buffered_tensor, dtype: tl.dtype, shape: Sequence[int] | None = None, layout: Any = None
+) -> Any:
+    """A view of the same bytes under another element type, and optionally shape and layout."""
+    source = as_buffer("src", src)
+    extents = check.shape_of(source) if shape is None else check.shape("shape", shape)
+    result = source.type.view(extents, check.element_type("dtype", dtype))
+    if result.nbytes > source.type.nbytes:
+        raise ValueError(
+            f"{result} takes {result.nbytes} bytes, but {source.type} has only {source.type.nbytes}"
+        )
+    return emit("reinterpret", source, result=result, **layouts.shared_attrs(layout, extents))
+
+
+@primitive(EVERYWHERE)
+def local_load(
+    src: buffered_tensor,
+    token: Any = None,
+    layout: Any = None,
+    relaxed: bool = False,
+    rematerialize_coordinates: bool = False,
+    rematerialize_coordinates_group: int | None = None,
+) -> tl.tensor:
+    """Read a buffer into registers, in the register `layout` if one is given.
+
+    `token` never waits. It and the later arguments are hints for AMD and change no value.
+    """
+    source = as_buffer("src", src)
+    if rematerialize_coordinates and rematerialize_coordinates_group is not None:
+        raise ValueError("give rematerialize_coordinates or its group, not both")
+    result = tl.block_type(source.dtype, source.type.shape)
+    pinned = layouts.register_attrs(layout, check.shape_of(source))
+    return emit("local_load", source, result=result, **pinned)
+
+
+@primitive(EVERYWHERE)
+def local_store(dst: buffered_tensor, src: tl.tensor) -> None:
+    """Write a register tensor to a buffer of the same shape and element type."""
+    buffer = as_buffer("dst", dst)
+    emit("local_store", buffer, check_fits("src", src, buffer))
+
+
+def _gather_indices(buffer: buffered_tensor, indices: Any, axis: Any) -> tuple[tl.tensor, int]:
+    whole = check.shape_of(buffer)
+    along = check.constant("axis", axis, -len(whole), len(whole) - 1) % len(whole)
+    shape = check.shape_of(check.block("indices", indices))
+    if not indices.dtype.is_int():
+        raise TypeError(f"indices must be integers, not {indices.dtype}")
+    if len(shape) != len(whole) or any(
+        extent > whole[dim] for dim, extent in enumerate(shape) if dim != along
+    ):
+        raise ValueError(
+            f"indices is {check.describe(indices)}; it needs the rank of {buffer.type}, "
+            f"and no larger extent except along axis {along}"
+        )
+    return indices, along
+
+
+@primitive(NVIDIA)
+def local_gather(src: buffered_tensor, indices: tl.tensor, axis: int, token: Any = None) -> Any:
+    """Read `src` at each position of `indices`, with the `axis` coordinate replaced by the index."""
+    buffer = as_buffer("src", src)
+    where, along = _gather_indices(buffer, indices, axis)
+    result = tl.block_type(buffer.dtype, list(check.shape_of(where)))
+    return emit("gather", buffer, where, result=result, axis=along)
+
+
+@primitive(NVIDIA)
+def local_scatter(
+    dst: buffered_tensor, src: tl.tensor, indices: tl.tensor, axis: int, token: Any = None
+) -> None:
+    """Write `src` to the elements that `local_gather(dst, indices, axis)` would read."""
+    buffer = as_buffer("dst", dst)
+    where, along = _gather_indices(buffer, indices, axis)
+    values = check.block("src", src)
+    if check.shape_of(values) != check.shape_of(where) or not same_bits(values.dtype, buffer.dtype):
+        wanted = check.tile_name(check.shape_of(where), buffer.dtype)
+        raise ValueError(f"src is {check.describe(values)}; it must be {wanted}")
+    emit("scatter", buffer, values, where, axis=along)

@@ -1,0 +1,105 @@
+"""Asynchronous matrix products on the tensor cores."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import triton.language as tl
+
+from tlx.language import _arguments as check
+from tlx.language._core import emit, kernel, primitive
+from tlx.language.types import as_buffer, buffered_tensor
+from tlx.targets import HOPPER, NVIDIA
+
+_FP8 = (tl.float8e4nv, tl.float8e5)
+_OPERAND_TYPES = (tl.float16, tl.bfloat16, tl.float32, tl.int8, *_FP8)
+_WARP_GROUP = 4  # Warps that issue one wgmma together,
+_ROWS = 64  # the rows that they produce,
+_DEPTH_BITS = 256  # and how much of K they consume.
+
+
+def _result_type(a: tl.dtype, b: tl.dtype, out_dtype: Any) -> tl.dtype:
+    if a not in _OPERAND_TYPES or (a != b and not (a in _FP8 and b in _FP8)):
+        supported = ", ".join(map(str, _OPERAND_TYPES))
+        raise TypeError(f"A is {a} and B is {b}; both must be the same one of {supported}")
+    if a == tl.int8:
+        return tl.int32
+    if out_dtype not in (tl.float32, tl.float16):
+        raise TypeError(f"out_dtype is {out_dtype}; use tl.float32 or tl.float16, then convert")
+    return tl.float32 if a in (tl.bfloat16, tl.float32) else out_dtype
+
+
+def _product_shape(a: Any, b: Any) -> tuple[int, int]:
+    left, right = check.shape_of(a), check.shape_of(b)
+    if len(left) != 2 or len(right) != 2 or left[1] != right[0]:
+        raise ValueError(
+            f"A is {list(left)} and B is {list(right)}; they must be [M, K] and [K, N] "
+            "(tlx.local_trans transposes a buffer)"
+        )
+    (m, k), n = left, right[1]
+    warps = kernel().num_warps
+    if warps % _WARP_GROUP:
+        raise ValueError(f"this task has {warps} warp(s); a dot needs a multiple of {_WARP_GROUP}")
+    min_k = max(16, _DEPTH_BITS // a.dtype.primitive_bitwidth)
+    # Warp groups split M first, and N when the rows run out.
+    min_n = 8 * max(1, warps // _WARP_GROUP * _ROWS // max(m, _ROWS))
+    if m < _ROWS or k < min_k or n < min_n:
+        raise ValueError(
+            f"M, N, K are {m}, {n}, {k}; with {a.dtype} on {warps} warps "
+            f"they must be at least {_ROWS}, {min_n}, {min_k}"
+        )
+    return m, n
+
+
+@primitive(NVIDIA, instead="tl.dot")
+def async_dot(
+    A: buffered_tensor | tl.tensor,
+    B: buffered_tensor,
+    acc: tl.tensor | None = None,
+    use_acc: Any = None,
+    pred: Any = None,
+    mBarriers: Sequence[Any] = (),
+    two_ctas: bool = False,
+    force_async: bool = False,
+    input_precision: str | None = None,
+    out_dtype: tl.dtype = tl.float32,
+) -> tl.tensor:
+    """Start `A @ B + acc`, as one commit group. `A` is a buffer or registers, `B` a buffer.
+
+    The result is in flight: only another dot's `acc` may take it before `async_dot_wait`, and
+    the operands' buffers stay in use until then. A false `use_acc` leaves `acc` out of the sum;
+    a false `pred` skips the product and gives `acc`. fp32 operands are read as TF32.
+    """
+    a = check.block("A", A) if isinstance(A, tl.tensor) else as_buffer("A", A)
+    b = as_buffer("B", B)
+    dtype = _result_type(a.dtype, b.dtype, out_dtype)
+    shape = _product_shape(a, b)
+    precision = input_precision or os.environ.get("TRITON_F32_DEFAULT") or "tf32"
+    if a.dtype == tl.float32 and str(precision).lower() != "tf32":
+        raise ValueError(f'input_precision is {precision!r}; fp32 operands need "tf32", or tl.dot')
+    if check.flag("two_ctas", two_ctas):
+        raise ValueError(f"two_ctas needs paired CTAs, which {kernel().target.name} lacks")
+    if check.sequence("mBarriers", mBarriers or ()):
+        kernel().warn(
+            "async_dot signals no mBarriers on Hopper; call async_dot_wait, then barrier_arrive"
+        )
+    if acc is None:
+        acc = kernel().zeros(shape, dtype)
+        use_acc = pred is not None  # A skipped product must still give zeros.
+    elif check.shape_of(check.block("acc", acc)) != shape or acc.dtype != dtype:
+        wanted = check.tile_name(shape, dtype)
+        raise ValueError(f"acc is {check.describe(acc)}, but the product is {wanted}")
+    flags = check.predicate("use_acc", use_acc), check.predicate("pred", pred)
+    return emit("dot", a, b, acc, *flags, result=acc.type)
+
+
+@primitive(HOPPER)
+def async_dot_wait(pendings: int, inp: tl.tensor) -> tl.tensor:
+    """Block until at most `pendings` of this task's dots are in flight, and give back `inp`.
+
+    Dots finish in order. Use the returned tensor from here on.
+    """
+    value = check.block("inp", inp)
+    return emit("dot_wait", value, result=value.type, pendings=check.constant("pendings", pendings))

@@ -1,0 +1,174 @@
+"""A ring of buffers that derives its own slots, parities, byte counts and arrival counts."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import triton.language as tl
+
+from tlx.host.values import Descriptor, Record
+from tlx.language import _arguments as check
+from tlx.language import barriers, buffers, cluster, tma
+from tlx.language._core import kernel, primitive
+from tlx.targets import NVIDIA
+
+
+@dataclass(frozen=True)
+class _Settings:
+    stages: int
+    multicast: tuple[bool, ...]
+
+    @property
+    def ctas(self) -> int:
+        """How many CTAs write into each CTA's slots."""
+        return math.prod(kernel().cluster) if any(self.multicast) else 1
+
+
+class Pipe(Record):
+    """What `tlx.pipe` returns. Each method takes an item's number: 0, 1, 2, ... without wrapping.
+
+    The producer calls `load(i, ...)`, or `acquire(i)` and then `commit(i)`. Every consumer
+    calls `wait(i)` and then `release(i)`. Methods that give buffers give one per tile: a tuple,
+    or the buffer itself in a pipe of one tile.
+    """
+
+    def _position(self, item: Any) -> tuple[tl.tensor, tl.tensor]:
+        """The slot of an item, and the parity of its lap around the ring."""
+        if isinstance(item, int):
+            check.constant("the item", item)
+        number = check.integer("the item", item, tl.uint32)  # Unsigned division is cheaper.
+        stages = check.integer("stages", self._settings.stages, tl.uint32)
+        lap = kernel().binary("floordiv", number, stages)
+        return kernel().binary("mod", number, stages), kernel().binary("and_", lap, 1)
+
+    def _tiles(self, slot: tl.tensor) -> Any:
+        tiles = [array[slot] for array in self._parts[2:]]
+        return tiles[0] if len(tiles) == 1 else tl.tuple(tiles)
+
+    def _full(self, slot: tl.tensor) -> Any:
+        return self._parts[0][slot]
+
+    def _empty(self, slot: tl.tensor) -> Any:
+        return self._parts[1][slot]
+
+    def _await_empty(self, item: Any) -> tl.tensor:
+        slot, parity = self._position(item)
+        barriers.barrier_wait(self._empty(slot), kernel().binary("xor_", parity, 1))
+        return slot
+
+    @primitive(NVIDIA)
+    def load(self, item: Any, *sources: Any, eviction_policy: str = "") -> None:
+        """Wait for the item's slot, then fill it by TMA from one `(descriptor, offsets)` per tile.
+
+        For a multicast tile, every CTA passes the offsets of the whole tile and fetches its share.
+        """
+        arrays = self._parts[2:]
+        check.sequence("the list of (descriptor, offsets)", sources, len(arrays))
+        slot = self._await_empty(item)
+        full = self._full(slot)
+        barriers.barrier_expect_bytes(full, sum(array.type.nbytes for array in arrays))
+        for array, source, shared in zip(arrays, sources, self._settings.multicast, strict=True):
+            desc, offsets = check.sequence("each source", source, 2)
+            tile, targets = array[slot], tuple(range(self._settings.ctas if shared else 0))
+            if len(targets) > 1:
+                tile, offsets = _own_share(tile, check.descriptor("each source", desc), offsets)
+            else:
+                targets = ()
+            tma.async_descriptor_load(
+                desc,
+                tile,
+                offsets,
+                full,
+                eviction_policy=eviction_policy,
+                multicast_targets=targets,
+            )
+
+    @primitive(NVIDIA)
+    def acquire(self, item: Any) -> Any:
+        """Wait until every consumer has released the item's slot, and give its buffers to fill."""
+        return self._tiles(self._await_empty(item))
+
+    @primitive(NVIDIA)
+    def commit(self, item: Any) -> None:
+        """Hand an acquired item to the consumers. Every write to it must have finished."""
+        barriers.barrier_arrive(self._full(self._position(item)[0]))
+
+    @primitive(NVIDIA)
+    def wait(self, item: Any) -> Any:
+        """Wait until the item is there, and give its buffers."""
+        slot, parity = self._position(item)
+        barriers.barrier_wait(self._full(slot), parity)
+        return self._tiles(slot)
+
+    @primitive(NVIDIA)
+    def buffers(self, item: Any) -> Any:
+        """The item's buffers, without waiting."""
+        return self._tiles(self._position(item)[0])
+
+    @primitive(NVIDIA)
+    def release(self, item: Any, pred: Any = None) -> None:
+        """Hand the item's slot back. Wait for every dot and store that reads it first."""
+        empty, ctas = self._empty(self._position(item)[0]), self._settings.ctas
+        for rank in range(ctas):
+            barriers.barrier_arrive(empty, remote_cta_rank=rank if ctas > 1 else None, pred=pred)
+
+    @primitive(NVIDIA)
+    def drain(self, count: Any) -> None:
+        """Wait until all `count` items produced so far are released.
+
+        The producer of a multicast pipe must end with this, or its CTA could exit while
+        consumers in other CTAs still signal it.
+        """
+        for ahead in range(self._settings.stages):
+            self._await_empty(kernel().binary("add", check.integer("count", count), ahead))
+
+
+def _own_share(tile: Any, desc: Any, offsets: Any) -> tuple[Any, tuple[Any, ...]]:
+    """This CTA's rows of a multicast tile, and their offsets in the tensor."""
+    shape = check.shape_of(tile)
+    rows = shape[0] // math.prod(kernel().cluster)
+    first = kernel().binary("mul", cluster.cluster_cta_rank(), rows)
+    share = buffers.local_slice(tile, (first, *[0] * (len(shape) - 1)), (rows, *shape[1:]))
+    starts = list(check.sequence("offsets", offsets, len(desc.block_shape)))
+    starts[-len(shape)] = kernel().binary("add", starts[-len(shape)], first)
+    return share, tuple(starts)
+
+
+def _tile_type(tile: Any, sharers: int) -> tuple[tuple[int, ...], tl.dtype]:
+    if not isinstance(tile, Descriptor):
+        shape, dtype = check.sequence("a tile that is not a descriptor", tile, 2)
+        return check.shape("a tile's shape", shape), dtype
+    block = [int(extent) for extent in tile.block_shape]
+    while len(block) > 2 and block[0] == 1:
+        del block[0]
+    return (block[0] * sharers, *block[1:]), tile.dtype
+
+
+@primitive(NVIDIA)
+def pipe(stages: int, *tiles: Any, consumers: int = 1, multicast: Any = False) -> Pipe:
+    """A ring of `stages` slots between one producer and `consumers` task copies.
+
+    Each slot holds one buffer per tile. A tile is `(shape, dtype)`, or a descriptor, whose
+    block gives both; leading extents of 1 are dropped down to rank 2.
+
+    `multicast` is True, or one flag per tile, for tiles that all CTAs of the cluster share.
+    Each CTA then fetches an equal share of the tile's rows, so the descriptor's block is one
+    share. All CTAs must pass the same items, and the producer must end with `drain`.
+    """
+    depth = check.constant("stages", stages, 1)
+    if not tiles:
+        raise ValueError("give at least one tile: a descriptor or (shape, dtype)")
+    flags = multicast if isinstance(multicast, tuple) else (multicast,) * len(tiles)
+    shared = [
+        check.flag("multicast", flag) for flag in check.sequence("multicast", flags, len(tiles))
+    ]
+    settings = _Settings(depth, tuple(shared))
+    arrays = [
+        buffers.local_alloc(*_tile_type(tile, settings.ctas if flag else 1), depth)
+        for tile, flag in zip(tiles, shared, strict=True)
+    ]
+    releases = check.constant("consumers", consumers, 1) * settings.ctas
+    full, empty = barriers.alloc_barriers(depth), barriers.alloc_barriers(depth, releases)
+    return Pipe([full, empty, *arrays], settings)

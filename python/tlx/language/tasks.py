@@ -1,0 +1,191 @@
+"""Warp specialization: regions of tasks that run at the same time on different warps."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import triton.language as tl
+
+from tlx.errors import CompileError, ResourceError, SourceLine
+from tlx.host.values import kernel_callable
+from tlx.language import _arguments as check
+from tlx.language._core import kernel, primitive
+from tlx.targets import NVIDIA
+
+# Of 16 hardware barriers, one syncs the default task and one the region; workers take the rest.
+_MAX_WORKERS = 14
+_MAX_THREADS = 1024
+
+
+def _warn_ignored(name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+    ignored = [*map(repr, args), *kwargs]
+    if ignored:
+        kernel().warn(f"tlx.{name} ignores {', '.join(ignored)}")
+
+
+@kernel_callable
+class async_tasks:
+    """`with tlx.async_tasks():` opens a region of concurrent tasks.
+
+    Directly inside stand `with tlx.async_task(...)` blocks, or compile-time `if`s that hold
+    them. Entry and exit synchronize all tasks. No value leaves a task. Regions do not nest.
+
+    Args:
+        exclusive: Promise that this is the kernel's only region; an error otherwise.
+        no_ending_cluster_sync, mbarrier_try_wait_suspend_ns: Without effect on Hopper.
+    """
+
+    @primitive(NVIDIA)
+    def __init__(
+        self,
+        *args: Any,
+        exclusive: bool = False,
+        no_ending_cluster_sync: bool = False,
+        mbarrier_try_wait_suspend_ns: int | None = None,
+        **kwargs: Any,
+    ) -> None:
+        _warn_ignored("async_tasks", args, kwargs)
+        self.where = kernel().where()
+        if kernel().replica_id is not None:
+            raise ValueError("regions do not nest; close the enclosing tlx.async_tasks first")
+        self.exclusive = check.flag("exclusive", exclusive)
+        self.no_ending_cluster_sync = check.flag("no_ending_cluster_sync", no_ending_cluster_sync)
+        self.suspend_ns = mbarrier_try_wait_suspend_ns
+        if self.suspend_ns is not None:
+            check.constant("mbarrier_try_wait_suspend_ns", self.suspend_ns)
+
+
+@kernel_callable
+class async_task:
+    """`with tlx.async_task("default"):` or `with tlx.async_task(num_warps=n):` is one task.
+
+    The default task runs on the launch's warps; each other task, a worker, adds its own.
+    A worker may use scalars, descriptors, buffers and barriers from outside, but no tensors.
+
+    Args:
+        num_warps: A worker's warps, a power of two.
+        num_regs, registers: Registers per thread, a multiple of 8. Tasks that ask for none
+            share what is left.
+        warp_group_start_id: The first warp of a worker; set it on all workers or on none.
+        replicate: Run this many copies, told apart by `async_task_replica_id`.
+    """
+
+    @primitive(NVIDIA)
+    def __init__(
+        self,
+        *args: Any,
+        num_warps: int | None = None,
+        num_regs: int | None = None,
+        registers: int | None = None,
+        warp_group_start_id: int | None = None,
+        replicate: int = 1,
+        **kwargs: Any,
+    ) -> None:
+        self.where = kernel().where()
+        self.is_default = bool(args) and isinstance(args[0], str) and args[0] == "default"
+        _warn_ignored("async_task", args[self.is_default :], kwargs)
+        if self.is_default:
+            self.num_warps = kernel().num_warps
+            if num_warps not in (None, self.num_warps):
+                kernel().warn(
+                    f"the default task runs on the launch's {self.num_warps} warps; "
+                    f"num_warps={num_warps} is ignored"
+                )
+        elif num_warps is None:
+            raise ValueError('a task is either async_task("default") or async_task(num_warps=n)')
+        else:
+            self.num_warps = check.constant("num_warps", num_warps, 1)
+            if not check.is_power_of_two(self.num_warps):
+                raise ValueError(f"num_warps is {num_warps}; it must be a power of two")
+        self.num_regs = registers if num_regs is None else num_regs
+        if self.num_regs is not None and check.constant("num_regs", self.num_regs) % 8:
+            raise ValueError(f"{self.num_regs} registers were asked for; use a multiple of 8")
+        self.start_warp = warp_group_start_id
+        if self.start_warp is not None:
+            check.constant("warp_group_start_id", self.start_warp)
+        self.replicate = check.constant("replicate", 1 if replicate is None else replicate, 1)
+
+
+@primitive(NVIDIA)
+def async_task_replica_id() -> tl.constexpr:
+    """Which copy of a replicated task this is, from 0, as a compile-time value."""
+    replica = kernel().replica_id
+    if replica is None:
+        raise ValueError("there is no replica id outside a region that has a worker task")
+    return tl.constexpr(replica)
+
+
+@dataclass(frozen=True)
+class TaskCopy:
+    """One copy of a task, placed on its warps."""
+
+    task: async_task
+    replica: int
+    start_warp: int
+
+    @property
+    def is_default(self) -> bool:
+        """Whether this copy runs on the launch's own warps."""
+        return self.task.is_default and self.replica == 0
+
+
+def place_tasks(region: async_tasks, tasks: Sequence[async_task], warp_size: int) -> list[TaskCopy]:
+    """Check a region's tasks and give every copy its warps, in source order.
+
+    The result is empty when there is no worker: the default body is then plain code.
+    """
+    defaults = [task for task in tasks if task.is_default]
+    if len(defaults) != 1:
+        where = defaults[1].where if defaults else region.where
+        found = (
+            f'this region has {len(defaults)} async_task("default") blocks; it needs exactly one'
+        )
+        raise CompileError(found, where)
+    if len(tasks) == 1:
+        return []
+    default = defaults[0]
+    if default.num_warps % 4:
+        reason = (
+            f"a launch with tasks needs num_warps to be a multiple of 4, not {default.num_warps}"
+        )
+        raise CompileError(reason, region.where)
+
+    copies = [(task, replica) for task in tasks for replica in range(task.replicate)]
+    workers = [copy for copy in copies if copy != (default, 0)]
+    if len(workers) > _MAX_WORKERS:
+        reason = f"this region has {len(workers)} worker copies; at most {_MAX_WORKERS} fit"
+        raise ResourceError(reason, region.where)
+    starts = {(default, 0): 0, **_worker_starts(workers, default.num_warps)}
+    end = max(start + task.num_warps for (task, _), start in starts.items())
+    if end * warp_size > _MAX_THREADS:
+        reason = f"these tasks need {end} warps; a CTA has at most {_MAX_THREADS // warp_size}"
+        raise ResourceError(reason, region.where)
+    return [TaskCopy(task, replica, starts[task, replica]) for task, replica in copies]
+
+
+def _worker_starts(
+    workers: list[tuple[async_task, int]], default_warps: int
+) -> dict[tuple[async_task, int], int]:
+    explicit = any(task.start_warp is not None for task, _ in workers)
+    owner: dict[int, SourceLine | str] = dict.fromkeys(range(default_warps), "the default task")
+    starts = {}
+    for task, replica in sorted(workers, key=lambda copy: -copy[0].num_warps):
+        if not explicit:
+            start = len(owner)
+        elif task.start_warp is None:
+            raise CompileError("set warp_group_start_id on every worker or on none", task.where)
+        else:
+            start = task.start_warp + (replica - task.is_default) * task.num_warps
+        alignment = min(task.num_warps, 4)
+        if start % alignment:
+            reason = f"a task of {task.num_warps} warps must start at a multiple of {alignment}"
+            raise CompileError(f"{reason}, not at warp {start}", task.where)
+        for warp in range(start, start + task.num_warps):
+            if warp in owner:
+                reason = f"warp {warp} already belongs to {owner[warp]}; raise warp_group_start_id"
+                raise CompileError(reason, task.where)
+            owner[warp] = f"the task at {task.where}"
+        starts[task, replica] = start
+    return starts

@@ -1,0 +1,217 @@
+"""Tile copies by the Tensor Memory Accelerator, and the descriptors that drive them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import triton.language as tl
+
+from tlx.host.values import Record, descriptor_type, with_extents
+from tlx.language import _arguments as check
+from tlx.language._core import emit, kernel, primitive
+from tlx.language.types import as_barrier, as_buffer, buffered_tensor, mbarrier, same_bits
+from tlx.targets import NVIDIA
+
+_ALIGNMENT = 16  # Bytes; TMA's rule for a tile's start in global memory.
+_DESCRIPTOR_BYTES = 128
+
+_INTEGERS = (tl.int32, tl.uint32, tl.int64, tl.uint64)
+_REDUCIBLE = {
+    "add": (tl.float16, tl.bfloat16, tl.float32, tl.int32, tl.uint32, tl.uint64),
+    "min": (tl.float16, tl.bfloat16, *_INTEGERS),
+    "max": (tl.float16, tl.bfloat16, *_INTEGERS),
+    "and": _INTEGERS,
+    "or": _INTEGERS,
+    "xor": _INTEGERS,
+}
+
+
+def _coordinates(desc: Any, offsets: Any) -> tuple[tl.tensor, ...]:
+    starts = check.sequence("offsets", offsets, len(desc.block_shape))
+    step = _ALIGNMENT * 8 // desc.dtype.primitive_bitwidth
+    if isinstance(starts[-1], int) and starts[-1] % step:
+        raise ValueError(
+            f"the last offset is {starts[-1]}; a tile starts on a {_ALIGNMENT}-byte boundary, "
+            f"so for {desc.dtype} it must be a multiple of {step}"
+        )
+    return tuple(check.integer("each offset", start) for start in starts)
+
+
+def _tile_buffer(name: str, value: Any, desc: Any) -> buffered_tensor:
+    """The buffer `value`, viewed in the shape of the descriptor's block."""
+    buffer = as_buffer(name, value)
+    block = tuple(int(extent) for extent in desc.block_shape)
+    if math.prod(block) != math.prod(buffer.type.shape) or not same_bits(desc.dtype, buffer.dtype):
+        raise ValueError(
+            f"the descriptor's tile is {check.tile_name(block, desc.dtype)}, but {name} is "
+            f"{buffer.type}; they must have the same element type and number of elements"
+        )
+    if block == check.shape_of(buffer):
+        return buffer
+    return emit("reshape", buffer, result=buffer.type.view(block))
+
+
+@primitive(NVIDIA)
+def async_descriptor_load(
+    desc: Any,
+    result: buffered_tensor,
+    offsets: Sequence[Any],
+    barrier: mbarrier,
+    pred: Any = None,
+    cache_modifier: str = "",
+    eviction_policy: str = "",
+    multicast_targets: Sequence[Any] = (),
+    two_ctas: bool = False,
+) -> None:
+    """Start copying the tile at `offsets` into `result`. Its bytes complete on `barrier`.
+
+    The call does not arrive: pair it with `barrier_expect_bytes`. Elements outside the tensor
+    read as the descriptor's padding. With `multicast_targets`, a list of CTA ranks, the tile
+    lands in each of those CTAs and completes on each one's own barrier.
+    """
+    check.descriptor("desc", desc)
+    if cache_modifier:
+        raise ValueError("TMA has no cache_modifier; use eviction_policy")
+    if check.flag("two_ctas", two_ctas):
+        raise ValueError(f"two_ctas needs paired CTAs, which {kernel().target.name} lacks")
+    targets = check.sequence("multicast_targets", multicast_targets or ())
+    emit(
+        "descriptor_load",
+        desc,
+        _coordinates(desc, offsets),
+        _tile_buffer("result", result, desc),
+        as_barrier("barrier", barrier),
+        check.predicate("pred", pred),
+        tuple(check.cta_rank("each multicast target", rank) for rank in targets),
+        eviction=check.eviction(eviction_policy),
+    )
+
+
+@primitive(NVIDIA)
+def async_descriptor_store(
+    desc: Any,
+    source: buffered_tensor,
+    offsets: Sequence[Any],
+    eviction_policy: str = "",
+    store_reduce: str = "",
+) -> None:
+    """Start storing `source` to the tile at `offsets`, as one commit group.
+
+    Elements outside the tensor are dropped. `store_reduce` ("add", "min", "max", "and", "or",
+    "xor") combines atomically with what is there. Call `async_descriptor_store_wait` before
+    `source` is overwritten or the kernel ends.
+    """
+    check.descriptor("desc", desc)
+    reduce = check.choice("store_reduce", store_reduce, ("", *_REDUCIBLE))
+    if reduce and desc.dtype not in _REDUCIBLE[reduce]:
+        supported = ", ".join(map(str, _REDUCIBLE[reduce]))
+        raise ValueError(f"TMA cannot {reduce} {desc.dtype}, only {supported}")
+    emit(
+        "descriptor_store",
+        desc,
+        _coordinates(desc, offsets),
+        _tile_buffer("source", source, desc),
+        eviction=check.eviction(eviction_policy),
+        reduce=reduce or None,
+    )
+
+
+@primitive(NVIDIA)
+def async_descriptor_store_wait(pendings: int) -> None:
+    """Block until at most `pendings` of this task's store groups are unfinished."""
+    emit("store_wait", pendings=check.constant("pendings", pendings))
+
+
+@primitive(NVIDIA)
+def async_descriptor_prefetch_tensor(
+    desc: Any, offsets: Sequence[Any], pred: Any = None, eviction_policy: str = ""
+) -> None:
+    """Start fetching the tile at `offsets` into L2."""
+    coordinates = _coordinates(check.descriptor("desc", desc), offsets)
+    policy = check.eviction(eviction_policy)
+    emit("descriptor_prefetch", desc, coordinates, check.predicate("pred", pred), eviction=policy)
+
+
+class tensor_descriptor_ptr(Record):
+    """Points to descriptor slots in global memory. `p[i]` is slot `i`."""
+
+    @primitive(NVIDIA)
+    def __getitem__(self, index: Any) -> tensor_descriptor_ptr:
+        slot = check.index("the index", index, self._settings)
+        address = kernel().binary(
+            "add", self._parts[0], kernel().binary("mul", slot, _DESCRIPTOR_BYTES)
+        )
+        return tensor_descriptor_ptr([address], 1)
+
+
+def slot_address(name: str, value: Any) -> tl.tensor:
+    """The address of the descriptor slot `value`, which may also be a plain pointer."""
+    if isinstance(value, tensor_descriptor_ptr):
+        return value._parts[0]
+    if check.pointer(name, value).type.is_block():
+        raise TypeError(f"{name} must be one pointer, not {check.describe(value)}")
+    return kernel().to_tensor(value, tl.pointer_type(tl.int8))
+
+
+@primitive(NVIDIA)
+def allocate_tensor_descriptor(num: int) -> tensor_descriptor_ptr:
+    """`num` descriptor slots of this CTA's own, in global scratch (needs `triton.set_allocator`)."""
+    count = check.constant("num", num, 1)
+    address = emit("descriptor_slots", result=tl.pointer_type(tl.int8), num=count)
+    return tensor_descriptor_ptr([address], count)
+
+
+def _block(block_shape: Any, dtype: tl.dtype) -> tuple[int, ...]:
+    block = check.shape("block_shape", block_shape)
+    if len(block) > 5 or block[-1] * dtype.primitive_bitwidth < _ALIGNMENT * 8:
+        raise ValueError(
+            f"the block is {check.tile_name(block, dtype)}; "
+            f"TMA needs at most 5 dimensions and rows of at least {_ALIGNMENT} bytes"
+        )
+    return block
+
+
+@primitive(NVIDIA)
+def make_tensor_descriptor(
+    desc_ptr: tensor_descriptor_ptr | None,
+    base: tl.tensor,
+    shape: Sequence[Any],
+    strides: Sequence[Any],
+    block_shape: Sequence[int],
+    padding_option: str = "zero",
+) -> Any:
+    """`tl.make_tensor_descriptor`, written into the slot `desc_ptr` (None: a fresh slot)."""
+    dtype = check.pointer("base", base).dtype.element_ty
+    block = _block(block_shape, dtype)
+    extents = check.sequence("shape", shape, len(block))
+    steps = check.sequence("strides", strides, len(block))
+    padding = check.choice("padding_option", padding_option, ("zero", "nan"))
+    if desc_ptr is None:
+        return kernel().make_descriptor(base, list(extents), list(steps), list(block), padding)
+    if isinstance(steps[-1], int) and steps[-1] != 1:
+        raise ValueError(f"the last stride is {steps[-1]}; TMA needs contiguous rows, stride 1")
+    if padding == "nan" and dtype.is_int():
+        raise ValueError(f'{dtype} has no NaN; use padding_option="zero"')
+    extents = tuple(check.integer("each extent", extent) for extent in extents)
+    steps = tuple(check.integer("each stride", step, tl.int64) for step in steps)
+    made = emit(
+        "make_descriptor",
+        slot_address("desc_ptr", desc_ptr),
+        base,
+        extents,
+        steps,
+        result=descriptor_type(dtype, block),
+        pad_nan=padding == "nan",
+    )
+    return with_extents(made, extents, steps)
+
+
+@primitive(NVIDIA)
+def reinterpret_tensor_descriptor(
+    desc_ptr: tensor_descriptor_ptr, block_shape: Sequence[int], dtype: tl.dtype
+) -> Any:
+    """The descriptor that was already written to the slot `desc_ptr`. Adds no fence."""
+    result = descriptor_type(dtype, _block(block_shape, check.element_type("dtype", dtype)))
+    return emit("reinterpret_descriptor", slot_address("desc_ptr", desc_ptr), result=result)

@@ -1,0 +1,79 @@
+"""Type queries, thread-level values and prefetching."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import triton.language as tl
+
+from tlx.host.values import Descriptor
+from tlx.language import _arguments as check
+from tlx.language._core import anywhere, emit, kernel, primitive
+from tlx.language.tma import slot_address
+from tlx.targets import EVERYWHERE, NVIDIA
+
+
+@primitive(EVERYWHERE)
+def dtype_of(v: Any) -> tl.dtype:
+    """What a pointer points to, or the element type of a tensor or descriptor."""
+    if not isinstance(v, (tl.tensor, Descriptor)):
+        raise TypeError(
+            f"expected a pointer, tensor or descriptor, not {check.describe(v)}; a buffer has .dtype"
+        )
+    return v.dtype.element_ty if v.dtype.is_ptr() else v.dtype
+
+
+@anywhere
+def size_of(dtype: tl.dtype) -> tl.constexpr:
+    """The bytes of one element, as a compile-time value."""
+    if not isinstance(dtype, tl.dtype) or dtype.is_ptr() or dtype.is_block():
+        raise TypeError(f"tlx.size_of takes an element type, not {check.describe(dtype)}")
+    return tl.constexpr(dtype.primitive_bitwidth // 8)
+
+
+@anywhere
+def get_fp8_format_name(dtype: tl.dtype) -> tl.constexpr:
+    """The format string of an FP8 type: "e5m2" or "e4m3"."""
+    for known, name in ((tl.float8e5, "e5m2"), (tl.float8e4nv, "e4m3")):
+        if isinstance(dtype, tl.dtype) and dtype == known:
+            return tl.constexpr(name)
+    raise ValueError(f"tlx.get_fp8_format_name takes tl.float8e5 or tl.float8e4nv, not {dtype}")
+
+
+@primitive(EVERYWHERE)
+def thread_id(axis: int) -> tl.tensor:
+    """The hardware index of this thread in its CTA, not in its task. `axis` is 0, 1 or 2."""
+    return emit("thread_id", result=tl.int32, axis=check.constant("axis", axis, 0, 2))
+
+
+@primitive(EVERYWHERE)
+def clock64() -> tl.tensor:
+    """The multiprocessor's cycle counter."""
+    return emit("clock", result=tl.int64)
+
+
+@primitive(NVIDIA)
+def prefetch(pointer: Any, level: str = "L2", mask: Any = None, tensormap: bool = False) -> None:
+    """Fetch what each pointer addresses into "L1" or "L2"; with `tensormap`, fetch a descriptor."""
+    check.choice("level", level, ("L1", "L2"))
+    if check.flag("tensormap", tensormap):
+        is_descriptor = isinstance(pointer, Descriptor)
+        emit("prefetch_descriptor", pointer if is_descriptor else slot_address("pointer", pointer))
+        return
+    shape = check.shape_of(check.pointer("pointer", pointer)) or (1,)
+    everywhere = check.mask(True if mask is None else mask, shape)
+    emit("prefetch", kernel().broadcast(pointer, shape), everywhere, level=level)
+
+
+@primitive(NVIDIA)
+def vote_ballot_sync(mask: Any, pred: Any) -> tl.tensor:
+    """A bit for each lane in `mask` whose `pred` is true, as int32.
+
+    For a tensor, each thread votes the OR of its elements, and all of them get the result.
+    """
+    if not isinstance(pred, (bool, tl.tensor)):
+        raise TypeError(f"pred must be a boolean scalar or tensor, not {check.describe(pred)}")
+    vote = kernel().to_tensor(pred, tl.int1)
+    shape = check.shape_of(vote)
+    result = tl.block_type(tl.int32, list(shape)) if shape else tl.int32
+    return emit("ballot", check.integer("mask", mask), vote, result=result)

@@ -1,0 +1,33 @@
+"""The GPUs that TLX compiles for and simulates."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Target:
+    """The facts about a GPU that the language checks kernels against."""
+
+    name: str
+    backend: str  # Triton's name for the vendor's compiler.
+    arch: int | str  # Triton's name for the chip.
+    warp_size: int
+    shared_bytes: int  # The most that one CTA can use.
+
+
+SM90 = Target("sm90", "cuda", 90, 32, 232_448)
+
+TARGETS = {target.name: target for target in (SM90,)}
+
+# Sets of target names, for saying where a primitive exists.
+HOPPER = frozenset({"sm90"})
+NVIDIA = HOPPER
+EVERYWHERE = frozenset(TARGETS)
+
+
+def target_named(name: str) -> Target:
+    """The target called `name`, such as "sm90"."""
+    if name not in TARGETS:
+        raise ValueError(f"TLX has no target {name!r}; it supports {', '.join(TARGETS)}")
+    return TARGETS[name]
