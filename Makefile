@@ -1,0 +1,124 @@
+# Every target first sets up what it needs. docs/install.md describes the targets and variables.
+
+BASE_PYTHON := python3
+BUILD := build
+JOBS := 2
+VENV := .venv
+PYTHON := $(VENV)/bin/python
+# .venv has Triton 3.6. These go in .deps, and PYTHONPATH selects one.
+OTHER_TRITONS := 3.7.1 3.8.0 3.9.0
+
+MAKEFLAGS += --no-print-directory
+export PYTHONPATH := $(CURDIR)/python$(if $(PYTHONPATH),:$(PYTHONPATH))
+
+CXX_SOURCES = $(shell find include lib tools -name '*.h' -o -name '*.cpp')
+CLANG_FORMAT = "$$($(BASE_PYTHON) scripts/toolchain.py clang-format)"
+LIT = $(PYTHON) -c 'from lit.main import main; main()' --succinct --verbose --workers $(JOBS)
+PYTEST = $(PYTHON) -m pytest --quiet --numprocesses $(JOBS)
+TRITON_DIRS = $(OTHER_TRITONS:%=.deps/triton-%)
+# pip downloads while the C++ compiles.
+IN_PARALLEL = $(MAKE) --jobs 3
+
+.PHONY: help run test test-all test-gpu lint format build wheel clean
+.PHONY: setup system tools package empty-cache
+
+help:
+	@echo 'make run       set everything up and run `tlx demo`'
+	@echo 'make test      lint, lit and pytest; the tutorials on Triton $(OTHER_TRITONS)'
+	@echo 'make test-all  lit and pytest on every supported Triton'
+	@echo 'make test-gpu  the tests that need a GPU'
+	@echo 'make lint      ruff, mypy and clang-format'
+	@echo 'make format    reformat the Python and C++ sources'
+	@echo 'make setup     system packages, $(VENV) and the build'
+	@echo 'make build     build tlx-opt'
+	@echo 'make wheel     build a wheel in dist/'
+	@echo 'make clean     remove what was built; keep what was downloaded'
+
+run: setup
+	$(PYTHON) -c 'from tlx.cli import main; raise SystemExit(main())' demo
+
+# Tests
+
+test test-all test-gpu: export TRITON_CACHE_DIR := $(abspath $(BUILD))/triton-cache
+
+# $(call on-other-tritons,COMMANDS) runs COMMANDS on each, up to the first failure.
+on-other-tritons = @set -e; for version in $(OTHER_TRITONS); do ( \
+	export PYTHONPATH="$(CURDIR)/.deps/triton-$$version:$$PYTHONPATH"; \
+	$(PYTHON) -c 'import triton; print("Triton", triton.__version__)' | grep -x "Triton $$version"; \
+	$(1) ); done
+
+test: empty-cache
+	@$(IN_PARALLEL) package lint $(TRITON_DIRS)
+	$(LIT) test/lit
+	$(PYTEST) test/python test/gpu
+	$(call on-other-tritons,$(PYTEST) test/python/test_tutorials.py)
+
+test-all: empty-cache
+	@$(IN_PARALLEL) package $(TRITON_DIRS)
+	$(LIT) test/lit
+	$(PYTEST) test/python test/gpu
+	$(call on-other-tritons,$(LIT) test/lit; $(PYTEST) test/python test/gpu)
+
+test-gpu: empty-cache setup
+	@$(PYTHON) -c 'import torch; exit(0 if torch.cuda.is_available() else "PyTorch sees no GPU")'
+	$(PYTEST) test/gpu
+
+empty-cache:
+	@rm -rf "$(BUILD)/triton-cache"
+
+lint: system tools
+	$(PYTHON) -m ruff check
+	$(PYTHON) -m ruff format --check
+	$(PYTHON) -m mypy
+	@echo clang-format --dry-run --Werror include lib tools
+	@$(CLANG_FORMAT) --dry-run --Werror $(CXX_SOURCES)
+
+format: system tools
+	$(PYTHON) -m ruff check --select I --fix
+	$(PYTHON) -m ruff format
+	@$(CLANG_FORMAT) -i $(CXX_SOURCES)
+
+# Set-up and build
+
+setup:
+	@$(IN_PARALLEL) package
+
+system:
+	@scripts/setup-system.sh $(BASE_PYTHON)
+
+ifdef TLX_OPT
+override TLX_OPT := $(abspath $(TLX_OPT))
+export TLX_OPT
+build:
+	@echo "Using TLX_OPT=$(TLX_OPT)"
+else
+build: system
+	$(BASE_PYTHON) scripts/build_tlx_opt.py $(BUILD)
+endif
+WITH_BUILT_OPT = TLX_OPT="$(or $(TLX_OPT),$(abspath $(BUILD))/bin/tlx-opt)"
+
+# Nothing is installed in a PYTHON that the command line names.
+package: tools build
+ifeq ($(origin PYTHON),file)
+tools: $(VENV)/tools.stamp
+package: $(VENV)/package.stamp
+endif
+
+$(VENV)/tools.stamp: scripts/setup-venv.sh scripts/requirements.txt | system
+	scripts/setup-venv.sh $(BASE_PYTHON) $(VENV)
+	@touch $@
+
+$(VENV)/package.stamp: pyproject.toml setup.py | tools build
+	$(WITH_BUILT_OPT) $(PYTHON) -m pip install --quiet --no-build-isolation --editable .
+	@touch $@
+
+.deps/triton-%: | tools
+	@rm -rf $@.partial
+	$(PYTHON) -m pip install --quiet --no-deps --target $@.partial triton==$*
+	@mv $@.partial $@
+
+wheel: setup
+	$(WITH_BUILT_OPT) $(PYTHON) -m build --wheel
+
+clean:
+	rm -rf "$(BUILD)" dist python/tlx/bin

@@ -1,0 +1,34 @@
+#!/usr/bin/env bash
+# Creates the development environment, or completes it: setup-venv.sh PYTHON VENV
+set -euo pipefail
+python=$1 venv=$2
+
+# The release that TLX is run and measured with on hardware. It pins Triton 3.6.
+cuda_torch=torch==2.11.0
+# A CPU build brings no Triton.
+cpu_torch=torch==2.13.0+cpu
+cpu_index=https://download.pytorch.org/whl/cpu
+triton=triton==3.6.0
+
+pip_install() { "$venv/bin/python" -m pip install --quiet --disable-pip-version-check "$@"; }
+has_module() { "$venv/bin/python" -c "import importlib.util as u; exit(not u.find_spec('$1'))"; }
+has_gpu() { nvidia-smi --list-gpus 2>/dev/null | grep '^GPU ' >/dev/null; }
+
+install_torch() {
+  if has_gpu; then
+    echo "Installing $cuda_torch with CUDA, and its Triton"
+    pip_install "$cuda_torch"
+    return
+  fi
+  echo "No NVIDIA GPU: installing $cpu_torch"
+  # pip's own configuration first: a mirror or a folder of wheels may have it.
+  pip_install "$cpu_torch" 2>/dev/null && return
+  pip_install --extra-index-url "$cpu_index" "$cpu_torch" && return
+  echo "warning: found no CPU build of PyTorch; installing the CUDA build (several GB)" >&2
+  pip_install "$cuda_torch"
+}
+
+[[ -x $venv/bin/pip ]] || "$python" -m venv "$venv"
+has_module torch || install_torch
+has_module triton || pip_install "$triton"
+pip_install --requirement "$(dirname "$0")/requirements.txt"
