@@ -28,6 +28,7 @@ def _environment() -> dict[str, str]:
     if "CXX" not in env:
         if shutil.which(f"clang++-{MAJOR}"):
             env |= {"CC": f"clang-{MAJOR}", "CXX": f"clang++-{MAJOR}"}
+            env.setdefault("CXXFLAGS", "-Xclang -fno-pch-timestamp")  # For ccache.
             if shutil.which(f"ld.lld-{MAJOR}"):
                 env.setdefault("LDFLAGS", "-fuse-ld=lld")
         elif compiler := find_program("c++"):
@@ -36,7 +37,8 @@ def _environment() -> dict[str, str]:
             raise ToolchainError("TLX needs a C++17 compiler to build: install g++, or set CXX.")
     if ccache := find_program("ccache"):
         env.setdefault("CMAKE_CXX_COMPILER_LAUNCHER", str(ccache))
-        env.setdefault("CCACHE_BASEDIR", str(ROOT))  # Lets two clones share their objects.
+        # Without this, ccache passes over every file that uses a precompiled header.
+        env.setdefault("CCACHE_SLOPPINESS", "pch_defines,time_macros")
     env.setdefault("CMAKE_BUILD_PARALLEL_LEVEL", str(len(os.sched_getaffinity(0))))
     return env
 
