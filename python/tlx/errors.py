@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import linecache
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -67,7 +68,126 @@ class ResourceError(CompileError, OutOfResources):
 
 
 class KernelError(Error):
-    """A kernel did something wrong while it ran."""
+    """A kernel did something wrong while it ran.
+
+    Attributes:
+        reason: What happened.
+        file, line: Where, or `None` when no single line is at fault.
+    """
+
+    def __init__(self, reason: str, where: SourceLine | None = None) -> None:
+        super().__init__()
+        self.reason, self.where = reason, where
+
+    @property
+    def file(self) -> str | None:
+        return self.where.file if self.where else None
+
+    @property
+    def line(self) -> int | None:
+        return self.where.line if self.where else None
+
+    def __str__(self) -> str:
+        return self.where.annotate(self.reason) if self.where else self.reason
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Exception.__new__, (type(self),), vars(self)
+
+
+@dataclass(frozen=True)
+class _TaskAtLine:
+    cta: tuple[int, int, int]  # Its program ids.
+    task: str
+    where: SourceLine
+
+    @property
+    def file(self) -> str:
+        return self.where.file
+
+    @property
+    def line(self) -> int:
+        return self.where.line
+
+    def _describe(self, action: str, *details: str) -> str:
+        head = f"{self.task} of CTA {self.cta} {action}"
+        return "\n    ".join([self.where.annotate(head), *details])
+
+
+@dataclass(frozen=True)
+class Access(_TaskAtLine):
+    """Something that a task did to a buffer or a barrier."""
+
+    action: str  # For example "reads `tiles[0]`".
+
+    def __str__(self) -> str:
+        return self._describe(self.action)
+
+
+@dataclass(frozen=True)
+class StuckTask(_TaskAtLine):
+    """A task that waits forever. Facts that do not apply, or are not known, are `None`."""
+
+    barrier: str  # For example "full[1]" or "named barrier 9".
+    parity: int | None = None
+    arrivals: int | None = None
+    expected_arrivals: int | None = None
+    bytes: int | None = None
+    expected_bytes: int | None = None
+    last_signal: Access | None = None
+    note: str = ""
+
+    def __str__(self) -> str:
+        parity = "" if self.parity is None else f" for parity {self.parity}"
+        details = []
+        if self.arrivals is not None:
+            seen = f"seen {self.arrivals} of {self.expected_arrivals} arrivals"
+            if self.bytes is not None:
+                seen += f" and {self.bytes} of {self.expected_bytes} bytes"
+            last = self.last_signal
+            details = [seen, "never signalled"]
+            if last:
+                details[1] = f"last signalled by {last.task} of CTA {last.cta} at {last.where}"
+        if self.note:
+            details.append(self.note)
+        return self._describe(f"waits on {self.barrier}{parity}", *details)
+
+
+class DeadlockError(KernelError):
+    """Tasks wait for something that will never happen.
+
+    Attributes:
+        stuck: One `StuckTask` for each. `file` and `line` are those of the first.
+    """
+
+    def __init__(self, stuck: Sequence[StuckTask], note: str = "") -> None:
+        self.stuck = tuple(stuck)
+        count = "1 task waits" if len(stuck) == 1 else f"{len(stuck)} tasks wait"
+        parts = [f"deadlock: {count} forever", *map(str, stuck), note]
+        super().__init__("\n\n".join(filter(None, parts)), stuck[0].where)
+
+    def __str__(self) -> str:
+        return self.reason
+
+
+class RaceError(KernelError):
+    """A kernel's result depends on timing, or it misuses a buffer or barrier.
+
+    Attributes:
+        kind: Which check failed, such as "read_before_write"; the simulator's manual lists them.
+        first, second: The two `Access`es, in the order that they ran. `first` is `None` where
+            one access is wrong by itself. `file` and `line` are those of `second`.
+        missing: The ordering that is missing, or what would work.
+    """
+
+    def __init__(
+        self, kind: str, summary: str, first: Access | None, second: Access, missing: str
+    ) -> None:
+        self.kind, self.first, self.second, self.missing = kind, first, second, missing
+        parts = [f"{summary} [{kind}]", str(first or ""), str(second), missing]
+        super().__init__("\n\n".join(filter(None, parts)), second.where)
+
+    def __str__(self) -> str:
+        return self.reason
 
 
 class KernelWarning(UserWarning):

@@ -15,6 +15,7 @@ from triton.compiler.errors import CompileTimeAssertionFailure
 from triton.language.core import base_value
 
 from tlx.errors import CompileError
+from tlx.host import task_rules
 from tlx.host.markers import USES_TLX, MarkerEmitter, TaskContext, current_line
 from tlx.host.patching import wraps_method
 from tlx.host.values import handles_of, unwrap
@@ -36,7 +37,7 @@ def _opened_class(generator: Any, node: ast.stmt) -> Any:
 def _open(generator: Any, node: Any, cls: Any) -> Any:
     """Evaluate the header of `with cls(...):`."""
     if len(node.items) > 1 or node.items[0].optional_vars is not None:
-        reason = f"`with tlx.{cls.__name__}(...)` takes no `as` and no second context manager"
+        reason = task_rules.PLAIN_WITH.format(cls.__name__)
         raise CompileError(reason, current_line(generator, node))
     call = node.items[0].context_expr
     args = [generator.visit(arg) for arg in call.args]
@@ -50,17 +51,12 @@ def _collect_tasks(generator: Any, body: Sequence[ast.stmt]) -> Iterator[tuple[a
         if isinstance(node, ast.If):
             taken = unwrap(generator.visit(node.test))
             if isinstance(taken, tl.tensor):
-                reason = "an `if` that chooses tasks needs a compile-time condition (tl.constexpr)"
-                raise CompileError(reason, current_line(generator, node))
+                raise CompileError(task_rules.RUNTIME_CHOICE, current_line(generator, node))
             yield from _collect_tasks(generator, node.body if taken else node.orelse)
         elif _opened_class(generator, node) is async_task:
             yield _open(generator, node, async_task), node
         elif not isinstance(node, ast.Pass):
-            raise CompileError(
-                "only `with tlx.async_task(...)` blocks and compile-time `if`s stand directly "
-                "under tlx.async_tasks; move this statement into a task or above the region",
-                current_line(generator, node),
-            )
+            raise CompileError(task_rules.NOT_A_TASK, current_line(generator, node))
 
 
 @contextmanager
@@ -91,11 +87,7 @@ def _without_block_tensors(generator: Any) -> Iterator[None]:
 
     def guarded(name: str) -> Any:
         if name in hidden and name not in generator.lscope:
-            raise CompileError(
-                f"`{name}` is a block tensor in the registers of the default warps, so this task "
-                "cannot read it; compute it inside the task, or pass it through a buffer",
-                current_line(generator),
-            )
+            raise CompileError(task_rules.CAPTURED_TENSOR.format(name), current_line(generator))
         return lookup(name)
 
     generator.dereference_name = guarded
@@ -122,8 +114,7 @@ def _generate_task(generator: Any, copy: TaskCopy, node: Any) -> None:
 def _generate_region(generator: Any, node: ast.With) -> None:
     region = _open(generator, node, async_tasks)
     if ContainsReturnChecker(generator.gscope).visit(node):
-        reason = "a task cannot `return`; put the rest of its body under an `if`"
-        raise CompileError(reason, region.where)
+        raise CompileError(task_rules.RETURN_IN_TASK, region.where)
     bodies = dict(_collect_tasks(generator, node.body))
     copies = place_tasks(region, list(bodies), MarkerEmitter(generator).target.warp_size)
     if not copies:
@@ -138,8 +129,7 @@ def _generate_region(generator: Any, node: ast.With) -> None:
 def _visit_with(stock: Callable[..., Any], generator: Any, node: ast.With) -> Any:
     opened = _opened_class(generator, node)
     if opened is async_task:
-        reason = "tlx.async_task must stand directly under `with tlx.async_tasks():`"
-        raise CompileError(reason, current_line(generator, node))
+        raise CompileError(task_rules.STRAY_TASK, current_line(generator, node))
     return _generate_region(generator, node) if opened is async_tasks else stock(generator, node)
 
 

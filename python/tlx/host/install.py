@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from tlx.host import codegen
+from tlx.host.interpreter import hooks
 
 
 def install() -> None:
     """Apply every patch."""
     codegen.install()
+    hooks.install()

@@ -100,6 +100,10 @@ class Record(_Nameable):
         for part in self._parts:
             part._flatten_ir(handles)
 
+    def _named_parts(self) -> Sequence[tuple[str, Any]]:
+        """The buffers and barriers among the parts, by the names that reports give them."""
+        return ()
+
 
 class Constant(_Nameable):
     """A compile-time object that a kernel may assign without a `tl.constexpr` annotation."""

@@ -34,6 +34,11 @@ class Pipe(Record):
     or the buffer itself in a pipe of one tile.
     """
 
+    def _named_parts(self) -> list[tuple[str, Any]]:
+        tiles = len(self._parts) - 2
+        names = ["tile"] if tiles == 1 else [f"tile{number}" for number in range(tiles)]
+        return list(zip(["full", "empty", *names], self._parts, strict=True))
+
     def _position(self, item: Any) -> tuple[tl.tensor, tl.tensor]:
         """The slot of an item, and the parity of its lap around the ring."""
         if isinstance(item, int):

@@ -1,0 +1,116 @@
+"""Triton's interpreted tensors as NumPy arrays, and back.
+
+A scalar is an array of shape (1,). Unlike in Triton's interpreter, bf16 and FP8 elements have
+their own types, so NumPy computes with them and prints them as numbers.
+"""
+
+from __future__ import annotations
+
+import abc
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+import triton.language as tl
+from triton.runtime.interpreter import TensorHandle
+
+from tlx.errors import KernelError
+
+Array = np.ndarray[Any, Any]
+
+_ADDRESS = np.dtype(np.uint64)
+_TYPES: dict[str, np.dtype[Any]] = {
+    "int1": np.dtype(bool),
+    **{f"{u}int{n}": np.dtype(f"{u}int{n}") for u in ("", "u") for n in (8, 16, 32, 64)},
+    **{f"fp{n}": np.dtype(f"float{n}") for n in (16, 32, 64)},
+    "bf16": np.dtype(ml_dtypes.bfloat16),
+    "fp8e4nv": np.dtype(ml_dtypes.float8_e4m3fn),
+    "fp8e5": np.dtype(ml_dtypes.float8_e5m2),
+    "fp8e4b8": np.dtype(ml_dtypes.float8_e4m3fnuz),
+    "fp8e5b16": np.dtype(ml_dtypes.float8_e5m2fnuz),
+}
+
+
+def numpy_type(dtype: tl.dtype) -> np.dtype[Any]:
+    """The NumPy type of an element, or of a block's elements."""
+    scalar = dtype.scalar
+    if scalar.is_ptr():
+        return _ADDRESS
+    if scalar.name not in _TYPES:
+        raise KernelError(f"the simulator does not model {scalar}")
+    return _TYPES[scalar.name]
+
+
+def triton_type(dtype: np.dtype[Any]) -> tl.dtype:
+    """The element type that `numpy_type` maps to `dtype`."""
+    return next(tl.dtype(name) for name, known in _TYPES.items() if known == dtype)
+
+
+def handle_of(array: Array, dtype: tl.dtype) -> Any:
+    """The interpreter's handle for elements of `dtype`."""
+    handle = object.__new__(TensorHandle)  # Its constructor only checks sizes, slowly.
+    handle.data, handle.dtype, handle.attr = array, dtype.scalar, {}
+    return handle
+
+
+def tensor_of(array: Array, type: tl.dtype) -> tl.tensor:
+    """A tensor or scalar of `type`."""
+    return tl.tensor(handle_of(array, type), type)
+
+
+def scalar_of(value: float, dtype: tl.dtype) -> tl.tensor:
+    """A runtime scalar."""
+    return tensor_of(np.array([value], numpy_type(dtype)), dtype)
+
+
+def array_of(tensor: tl.tensor) -> Array:
+    """A tensor's elements. Nothing may write to them."""
+    array: Array = tensor.handle.data
+    return array
+
+
+def int_of(scalar: tl.tensor) -> int:
+    """An integer, boolean or pointer scalar. Where threads differ, the first one counts."""
+    return int(scalar.handle.data.item(0))
+
+
+class Deferred(abc.ABC):
+    """The elements of a tensor that asynchronous work produces."""
+
+    @property
+    @abc.abstractmethod
+    def ready(self) -> bool:
+        """Whether the kernel may use them."""
+
+    @abc.abstractmethod
+    def get(self) -> Array:
+        """The elements; raises if they are not ready."""
+
+
+class _DeferredHandle(TensorHandle):
+    def __init__(self, promise: Deferred, dtype: tl.dtype) -> None:
+        self.promise, self.dtype = promise, dtype
+        self.attr: dict[str, Any] = {}
+
+    @property
+    def data(self) -> Array:
+        return self.promise.get()
+
+
+def deferred_tensor(promise: Deferred, type: tl.dtype) -> tl.tensor:
+    """A tensor whose every use asks `promise` for the elements."""
+    return tl.tensor(_DeferredHandle(promise, type.scalar), type)
+
+
+def promise_of(tensor: tl.tensor) -> Deferred | None:
+    """What `deferred_tensor` was given, if it made `tensor`."""
+    return tensor.handle.promise if isinstance(tensor.handle, _DeferredHandle) else None
+
+
+def show(tensor: tl.tensor) -> str:
+    """A tensor as `print` and a debugger show it."""
+    promise = promise_of(tensor)
+    if promise and not promise.ready:
+        return f"<{tensor.type} in flight>"
+    array = array_of(tensor)
+    return str(array[0] if not tensor.type.is_block() and array.size == 1 else array)

@@ -1,0 +1,69 @@
+"""The libdevice functions and single PTX instructions that the simulator can evaluate."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tlx.errors import KernelError
+
+Array = np.ndarray[Any, Any]
+
+_AS_IN_NUMPY = (
+    "abs cbrt ceil copysign cos cosh exp exp2 expm1 fabs floor fmax fmin fmod hypot isinf isnan "
+    "log log10 log1p log2 nextafter rint signbit sin sinh sqrt tan tanh trunc"
+)
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    **{name: getattr(np, name) for name in _AS_IN_NUMPY.split()},
+    **{f"a{name}": getattr(np, f"arc{name}") for name in ("cos", "cosh", "sin", "sinh", "tan")},
+    "atanh": np.arctanh,
+    "atan2": np.arctan2,
+    "divide": np.divide,
+    "fdivide": np.divide,
+    "erf": np.vectorize(math.erf, otypes=[np.float64]),
+    "erfc": np.vectorize(math.erfc, otypes=[np.float64]),
+    "exp10": lambda x: 10.0**x,
+    "finite": np.isfinite,
+    "fma": lambda x, y, z: x * y + z,
+    "llrint": np.rint,
+    "nearbyint": np.rint,
+    "pow": np.power,
+    "powi": np.power,
+    "round": lambda x: np.trunc(x + np.copysign(0.5, x)),
+    "rsqrt": lambda x: 1 / np.sqrt(x),
+    "saturate": lambda x: np.clip(np.nan_to_num(x), 0, 1),
+    # PTX's names.
+    "ex2": np.exp2,
+    "lg2": np.log2,
+    "rcp": np.reciprocal,
+}
+
+_APPROXIMATION = re.compile(r"\s*(\w+)\.approx(?:\.ftz)?\.f32\s+\$0\s*,\s*\$1\s*;\s*")
+
+
+def _evaluate(name: str, args: Sequence[Array]) -> Array:
+    return np.asarray(_FUNCTIONS[name](*(arg.astype(np.float64) for arg in args)))
+
+
+def libdevice(symbol: str, args: Sequence[Array]) -> Array:
+    """The libdevice function `symbol`, computed in fp64."""
+    name = symbol.removeprefix("__nv_").removeprefix("fast_")
+    for spelling in (name, name.removesuffix("f"), name.removesuffix("d")):
+        if spelling in _FUNCTIONS:
+            return _evaluate(spelling, args)
+    raise KernelError(f"the simulator does not model the libdevice function {symbol}")
+
+
+def instruction(asm: str, args: Sequence[Array]) -> Array:
+    """Inline assembly of the form `tanh.approx.f32 $0, $1;`."""
+    match = _APPROXIMATION.fullmatch(asm)
+    if not match or match[1] not in _FUNCTIONS:
+        raise KernelError(
+            "the simulator runs no inline assembly but one `<op>.approx.f32 $0, $1;`; "
+            "under tlx.is_simulating(), pass a constexpr that selects plain Triton instead"
+        )
+    return _evaluate(match[1], args)

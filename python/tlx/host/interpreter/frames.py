@@ -1,0 +1,67 @@
+"""Which line of a kernel is running, read from Python's own stack."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Hashable, Iterator
+from types import FrameType, TracebackType
+
+from tlx.errors import SourceLine
+
+# The files that hold simulated jit functions, Triton's own library apart.
+KERNEL_FILES: set[str] = set()
+
+Span = tuple[str, int, int]  # A file, and a statement's first and last line.
+
+
+def _kernel_frames() -> Iterator[FrameType]:
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and frame.f_code is not call_kernel.__code__:
+        if frame.f_code.co_filename in KERNEL_FILES:
+            yield frame
+        frame = frame.f_back
+
+
+def call_kernel(kernel: object, arguments: dict[str, object]) -> None:
+    """Call `kernel`. The frames above this one are host code, even in a kernel's file."""
+    kernel(**arguments)  # type: ignore[operator]
+
+
+def failing_line(trace: TracebackType | None) -> SourceLine | None:
+    """The innermost line of a kernel in a traceback."""
+    found = None
+    while trace is not None:
+        if (file := trace.tb_frame.f_code.co_filename) in KERNEL_FILES:
+            found = SourceLine(file, trace.tb_lineno)
+        trace = trace.tb_next
+    return found
+
+
+class KernelFrames:
+    """The position of the calling thread in the kernel of one launch."""
+
+    kernel_line: SourceLine  # The kernel's `def`.
+
+    def __init__(self) -> None:
+        self.runtime_control_flow: set[Span] = set()
+
+    def where(self) -> SourceLine:
+        """The innermost line outside Triton's library."""
+        frame: FrameType | None = sys._getframe(1)
+        while frame is not None:
+            if frame.f_code.co_filename in KERNEL_FILES:
+                return SourceLine(frame.f_code.co_filename, frame.f_lineno)
+            frame = frame.f_back
+        return self.kernel_line
+
+    def site(self) -> Hashable:
+        """Identifies the current call, and the calls that led to it."""
+        return tuple((id(frame.f_code), frame.f_lasti) for frame in _kernel_frames())
+
+    def in_control_flow(self) -> bool:
+        """Whether any of those calls stands in a loop or branch that is not resolved statically."""
+        return any(
+            file == frame.f_code.co_filename and first <= frame.f_lineno <= last
+            for frame in _kernel_frames()
+            for file, first, last in self.runtime_control_flow
+        )

@@ -1,0 +1,119 @@
+"""Triton's typing rules on the simulator's builder, with reductions and scans on whole arrays."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
+from typing import Any
+
+import numpy as np
+import triton.language as tl
+from triton.language.semantic import TritonSemantic
+
+from tlx.host.interpreter.arrays import Array, array_of, tensor_of
+
+_Arrays = list[Array]
+
+# Triton's own combiners that NumPy has, by name.
+_UFUNCS = {
+    "_sum_combine": np.add,
+    "_prod_combine": np.multiply,
+    "_elementwise_max": np.fmax,
+    "_elementwise_min": np.fmin,
+}
+
+# Whether a function of scalars is being applied to many elements at once.
+vectorizing: ContextVar[bool] = ContextVar("tlx_vectorizing", default=False)
+
+
+class Divergence(Exception):
+    """Such a function branches, and the elements disagree."""
+
+
+class Semantic(TritonSemantic):
+    """`call` turns a jit function into something callable."""
+
+    def __init__(self, builder: Any, call: Callable[[Any], Callable[..., Any]]) -> None:
+        super().__init__(builder)
+        self._call = call
+
+    def _has_native_tma(self) -> bool:
+        return True
+
+    def reduction(self, inputs: Sequence[Any], axis: int | None, region: Any) -> tuple[Any, ...]:
+        combine = _combiner(region)
+        arrays = [array_of(x).reshape(-1) if axis is None else array_of(x) for x in inputs]
+        if ufunc := _ufunc(combine):
+            arrays = [ufunc.reduce(_widened(arrays[0]), axis or 0)]
+        else:
+            arrays = [np.moveaxis(array, axis or 0, 0) for array in arrays]
+            while len(arrays[0]) > 1:
+                halves = [array[0::2] for array in arrays] + [array[1::2] for array in arrays]
+                arrays = self._combine(combine, halves, inputs)
+            arrays = [array[0] for array in arrays]
+        return tuple(map(_like, arrays, inputs))
+
+    def associative_scan(
+        self, inputs: Sequence[Any], axis: int, region: Any, reverse: bool
+    ) -> tuple[Any, ...]:
+        combine, step = _combiner(region), -1 if reverse else 1
+        arrays = [np.moveaxis(array_of(x), axis, 0)[::step] for x in inputs]
+        if ufunc := _ufunc(combine):
+            arrays = [ufunc.accumulate(_widened(arrays[0]))]
+        else:
+            distance = 1
+            while distance < len(arrays[0]):
+                pairs = [a[:-distance] for a in arrays] + [a[distance:] for a in arrays]
+                tails = zip(arrays, self._combine(combine, pairs, inputs), strict=True)
+                arrays = [np.concatenate([array[:distance], tail]) for array, tail in tails]
+                distance *= 2
+        arrays = [np.ascontiguousarray(np.moveaxis(array[::step], 0, axis)) for array in arrays]
+        return tuple(map(_like, arrays, inputs))
+
+    def _combine(self, combine: Any, arrays: _Arrays, inputs: Sequence[Any]) -> _Arrays:
+        """Apply `combine`, a function of scalars, to each position of `arrays`."""
+        fn, types = self._call(combine), [x.dtype for x in inputs]
+
+        def apply(parts: _Arrays) -> _Arrays:
+            found = fn(*map(tensor_of, parts, types * 2))
+            results = found if isinstance(found, (tuple, tl.tuple)) else (found,)
+            values = map(self.cast, map(self.to_tensor, results), types)
+            return [np.broadcast_to(array_of(value), parts[0].shape) for value in values]
+
+        flat = [array.reshape(-1) for array in arrays]
+        token = vectorizing.set(True)
+        try:
+            columns = apply(flat)
+        except Divergence:
+            rows = [apply([array[i : i + 1] for array in flat]) for i in range(flat[0].size)]
+            columns = [np.concatenate(column) for column in zip(*rows, strict=True)]
+        finally:
+            vectorizing.reset(token)
+        return [column.reshape(arrays[0].shape) for column in columns]
+
+
+def _combiner(region: Callable[..., Any]) -> Any:
+    """The jit function that Triton's `region` would call to build a reduction's body."""
+    cells = dict(zip(region.__code__.co_freevars, region.__closure__ or (), strict=True))
+    combine = cells["combine_fn"].cell_contents
+    return combine.value if isinstance(combine, tl.constexpr) else combine
+
+
+def _ufunc(combine: Any) -> np.ufunc | None:
+    is_tritons = inspect.getmodule(combine.fn) is tl.standard
+    return _UFUNCS.get(combine.fn.__name__) if is_tritons else None
+
+
+def _widened(array: Array) -> Array:
+    """A GPU sums in a tree. Summing 16-bit floats one by one would lose far more."""
+    return (
+        array.astype(np.float32) if array.dtype.kind not in "iub" and array.itemsize < 4 else array
+    )
+
+
+def _like(array: Array, original: Any) -> Any:
+    values = np.asarray(array).astype(array_of(original).dtype, copy=False)
+    if not values.shape:
+        return tensor_of(values.reshape(1), original.dtype)
+    return tensor_of(values, tl.block_type(original.dtype, list(values.shape)))

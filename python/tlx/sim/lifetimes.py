@@ -1,0 +1,67 @@
+"""A CTA's memory lasts as long as the CTA: what must be over by then, and whether it all fits."""
+
+from __future__ import annotations
+
+from tlx.errors import RaceError, ResourceError, SourceLine
+from tlx.sim.clocks import Event
+from tlx.sim.machine import Cta, Task
+from tlx.sim.races import how_to_order
+from tlx.sim.shared_memory import Storage
+from tlx.targets import Target
+
+
+def touch(storage: Storage, task: Task) -> None:
+    """Note that `storage` is in use now."""
+    cta = storage.cta
+    if task.cta is cta:
+        cta.step += task.replica is None
+        storage.lifetime = (storage.lifetime[0] if storage.lifetime else cta.step, cta.step)
+
+
+def must_outlive(cta: Cta, event: Event) -> None:
+    """Require that `cta` does not exit before `event`, a copy or a peer's access, is over."""
+    if cta.exit:
+        raise _exit_race(cta, event, cta.exit, exit_came_first=True)
+    cta.must_outlive[event.lane] = event
+
+
+def leave(cta: Cta, where: SourceLine, target: Target) -> None:
+    """Let `cta` exit from the kernel defined at `where`."""
+    cta.exit = cta.main.event(where, "exits from", "the kernel")
+    _check_fit(cta, target)
+    for event in cta.must_outlive.values():
+        if not cta.main.clock.covers(event):
+            raise _exit_race(cta, event, cta.exit, exit_came_first=False)
+    cluster = cta.cluster
+    if cluster.finished and cluster.unless_synced_at_entry and not cluster.syncs_at_entry:
+        raise cluster.unless_synced_at_entry
+
+
+def _exit_race(cta: Cta, event: Event, exit: Event, exit_came_first: bool) -> RaceError:
+    if event.cta == cta.id:
+        kind, summary = "in_flight_at_exit", f"a copy is still in flight when CTA {cta.id} exits"
+        missing = f"Its shared memory is freed at the exit: {how_to_order(event, cta.main)}."
+    else:
+        kind, summary = "peer_exited", f"CTA {cta.id} can exit while a peer still uses its memory"
+        missing = (
+            "No kernel gets a cluster sync at its exit. Wait for every signal and copy that peers "
+            "send (a pipe's `drain` does), or end with tlx.cluster_barrier()."
+        )
+    order = "came after" if exit_came_first else "is not known to be over at"
+    missing = f"This access {order} the exit. {missing}"
+    return RaceError(kind, summary, exit.access(), event.access(), missing)
+
+
+def _check_fit(cta: Cta, target: Target) -> None:
+    """Only storage that is in use at one moment counts, so the compiler needs no less."""
+    spans = [(s.backing, s.lifetime) for s in cta.top_level_storage if s.lifetime]
+    for _, (moment, _) in spans:
+        live = [backing for backing, (first, last) in spans if first <= moment <= last]
+        total = sum(backing.size for backing in live)
+        if total > target.shared_bytes:
+            rows = "".join(f"\n{b.size:>10}  {b.arrays[0].name} ({b.where})" for b in live)
+            raise ResourceError(
+                f"the buffers need {total} bytes of shared memory, and {target.name} has "
+                f"{target.shared_bytes}; use fewer stages or smaller tiles{rows}",
+                max(live, key=lambda backing: backing.size).where,
+            )

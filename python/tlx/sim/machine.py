@@ -1,0 +1,126 @@
+"""The state of the simulated GPU: clusters of CTAs, and the tasks that run in them."""
+
+from __future__ import annotations
+
+import itertools
+from collections import Counter
+from collections.abc import Callable, Hashable, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from tlx.errors import RaceError, SourceLine
+from tlx.sim.async_work import CommitQueue
+from tlx.sim.clocks import Clock, Event
+from tlx.sim.rendezvous import ClusterBarrier, NamedBarrier
+
+if TYPE_CHECKING:
+    from tlx.sim.mbarriers import Phase
+    from tlx.sim.shared_memory import Storage
+
+_Allocation = TypeVar("_Allocation")
+
+DEFAULT_TASK = "the default task"
+
+
+class Task:
+    """A group of warps, modelled as one sequential thread.
+
+    The compiler syncs a task's warps wherever their shared-memory accesses conflict, so no
+    order inside a task is missing. The warps outlive a region, and so do their queues.
+    """
+
+    def __init__(self, cta: Cta, start_warp: int, num_warps: int) -> None:
+        self.cta, self.start_warp, self.num_warps = cta, start_warp, num_warps
+        self.name = DEFAULT_TASK
+        self.replica: int | None = None  # None outside a region.
+        self.finished = False
+        self.lane = cta.cluster.new_lane()
+        self.clock = Clock()
+        self.clock.advance(self.lane, 1)
+        self.last_wait: tuple[SourceLine, Phase] | None = None
+        self.operations = 0  # A loop that leaves this unchanged did nothing but poll.
+        # Relaxed accesses to global memory synchronize only together with a fence.
+        self.at_last_fence: Clock | None = None
+        self.until_next_fence = Clock()
+        self._queues: dict[str, CommitQueue] = {}
+
+    def queue(self, wait_name: str) -> CommitQueue:
+        """The commit groups that the primitive `wait_name` waits for."""
+        if wait_name not in self._queues:
+            self._queues[wait_name] = CommitQueue(self.cta.cluster.new_lane(), wait_name)
+        return self._queues[wait_name]
+
+    def event(self, where: SourceLine, verb: str, target: object) -> Event:
+        """Something that this task does now."""
+        time = self.clock.time(self.lane)
+        return Event(self.lane, time, self.cta.id, self.name, where, verb, target)
+
+    def release_to(self, clock: Clock) -> None:
+        """Publish everything that this task has done so far, and nothing that it does later."""
+        clock.join(self.clock)
+        self._tick()
+
+    def fence_proxy(self) -> None:
+        """Execute `fence.proxy.async`."""
+        self.clock.fence()
+        self._tick()
+
+    def _tick(self) -> None:
+        self.clock.advance(self.lane, self.clock.time(self.lane) + 1)
+
+
+class Cta:
+    """One program instance."""
+
+    def __init__(self, cluster: Cluster, rank: int, id: tuple[int, int, int], warps: int) -> None:
+        self.cluster, self.rank, self.id = cluster, rank, id
+        self.main = Task(self, 0, warps)
+        self.tasks = [self.main]  # Those of the open region, or else the main one.
+        self.named_barriers: dict[int, NamedBarrier] = {}
+        self.allocations: Counter[Hashable] = Counter()
+        self.top_level_storage: list[Storage] = []
+        self.step = 0  # Orders uses of storage. It stands still inside a region.
+        self.regions: dict[SourceLine, bool] = {}  # Whether each is exclusive.
+        self.exit: Event | None = None
+        # For each lane, its last copy or remote access that uses this CTA's memory.
+        self.must_outlive: dict[int, Event] = {}
+        self._workers: dict[tuple[int, int], Task] = {}
+
+    def worker(self, start_warp: int, num_warps: int) -> Task:
+        """The task that runs on these warps."""
+        if (start_warp, num_warps) not in self._workers:
+            self._workers[start_warp, num_warps] = Task(self, start_warp, num_warps)
+        return self._workers[start_warp, num_warps]
+
+
+class Cluster:
+    """CTAs that run together and can reach each other's shared memory."""
+
+    def __init__(self, ids: Sequence[tuple[int, int, int]], num_warps: int) -> None:
+        self.new_lane = itertools.count().__next__
+        self.ctas = [Cta(self, rank, id, num_warps) for rank, id in enumerate(ids)]
+        self.barrier = ClusterBarrier(self)
+        self.flags: dict[int, Clock] = {}  # What each address in global memory has released.
+        self.syncs_at_entry = False
+        # A report that stands unless the kernel turns out to get a cluster sync at entry.
+        self.unless_synced_at_entry: RaceError | None = None
+        self._twins: dict[Hashable, Any] = {}
+
+    @property
+    def finished(self) -> bool:
+        """Whether every CTA has exited."""
+        return all(cta.exit for cta in self.ctas)
+
+    def twin(self, task: Task, site: Hashable, make: Callable[[], _Allocation]) -> _Allocation:
+        """The allocation that every CTA gets when `task`'s twin in it comes to `site` this often.
+
+        On hardware they lie at the same address, which is how one CTA names another's memory.
+        """
+        if len(self.ctas) == 1:
+            return make()
+        key = (site, task.start_warp)
+        task.cta.allocations[key] += 1
+        occurrence = (key, task.cta.allocations[key])
+        if occurrence not in self._twins:
+            self._twins[occurrence] = make()
+        found: _Allocation = self._twins[occurrence]
+        return found

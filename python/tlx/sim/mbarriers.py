@@ -1,0 +1,235 @@
+"""mbarriers: phases, arrival and byte counts, and the rules that make them schedule-proof.
+
+A wait names a phase by its parity alone, and a signal does not name one at all. So a kernel
+means the same under every schedule only if
+- every signal of a phase happens after the phase before it has ended,
+- a wait starts after the phase before the awaited one has ended, and
+- the phase after the awaited one cannot end before the wait has.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from tlx.errors import RaceError, SourceLine, StuckTask
+from tlx.sim.allocations import Allocation
+from tlx.sim.clocks import Clock, Event
+from tlx.sim.machine import Cta, Task
+from tlx.sim.scheduler import Scheduler
+
+
+class Phase:
+    """One phase of a barrier. `number` counts from 0; a fresh barrier has ended phase -1."""
+
+    def __init__(self, barrier: Barrier, number: int) -> None:
+        self.barrier, self.number = barrier, number
+        self.pending = barrier.count
+        self.bytes_expected = self.bytes_issued = self.bytes_landed = 0
+        self.clock = Clock()
+        self.arrivals: dict[int, Event] = {}  # The last of each task, by lane.
+        self.last_copy: Event | None = None
+        self.waits: dict[int, Event] = {}
+
+    def __str__(self) -> str:
+        return f"a wait on {self.barrier} for parity {self.number & 1}"
+
+    def unordered_signal(self, clock: Clock) -> Event | None:
+        """A signal of this phase that `clock` has not seen; None if it knows the phase ended."""
+        if clock.time(self.barrier.lane) > self.number:
+            return None
+        unseen = (event for event in self.arrivals.values() if not clock.covers(event))
+        return next(unseen, self.last_copy)
+
+
+def last_wait_note(task: Task) -> str:
+    """A sentence on what `task` last waited for, which is often where the ordering falls short."""
+    if task.last_wait is None:
+        return f"So far, {task.name} has waited on no mbarrier."
+    where, phase = task.last_wait
+    head = f"The last wait of {task.name}, at line {where.line}, was on {phase.barrier}"
+    if phase.number < 0:
+        return f"{head}; parity 1 passes at once on a fresh barrier."
+    who = " and ".join(f"{e.task} (line {e.where.line})" for e in phase.arrivals.values())
+    return f"{head}, whose arrive_count is {phase.barrier.count}; {who} arrived."
+
+
+class Barrier:
+    """One mbarrier in one CTA."""
+
+    def __init__(self, array: BarrierArray, index: int, cta: Cta) -> None:
+        self.array, self.index, self.cta, self.count = array, index, cta, array.count
+        self.lane = cta.cluster.new_lane()
+        self._older, self._ended, self.open = Phase(self, -2), Phase(self, -1), Phase(self, 0)
+        self._last_signal: Event | None = None
+
+    @property
+    def allocation(self) -> Allocation:
+        """The array that this barrier belongs to."""
+        return self.array
+
+    def __str__(self) -> str:
+        return f"{self.array.name}[{self.index}]"
+
+    def arrive(self, task: Task, event: Event, count: int, expect_bytes: int = 0) -> None:
+        """Arrive `count` times, and make the phase wait for `expect_bytes` more."""
+        phase = self.open
+        if count > phase.pending:
+            first = next(iter(phase.arrivals.values()), None)
+            raise self._too_many(task, first, event, self.count - phase.pending + count)
+        self._signal(task, event, is_arrival=True)
+        phase.arrivals[event.lane] = event
+        phase.pending -= count
+        phase.bytes_expected += expect_bytes
+        self._check_bytes()
+        self._end_if_complete()
+
+    def start_copy(self, task: Task, event: Event, size: int) -> Callable[[], None]:
+        """Account for a copy of `size` bytes. Call the result when they have landed."""
+        phase = self.open
+        self._signal(task, event, is_arrival=False)
+        phase.last_copy = event
+        phase.bytes_issued += size
+        self._check_bytes()
+
+        def land() -> None:
+            phase.bytes_landed += size
+            self._end_if_complete()
+
+        return land
+
+    def wait(self, task: Task, where: SourceLine, parity: int, scheduler: Scheduler) -> None:
+        """Block until the phase of `parity` has ended."""
+        passes = self._ended.number & 1 == parity
+        before, phase = (self._older, self._ended) if passes else (self._ended, self.open)
+        event = task.event(where, f"waits for parity {parity} on", self)
+        if signal := before.unordered_signal(task.clock):
+            raise RaceError(
+                "phase_overrun",
+                f"the signaller of {self} can run two phases ahead of its waiter",
+                signal.access(),
+                event.access(),
+                f"Nothing orders this wait after the end of phase {before.number}. Had it come "
+                f"before, it would pass at once; now it stands for phase {phase.number}. Check the "
+                f"parity (phase n is awaited with n & 1), and that the signaller waits for "
+                f"{task.name} before it signals again.",
+            )
+        phase.waits[event.lane] = event
+        scheduler.block(lambda: self.open is not phase, lambda: self._stuck(event, parity))
+        task.clock.join(phase.clock)
+        task.last_wait = where, phase
+
+    def _signal(self, task: Task, event: Event, is_arrival: bool) -> None:
+        ended = self._ended
+        if other := ended.unordered_signal(task.clock):
+            if is_arrival and event.lane not in ended.arrivals:
+                first = next(iter(ended.arrivals.values()))
+                raise self._too_many(task, first, event, self.count + 1)
+            if not is_arrival and other is ended.last_copy and event.lane == other.lane:
+                raise self._too_many_bytes(ended, event, "more")
+            raise RaceError(
+                "phase_overrun",
+                f"a signal for the next phase of {self} can land in the current one",
+                other.access(),
+                event.access(),
+                f"The first signal belongs to phase {ended.number} and the second to phase "
+                f"{self.open.number}, but nothing makes {task.name} wait for the end of phase "
+                f"{ended.number}. {last_wait_note(task)}",
+            )
+        self._last_signal = event
+        task.release_to(self.open.clock)
+        self._signaller = task
+
+    def _end_if_complete(self) -> None:
+        phase = self.open
+        if phase.pending or phase.bytes_landed != phase.bytes_expected:
+            return
+        for wait in self._ended.waits.values():
+            if not phase.clock.covers(wait) and self._last_signal:
+                raise RaceError(
+                    "phase_overrun",
+                    f"the signaller of {self} can run two phases ahead of its waiter",
+                    wait.access(),
+                    self._last_signal.access(),
+                    f"This signal ends phase {phase.number} and flips the parity back, so a wait "
+                    f"that comes late would hang. The signaller must first wait for a signal "
+                    f"that {wait.task} gives after its wait. {last_wait_note(self._signaller)}",
+                )
+        phase.clock.advance(self.lane, phase.number + 1)
+        self._older, self._ended, self.open = self._ended, phase, Phase(self, phase.number + 1)
+
+    def _check_bytes(self) -> None:
+        phase = self.open
+        if phase.last_copy and not phase.pending and phase.bytes_issued > phase.bytes_expected:
+            raise self._too_many_bytes(phase, phase.last_copy, str(phase.bytes_issued))
+
+    def _too_many_bytes(self, phase: Phase, copy: Event, issued: str) -> RaceError:
+        return RaceError(
+            "too_many_bytes",
+            f"a phase of {self} expects {phase.bytes_expected} bytes, but copies deliver {issued}",
+            next(iter(phase.arrivals.values())).access(),
+            copy.access(),
+            "The phase can end before the data is there, or never. Give barrier_expect_bytes the "
+            "size of all copies that complete on this phase.",
+        )
+
+    def _too_many(self, task: Task, first: Event | None, second: Event, seen: int) -> RaceError:
+        if first and first.lane == second.lane:
+            fix = (
+                "Raise arrive_count (barrier_expect_bytes counts as an arrival), or wait for the "
+                f"phase to end before arriving again. {last_wait_note(task)}"
+            )
+        else:
+            fix = (
+                f"Raise the arrive_count of {self.array.name} (allocated at line "
+                f"{self.array.where.line}) to count every task copy that arrives, or the phase "
+                "ends before all of them have."
+            )
+        return RaceError(
+            "too_many_arrivals",
+            f"too many arrivals on {self}: its arrive_count is {self.count}, "
+            f"but a phase can get {seen}",
+            first.access() if first else None,
+            second.access(),
+            fix,
+        )
+
+    def _stuck(self, wait: Event, parity: int) -> StuckTask:
+        phase = self.open
+        return StuckTask(
+            wait.cta,
+            wait.task,
+            wait.where,
+            str(self),
+            parity,
+            self.count - phase.pending,
+            self.count,
+            phase.bytes_landed,
+            phase.bytes_expected,
+            self._last_signal.access() if self._last_signal else None,
+            f"{phase.number} of its phases have ended",
+        )
+
+
+class BarrierArray(Allocation):
+    """What `alloc_barriers` makes, in every CTA of a cluster."""
+
+    def __init__(self, where: SourceLine, count: int, top_level: bool) -> None:
+        super().__init__(where)
+        self.count, self.top_level = count, top_level
+        self.initialized: dict[Cta, Event] = {}
+        self._barriers: dict[tuple[Cta, int], Barrier] = {}
+
+    def barrier(self, cta: Cta, index: int) -> Barrier:
+        """Barrier `index` of the array in `cta`."""
+        if (cta, index) not in self._barriers:
+            self._barriers[cta, index] = Barrier(self, index, cta)
+        return self._barriers[cta, index]
+
+
+@dataclass(frozen=True)
+class Barriers:
+    """The handle of an array of barriers in one CTA."""
+
+    allocation: BarrierArray
+    cta: Cta

@@ -1,0 +1,90 @@
+"""mbarriers, named barriers and fences."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tlx.errors import KernelError
+from tlx.host.interpreter.arrays import int_of
+from tlx.host.values import from_handles
+from tlx.sim import lifetimes, polling
+from tlx.sim.mbarriers import BarrierArray, Barriers
+from tlx.sim.ops import signals
+from tlx.sim.rendezvous import NamedBarrier
+from tlx.sim.simulator import Simulator, handles
+
+_NAMED_BARRIERS = 16
+
+
+@handles("alloc_barriers")
+def alloc_barriers(sim: Simulator, *, result: Any, count: int) -> Any:
+    task, where = sim.task, sim.where()
+    array = task.cta.cluster.twin(
+        task, sim.frames.site(), lambda: BarrierArray(where, count, sim.at_top_level)
+    )
+    array.initialized[task.cta] = sim.event("initializes", "the barriers")
+    return from_handles(result, [Barriers(array, task.cta)])
+
+
+@handles("barrier_expect")
+def barrier_expect(sim: Simulator, bar: Any, pred: Any, *, bytes: int) -> None:
+    if int_of(pred):
+        barrier = sim.used(bar)
+        barrier.arrive(sim.task, sim.event(f"expects {bytes} bytes on", barrier), 1, bytes)
+
+
+@handles("barrier_wait")
+def barrier_wait(sim: Simulator, bar: Any, phase: Any, pred: Any) -> None:
+    if int_of(pred):
+        sim.used(bar).wait(sim.task, sim.where(), int_of(phase) & 1, sim.scheduler)
+
+
+@handles("barrier_arrive")
+def barrier_arrive(
+    sim: Simulator, bar: Any, pred: Any, rank: Any, *, count: int, per_thread: bool
+) -> None:
+    if rank is not None:
+        signals.note_feature(sim, "remote_arrive")
+    if not int_of(pred):
+        return
+    task, barrier = sim.task, sim.used(bar)
+    cta = task.cta if rank is None else signals.peer(sim, rank)
+    event = sim.event(signals.in_cta(sim, "arrives", cta) + " on", barrier)
+    if cta is not task.cta:
+        barrier = signals.reach(sim, barrier, cta, event)
+        lifetimes.must_outlive(cta, event)
+    threads = task.num_warps * sim.target.warp_size if per_thread else 1
+    barrier.arrive(task, event, count * threads)
+
+
+def _named(sim: Simulator, bar: Any, arrive_count: Any, waits: bool) -> None:
+    task, id, count = sim.task, int_of(bar), int_of(arrive_count)
+    # In a region, the compiler syncs the default task on 0, all on 1, and worker k on 2 + k.
+    first_free = 0 if task.replica is None else len(task.cta.tasks) + 1
+    if not first_free <= id < _NAMED_BARRIERS:
+        raise KernelError(
+            f"named barrier {id} is not free; here the compiler leaves ids {first_free} to "
+            f"{_NAMED_BARRIERS - 1}",
+            sim.where(),
+        )
+    barrier = task.cta.named_barriers.setdefault(id, NamedBarrier(id))
+    threads = task.num_warps * sim.target.warp_size
+    barrier.arrive(task, sim.where(), threads, count, sim.scheduler if waits else None)
+
+
+@handles("named_barrier_wait")
+def named_barrier_wait(sim: Simulator, bar: Any, arrive_count: Any) -> None:
+    _named(sim, bar, arrive_count, waits=True)
+
+
+@handles("named_barrier_arrive")
+def named_barrier_arrive(sim: Simulator, bar: Any, arrive_count: Any) -> None:
+    _named(sim, bar, arrive_count, waits=False)
+
+
+@handles("fence")
+def fence(sim: Simulator, *, scope: str) -> None:
+    if scope == "async_shared":
+        sim.task.fence_proxy()
+    elif scope != "mbarrier_init":  # A cluster barrier publishes initializations by itself.
+        polling.fence(sim)

@@ -1,0 +1,190 @@
+"""Allocation, aliasing, views, and ordinary accesses to buffers."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tlx.errors import RaceError
+from tlx.host.interpreter.arrays import array_of, int_of, numpy_type, tensor_of
+from tlx.host.values import from_handles
+from tlx.sim.allocations import BadView
+from tlx.sim.mbarriers import Barrier, Barriers
+from tlx.sim.shared_memory import Array, Backing, BufferArray, View, footprint_of
+from tlx.sim.simulator import Simulator, handles
+
+
+def _grow(backing: Backing, size: int) -> None:
+    if backing.limit is not None and size > backing.limit:
+        raise ValueError(
+            f"the arrays need {size} bytes, but the storage_alias_spec at line "
+            f"{backing.where.line} has buffer_size_bytes={backing.limit}; raise it or leave it out"
+        )
+    backing.size = max(backing.size, size)
+
+
+@handles("storage")
+def storage(sim: Simulator, *, result: Any, size: int | None) -> Any:
+    task, where = sim.task, sim.where()
+    backing = task.cta.cluster.twin(task, sim.frames.site(), lambda: Backing(where, size))
+    return from_handles(result, [backing])
+
+
+@handles("alloc")
+def alloc(sim: Simulator, reuse: Any, *, result: Any, **layout: Any) -> Any:
+    task, where = sim.task, sim.where()
+
+    def make() -> BufferArray:
+        target = Backing(where) if reuse is None else reuse.handle
+        alias = target if isinstance(target, BufferArray) else None
+        array = BufferArray(
+            where, alias.backing if alias else target, result.num, result.nbytes, alias
+        )
+        _grow(array.backing, array.end)
+        return array
+
+    array = task.cta.cluster.twin(task, sim.frames.site(), make)
+    own = array.backing.storage(task.cta)
+    if sim.at_top_level and own not in task.cta.top_level_storage:
+        task.cta.top_level_storage.append(own)
+    return from_handles(result, [array])
+
+
+@handles("overlap")
+def overlap(
+    sim: Simulator,
+    spec: Any,
+    leaves: Sequence[Any],
+    *,
+    offsets: Sequence[int],
+    groups: Sequence[int],
+    stride: int,
+) -> None:
+    backing: Backing = spec.handle
+    arrays: list[BufferArray] = [leaf.handle for leaf in leaves]
+
+    def interleave() -> None:
+        if any(array.interleaved for array in backing.arrays):
+            raise ValueError("this storage_alias_spec already has an overlap; set it once")
+        for array, offset, group in zip(arrays, offsets, groups, strict=True):
+            if array.backing is not backing or array.alias:
+                raise ValueError(f"{array.name} was not allocated with reuse= this spec")
+            if array.interleaved:
+                raise ValueError(f"{array.name} is in the tree twice; each leaf stands once")
+            array.start, array.stride, array.group, array.interleaved = offset, stride, group, True
+            _grow(backing, -(-array.slots // group) * stride)
+        _grow(backing, max(array.end for array in backing.arrays))
+
+    sim.task.cta.cluster.twin(sim.task, sim.frames.site(), interleave)
+
+
+@handles("view")
+def view(sim: Simulator, source: Any, position: Any, *, result: Any) -> Any:
+    handle, index = source.handle, int_of(position)
+    count = source.type.num or source.type.shape[0]
+    if isinstance(handle, BadView):
+        picked: Any = handle
+    elif not 0 <= index < count:
+        name = handle.allocation.name if source.type.num else handle
+        problem = f"The index is {index}; it must be from 0 to {count - 1}."
+        picked = BadView(handle.allocation, f"{name}[{index}]", problem, sim.where())
+    elif isinstance(handle, BufferArray):
+        picked = View(handle, index, result.shape, numpy_type(result.element_ty))
+    elif isinstance(handle, Barriers):
+        picked = handle.allocation.barrier(handle.cta, index)
+    elif isinstance(handle, Barrier):
+        picked = handle
+    else:
+        rest = handle.shape[1:]
+        picked = handle.window([index] + [0] * len(rest), (1, *rest)).reshaped(result.shape)
+    return from_handles(result, [picked])
+
+
+def _derived(source: Any, result: Any, method: str, *args: Any) -> Any:
+    handle = source.handle
+    return from_handles(
+        result, [handle if isinstance(handle, BadView) else getattr(handle, method)(*args)]
+    )
+
+
+@handles("slice")
+def slice_(sim: Simulator, source: Any, offsets: Sequence[Any], *, result: Any) -> Any:
+    starts = [int_of(offset) for offset in offsets]
+    for start, extent, limit in zip(starts, result.shape, source.type.shape, strict=True):
+        if not 0 <= start <= limit - extent or start % extent:
+            problem = (
+                f"The window {result.shape} at {starts} must lie inside {source.type.shape}, "
+                "at multiples of its own extents."
+            )
+            name = f"a slice of {source.handle}"
+            bad = BadView(source.handle.allocation, name, problem, sim.where())
+            return from_handles(result, [bad])
+    return _derived(source, result, "window", starts, result.shape)
+
+
+@handles("trans")
+def trans(sim: Simulator, source: Any, *, result: Any, order: Sequence[int]) -> Any:
+    return _derived(source, result, "transposed", order)
+
+
+@handles("reshape")
+def reshape(sim: Simulator, source: Any, *, result: Any) -> Any:
+    return _derived(source, result, "reshaped", result.shape)
+
+
+@handles("reinterpret")
+def reinterpret(sim: Simulator, source: Any, *, result: Any, **layout: Any) -> Any:
+    return _derived(source, result, "reinterpreted", result.shape, numpy_type(result.element_ty))
+
+
+@handles("local_load")
+def local_load(sim: Simulator, source: Any, *, result: Any, **layout: Any) -> Any:
+    buffer: View = sim.used(source)
+    sim.read("local_load", buffer, sim.event("reads", buffer))
+    return tensor_of(buffer.read(sim.task.cta), result)
+
+
+@handles("local_store")
+def local_store(sim: Simulator, destination: Any, values: Any) -> None:
+    buffer: View = sim.used(destination)
+    data = array_of(values)
+    sim.write("local_store", buffer, sim.event("writes", buffer), sim.task.cta)
+    buffer.write(sim.task.cta, data)
+
+
+def _picked(sim: Simulator, buffer: View, indices: Any, axis: int) -> tuple[tuple[Array, ...], int]:
+    """The coordinates that `indices` picks, and their footprint."""
+    along, limit = array_of(indices), buffer.shape[axis]
+    wrong = along[(along < 0) | (along >= limit)]
+    if wrong.size:
+        raise RaceError(
+            "out_of_range",
+            f"an index into {buffer} is out of range",
+            None,
+            sim.event("indexes", buffer).access(),
+            f"One index along axis {axis} is {wrong[0]}; all must be from 0 to {limit - 1}.",
+        )
+    grid: list[Any] = list(np.indices(along.shape))
+    grid[axis] = along
+    return tuple(grid), footprint_of(buffer.addresses()[tuple(grid)], buffer.dtype.itemsize)
+
+
+@handles("gather")
+def gather(sim: Simulator, source: Any, indices: Any, *, result: Any, axis: int) -> Any:
+    buffer: View = sim.used(source)
+    coordinates, footprint = _picked(sim, buffer, indices, axis)
+    sim.read("gather", buffer, sim.event("gathers from", buffer), footprint)
+    return tensor_of(buffer.read(sim.task.cta)[coordinates], result)
+
+
+@handles("scatter")
+def scatter(sim: Simulator, destination: Any, values: Any, indices: Any, *, axis: int) -> None:
+    buffer: View = sim.used(destination)
+    cta = sim.task.cta
+    coordinates, footprint = _picked(sim, buffer, indices, axis)
+    sim.write("scatter", buffer, sim.event("scatters to", buffer), cta, footprint)
+    contents = buffer.read(cta)
+    contents[coordinates] = array_of(values).view(buffer.dtype)
+    buffer.write(cta, contents)

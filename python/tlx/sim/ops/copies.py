@@ -1,0 +1,99 @@
+"""cp.async and bulk copies."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from tlx.errors import KernelError
+from tlx.host.interpreter.arrays import array_of, int_of
+from tlx.sim import lifetimes
+from tlx.sim.ops import signals
+from tlx.sim.ops.tma import STORE_WAIT
+from tlx.sim.shared_memory import Array, View
+from tlx.sim.simulator import Simulator, handles
+
+_LOAD_WAIT = "async_load_commit_group and async_load_wait_group"
+_GRANULE = 16  # Bytes; of a bulk copy's size and addresses.
+
+
+@handles("async_load")
+def async_load(sim: Simulator, pointers: Any, destination: Any, mask: Any, **hints: Any) -> None:
+    buffer: View = sim.used(destination)
+    cta, queue = sim.task.cta, sim.task.queue(_LOAD_WAIT)
+    wanted = np.ones(buffer.shape, bool) if mask is None else array_of(mask)
+    addresses = array_of(pointers)[wanted]
+    sim.memory.check(addresses, buffer.dtype)
+    event = sim.queued_event("starts an async_load into", buffer, queue, proxy=False)
+    sim.write("async_load", buffer, event, cta)
+    if addresses.size:  # Pipelines end with prefetches that are masked off and never awaited.
+        lifetimes.must_outlive(cta, event)
+
+    def move() -> None:
+        values = np.zeros(buffer.shape, buffer.dtype)
+        values[wanted] = sim.memory.gather(addresses, buffer.dtype)
+        buffer.write(cta, values)
+
+    sim.scheduler.submit(queue.add(move))
+
+
+@handles("async_commit")
+def async_commit(sim: Simulator) -> None:
+    sim.task.queue(_LOAD_WAIT).commit()
+
+
+@handles("async_wait")
+def async_wait(sim: Simulator, *, pendings: int) -> None:
+    sim.task.queue(_LOAD_WAIT).wait(pendings, sim.task.clock)
+
+
+def _bulk(sim: Simulator, pointer: Any, buffer: View, size: Any) -> tuple[Array, slice, int]:
+    """A bulk copy's bytes in global memory, its range of the storage, and that as a footprint."""
+    address, count = int(array_of(pointer).flat[0]), int_of(size)
+    if count % _GRANULE or not 0 <= count <= buffer.nbytes:
+        raise KernelError(
+            f"the size is {count} bytes; a bulk copy moves a multiple of {_GRANULE}, "
+            f"and {buffer} holds {buffer.nbytes}"
+        )
+    if address % _GRANULE or buffer.start % _GRANULE:
+        raise KernelError(f"both addresses of a bulk copy must be aligned to {_GRANULE} bytes")
+    if not buffer.is_dense:
+        raise KernelError("a bulk copy moves adjacent bytes, so it cannot use this strided view")
+    outside = sim.memory.window(address, count) if count else np.empty(0, np.uint8)
+    return outside, slice(buffer.start, buffer.start + count), (1 << count) - 1 << buffer.start
+
+
+@handles("bulk_load")
+def bulk_load(
+    sim: Simulator, pointer: Any, destination: Any, size: Any, bar: Any, **hints: Any
+) -> None:
+    buffer: View = sim.used(destination)
+    barrier, storage = sim.used(bar), buffer.storage(sim.task.cta)
+    outside, inside, footprint = _bulk(sim, pointer, buffer, size)
+    event = sim.event("starts a bulk copy into", buffer)
+    sim.write("bulk_load", buffer, signals.completing_on(barrier, event), storage.cta, footprint)
+    # A buffer can only be read whole, so after a short copy its tail is read too, and dropped.
+    storage.history.excuse(buffer.footprint)
+
+    def move() -> None:
+        storage.bytes[inside] = outside
+
+    signals.start_copy(sim, barrier, event, outside.size, move)
+
+
+@handles("bulk_store")
+def bulk_store(sim: Simulator, pointer: Any, source: Any, size: Any) -> None:
+    buffer: View = sim.used(source)
+    storage, queue = buffer.storage(sim.task.cta), sim.task.queue(STORE_WAIT)
+    outside, inside, footprint = _bulk(sim, pointer, buffer, size)
+    event = sim.queued_event("starts a bulk store from", buffer, queue, proxy=True)
+    sim.read("bulk_store", buffer, event, footprint)
+    lifetimes.must_outlive(storage.cta, event)
+
+    def move() -> None:
+        outside[...] = storage.bytes[inside]
+        sim.memory.version += 1
+
+    sim.scheduler.submit(queue.add(move))
+    queue.commit()

@@ -1,0 +1,87 @@
+"""Reaching a barrier in this CTA or another, and copies that complete on one."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from tlx.errors import RaceError
+from tlx.host.interpreter.arrays import int_of
+from tlx.sim import lifetimes
+from tlx.sim.async_work import Work
+from tlx.sim.clocks import Event
+from tlx.sim.machine import Cta
+from tlx.sim.mbarriers import Barrier
+from tlx.sim.simulator import IMPLICIT_SYNC, Simulator
+
+
+def note_feature(sim: Simulator, feature: str) -> None:
+    """The kernel contains `feature`, which may make the compiler sync the cluster at entry."""
+    if feature in IMPLICIT_SYNC["cluster_sync_at_entry"]:
+        sim.task.cta.cluster.syncs_at_entry = True
+
+
+def peer(sim: Simulator, rank: Any) -> Cta:
+    """The CTA of the cluster that has this rank."""
+    ctas, index = sim.task.cta.cluster.ctas, int_of(rank)
+    if not 0 <= index < len(ctas):
+        raise RaceError(
+            "out_of_range",
+            f"CTA rank {index} is out of range",
+            None,
+            sim.event("addresses", f"rank {index}").access(),
+            f"The cluster has {len(ctas)} CTA(s); set its shape with ctas_per_cga=(x, y, z).",
+        )
+    return ctas[index]
+
+
+def in_cta(sim: Simulator, verb: str, cta: Cta) -> str:
+    """`verb`, saying in which CTA where that is not the task's own."""
+    return verb if cta is sim.task.cta else f"{verb}, in CTA {cta.id},"
+
+
+def reach(sim: Simulator, barrier: Barrier, cta: Cta, event: Event) -> Barrier:
+    """The twin of `barrier` in `cta`, which the running task is about to signal."""
+    array, task = barrier.array, sim.task
+    initialized = array.initialized.get(cta)
+    if cta is not task.cta and not (initialized and task.clock.covers(initialized)):
+        cluster = cta.cluster
+        if not (array.top_level and (cluster.syncs_at_entry or cluster.unless_synced_at_entry)):
+            report = RaceError(
+                "uninitialized",
+                f"{barrier} of CTA {cta.id} may be signalled before it is initialized",
+                initialized.access() if initialized else None,
+                event.access(),
+                "Call tlx.cluster_barrier() after the allocation. The compiler does so itself only "
+                "for barriers allocated outside tasks and control flow, and only in kernels with "
+                "a remote arrival, a remote view or multicast.",
+            )
+            if not array.top_level:
+                raise report
+            cluster.unless_synced_at_entry = report
+    return array.barrier(cta, barrier.index)
+
+
+def completing_on(barrier: Barrier, event: Event, async_proxy: bool = True) -> Event:
+    """The accesses of the copy started by `event`: they last until `barrier`'s phase ends."""
+    phase = barrier.open
+    return replace(
+        event, lane=barrier.lane, time=phase.number + 1, awaited_by=phase, async_proxy=async_proxy
+    )
+
+
+def start_copy(
+    sim: Simulator, barrier: Barrier, event: Event, size: int, move: Callable[[], None]
+) -> None:
+    """Let `move` happen later, and then complete `size` bytes on `barrier`."""
+    if not size:
+        return
+    lifetimes.must_outlive(barrier.cta, completing_on(barrier, event))
+    land = barrier.start_copy(sim.task, event, size)
+
+    def effect() -> None:
+        move()
+        land()
+
+    sim.scheduler.submit(Work(effect))

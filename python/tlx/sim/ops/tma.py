@@ -1,0 +1,121 @@
+"""Tile copies and descriptor slots."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+from tlx.errors import KernelError
+from tlx.host.interpreter.arrays import int_of, numpy_type, scalar_of
+from tlx.host.values import from_handles
+from tlx.sim import lifetimes
+from tlx.sim.machine import Cta
+from tlx.sim.ops import signals
+from tlx.sim.shared_memory import View
+from tlx.sim.simulator import Simulator, handles
+from tlx.sim.tensor_maps import SLOT_BYTES, DescriptorSlot, TensorMap, Tile
+
+STORE_WAIT = "async_descriptor_store_wait"
+
+
+def _tile(sim: Simulator, desc: Any, offsets: Sequence[Any]) -> Tile:
+    described: TensorMap = desc.handle.resolve(sim.memory)
+    return described.tile(sim.memory, [int_of(offset) for offset in offsets])
+
+
+@handles("descriptor_load")
+def descriptor_load(
+    sim: Simulator,
+    desc: Any,
+    offsets: Sequence[Any],
+    destination: Any,
+    bar: Any,
+    pred: Any,
+    targets: Sequence[Any],
+    **hints: Any,
+) -> None:
+    if targets:
+        signals.note_feature(sim, "multicast")
+    if not int_of(pred):
+        return
+    buffer: View = sim.used(destination)
+    tile = _tile(sim, desc, offsets)
+
+    def move(cta: Cta) -> None:
+        buffer.write(cta, tile.read())
+
+    # The ranks become a mask, so one that is listed twice gets the tile once.
+    for cta in dict.fromkeys(signals.peer(sim, rank) for rank in targets) or [sim.task.cta]:
+        event = sim.event(signals.in_cta(sim, "starts a TMA load", cta) + " into", buffer)
+        barrier = signals.reach(sim, sim.used(bar), cta, event)
+        sim.write("descriptor_load", buffer, signals.completing_on(barrier, event), cta)
+        signals.start_copy(sim, barrier, event, buffer.nbytes, functools.partial(move, cta))
+
+
+@handles("descriptor_store")
+def descriptor_store(
+    sim: Simulator,
+    desc: Any,
+    offsets: Sequence[Any],
+    source: Any,
+    *,
+    reduce: str | None,
+    **hints: Any,
+) -> None:
+    buffer: View = sim.used(source)
+    cta, queue, tile = sim.task.cta, sim.task.queue(STORE_WAIT), _tile(sim, desc, offsets)
+    event = sim.queued_event("starts a TMA store from", buffer, queue, proxy=True)
+    sim.read("descriptor_store", buffer, event)
+    lifetimes.must_outlive(cta, event)
+    sim.scheduler.submit(queue.add(lambda: tile.write(buffer.read(cta), reduce)))
+    queue.commit()
+
+
+@handles("store_wait")
+def store_wait(sim: Simulator, *, pendings: int) -> None:
+    sim.task.queue(STORE_WAIT).wait(pendings, sim.task.clock)
+
+
+@handles("descriptor_prefetch")
+def descriptor_prefetch(
+    sim: Simulator, desc: Any, offsets: Sequence[Any], pred: Any, **hints: Any
+) -> None:
+    if int_of(pred):
+        _tile(sim, desc, offsets)  # Checks the descriptor and the offsets; caches are not modelled.
+
+
+@handles("descriptor_slots")
+def descriptor_slots(sim: Simulator, *, result: Any, num: int) -> Any:
+    return scalar_of(sim.memory.scratch(num * SLOT_BYTES, SLOT_BYTES), result)
+
+
+def _slot(address: Any, result: Any) -> DescriptorSlot:
+    if int_of(address) % SLOT_BYTES:
+        raise KernelError(f"a descriptor's slot must be aligned to {SLOT_BYTES} bytes")
+    tile = result.block_type
+    block = tuple(int(extent) for extent in tile.shape)
+    return DescriptorSlot(int_of(address), block, numpy_type(tile.element_ty))
+
+
+@handles("make_descriptor")
+def make_descriptor(
+    sim: Simulator,
+    address: Any,
+    base: Any,
+    shape: Sequence[Any],
+    strides: Sequence[Any],
+    *,
+    result: Any,
+    pad_nan: bool,
+) -> Any:
+    slot = _slot(address, result)
+    extents, steps = tuple(map(int_of, shape)), tuple(map(int_of, strides))
+    described = TensorMap(int_of(base), extents, steps, slot.block, slot.dtype, pad_nan)
+    described.save(sim.memory, slot.address)
+    return from_handles(result, [slot])
+
+
+@handles("reinterpret_descriptor")
+def reinterpret_descriptor(sim: Simulator, address: Any, *, result: Any) -> Any:
+    return from_handles(result, [_slot(address, result)])

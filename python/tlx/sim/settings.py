@@ -1,0 +1,46 @@
+"""Turning the simulator on."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from tlx.host.interpreter import hooks
+from tlx.targets import target_named
+
+
+def _settings(target: str | None = None, seed: int | None = None) -> hooks.Settings:
+    if seed is None:
+        text = os.environ.get("TLX_SEED") or "0"
+        if not text.isdecimal():
+            raise ValueError(f"TLX_SEED is {text!r}; it must be an integer from 0")
+        seed = int(text)
+    elif not isinstance(seed, int):
+        raise TypeError(f"seed must be an integer, not {seed!r}")
+    name = (os.environ.get("TLX_TARGET") or "sm90") if target is None else target
+    return hooks.Settings(target_named(name), seed)
+
+
+def current_settings() -> hooks.Settings:
+    """Those of the enclosing `simulate` block, or else those of the environment."""
+    return hooks.block_settings() or _settings()
+
+
+@contextmanager
+def simulate(target: str | None = None, seed: int | None = None) -> Iterator[None]:
+    """Run the kernels that this thread launches inside the block on the CPU.
+
+    A deadlock raises `tlx.DeadlockError`, and a race `tlx.RaceError`.
+
+    Args:
+        target: The GPU to model. The default is `TLX_TARGET`, or else "sm90".
+        seed: Chooses the schedule. The default is `TLX_SEED`, or else 0.
+    """
+    with hooks.simulating(_settings(target, seed)):
+        yield
+
+
+def is_simulating() -> bool:
+    """Whether a kernel launched now runs on the CPU: in `simulate`, or with TRITON_INTERPRET=1."""
+    return hooks.block_settings() is not None or hooks.interpreter_is_on()

@@ -1,0 +1,232 @@
+"""The emitter that executes TLX operations, for one launch."""
+
+from __future__ import annotations
+
+import itertools
+import json
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from importlib import resources
+from typing import Any
+
+import numpy as np
+
+from tlx.errors import DeadlockError, KernelError, RaceError, SourceLine
+from tlx.host.emitter import Emitter
+from tlx.host.interpreter.frames import KernelFrames
+from tlx.sim import lifetimes
+from tlx.sim.allocations import BadView
+from tlx.sim.async_work import CommitQueue
+from tlx.sim.clocks import Event
+from tlx.sim.global_memory import GlobalMemory
+from tlx.sim.machine import Cluster, Cta, Task
+from tlx.sim.scheduler import Scheduler
+from tlx.sim.shared_memory import View
+from tlx.targets import Target
+
+Triple = tuple[int, int, int]
+Handler = Callable[..., Any]
+
+IMPLICIT_SYNC = json.loads(resources.files("tlx").joinpath("implicit_sync.json").read_text())
+
+# A handler takes the simulator and the op's operands, then its attributes by keyword, and
+# `result`, the type to give back, if there is one. The modules of `tlx.sim.ops` fill this in.
+HANDLERS: dict[str, Handler] = {}
+
+_RESIDENT_CTAS = 132 * 16  # What an H100 holds at once, at 4 warps each.
+
+
+def handles(*ops: str) -> Callable[[Handler], Handler]:
+    """Declare the function that executes each `tlx.<op>`."""
+
+    def declare(handler: Handler) -> Handler:
+        HANDLERS.update(dict.fromkeys(ops, handler))
+        return handler
+
+    return declare
+
+
+class Simulator(Emitter):
+    """Runs a grid, one cluster after another, and checks every access to on-chip memory."""
+
+    def __init__(self, target: Target, seed: int, grid: Triple, cluster: Triple, warps: int):
+        self.target, self.grid, self.cluster, self.launch_warps = target, grid, cluster, warps
+        self.scheduler = Scheduler(seed, self._stalled)
+        self.memory = GlobalMemory()
+        self.frames = KernelFrames()
+        self.cycles = itertools.count(1)
+        self.pollers = 0  # Tasks that are blocked until global memory changes.
+        self.said: set[tuple[str, SourceLine]] = set()
+        self._waiting = self._clusters()
+        self._running: list[Cluster] = []
+        self._unwritten_read: RaceError | None = None
+
+    @property
+    def task(self) -> Task:
+        """The task that is running."""
+        task: Task = self.scheduler.current.task
+        return task
+
+    @property
+    def num_warps(self) -> int:
+        return self.task.num_warps
+
+    @property
+    def replica_id(self) -> int | None:
+        return self.task.replica
+
+    @property
+    def at_top_level(self) -> bool:
+        """Whether the running code is outside all tasks and all runtime control flow."""
+        return self.task.replica is None and not self.frames.in_control_flow()
+
+    def where(self) -> SourceLine:
+        return self.frames.where()
+
+    def warn(self, message: str) -> None:
+        if (message, self.where()) not in self.said:  # Once, as from the compiler.
+            self.said.add((message, self.where()))
+            super().warn(message)
+
+    def emit(self, op: str, operands: Sequence[Any], result: Any, attrs: dict[str, Any]) -> Any:
+        if op not in HANDLERS:
+            raise KernelError(f"the simulator does not model tlx.{op}", self.where())
+        self.task.operations += 1
+        if result is None:
+            return HANDLERS[op](self, *operands, **attrs)
+        return HANDLERS[op](self, *operands, result=result, **attrs)
+
+    # Running the grid.
+
+    def run(self, kernel: Callable[[], Any]) -> None:
+        """Call `kernel` once for each CTA."""
+        self._kernel = kernel
+        try:
+            for cluster in self._waiting:
+                self._start(cluster, here=cluster.ctas[0])
+                self.scheduler.block(lambda: not self._running)
+        except Exception as error:
+            # What follows a read of poison is a consequence, unless it names the missing write.
+            earlier = self._unwritten_read
+            if earlier and not (isinstance(error, RaceError) and error.first == earlier.second):
+                raise earlier from None
+            raise
+        finally:
+            self.scheduler.close()
+
+    def spawn(self, task: Task, body: Callable[[], None]) -> None:
+        """Run `body` as `task`, concurrently."""
+        self.scheduler.spawn(task, np.errstate(all="ignore")(body))
+
+    def admit_cluster(self) -> bool:
+        """Start the next cluster beside the running ones, which poll for what it may write."""
+        if sum(len(cluster.ctas) for cluster in self._running) >= _RESIDENT_CTAS:
+            return False
+        cluster = next(self._waiting, None)
+        if cluster:
+            self._start(cluster, here=None)
+        return cluster is not None
+
+    def _clusters(self) -> Iterator[Cluster]:
+        def points(*axes: range) -> Iterator[Triple]:
+            return ((x, y, z) for z, y, x in itertools.product(*reversed(axes)))
+
+        for corner in points(*map(range, (0, 0, 0), self.grid, self.cluster)):
+            axes = (range(low, low + size) for low, size in zip(corner, self.cluster, strict=True))
+            yield Cluster(list(points(*axes)), self.launch_warps)
+
+    def _start(self, cluster: Cluster, here: Cta | None) -> None:
+        """Run the CTA `here` on this thread, so that a plain kernel needs no other."""
+        self._running.append(cluster)
+        for cta in cluster.ctas:
+            if cta is not here:
+                self.spawn(cta.main, lambda cta=cta: self._run_cta(cta))  # type: ignore[misc]
+        if here:
+            self.scheduler.current.task = here.main
+            self.scheduler.shuffle()
+            with np.errstate(all="ignore"):
+                self._run_cta(here)
+
+    def _run_cta(self, cta: Cta) -> None:
+        self._kernel()
+        lifetimes.leave(cta, self.frames.kernel_line, self.target)
+        if cta.cluster.finished:
+            self._running.remove(cta.cluster)
+
+    def _stalled(self) -> None:
+        if self._unwritten_read:
+            raise self._unwritten_read
+        if self.pollers and self.admit_cluster():
+            return
+        fibers = [fiber for fiber in self.scheduler.blocked if fiber.explain]
+        fibers.sort(key=lambda fiber: (fiber.task.cta.id[::-1], fiber.task.start_warp))
+        tasks = [task for cluster in self._running for cta in cluster.ctas for task in cta.tasks]
+        done = [f"{t.name} of CTA {t.cta.id}" for t in tasks if t.finished or t.cta.exit]
+        note = f"Already finished: {'; '.join(done)}." if done else ""
+        raise DeadlockError([fiber.explain() for fiber in fibers if fiber.explain], note)
+
+    # What handlers build on.
+
+    def event(self, verb: str, target: object) -> Event:
+        """Something that the running task does at the current line."""
+        return self.task.event(self.where(), verb, target)
+
+    def queued_event(self, verb: str, target: object, queue: CommitQueue, proxy: bool) -> Event:
+        """The same for work that lasts until `queue`'s open group is awaited."""
+        event = self.event(verb, target)
+        event.lane, event.time = queue.lane, queue.open_group
+        event.awaited_by, event.async_proxy = queue, proxy
+        return event
+
+    def used(self, value: Any) -> Any:
+        """The handle of a buffer or barrier that is about to be accessed."""
+        handle = value.handle
+        if isinstance(handle, BadView):
+            made = replace(self.event("takes the view", handle), where=handle.where).access()
+            raise RaceError(
+                "out_of_range",
+                f"{handle} is out of range",
+                None if handle.where == self.where() else made,
+                self.event("uses", handle).access(),
+                handle.problem,
+            )
+        return handle
+
+    def read(self, op: str, view: View, event: Event, footprint: int | None = None) -> None:
+        """Check and record a read of `view`, or of `footprint` of it, in the task's own CTA."""
+        task, storage = self.task, view.storage(self.task.cta)
+        bytes_ = view.footprint if footprint is None else footprint
+        lifetimes.touch(storage, task)
+        storage.history.read(task, event, bytes_)
+        if not storage.history.is_written(bytes_):
+            self._unwritten_read = self._unwritten_read or RaceError(
+                "uninitialized",
+                f"{view} is read, but nothing has written it, or not all of it",
+                None,
+                event.access(),
+                "Buffers start uninitialized. Fill it first, and check the slot's index.",
+            )
+            # If another task is about to write it, the report should show that write too.
+            self.scheduler.suspend()
+        if event.async_proxy and (write := storage.history.unfenced_write(task, bytes_)):
+            if op not in IMPLICIT_SYNC["fenced_readers"]:
+                raise RaceError(
+                    "missing_fence",
+                    f"an asynchronous copy may read stale data from {view}",
+                    write.access(),
+                    event.access(),
+                    'Call tlx.fence("async_shared") between the two: the compiler adds no proxy '
+                    "fence for this kind of copy.",
+                )
+            task.fence_proxy()
+
+    def write(
+        self, op: str, view: View, event: Event, cta: Cta, footprint: int | None = None
+    ) -> None:
+        """Check and record a write to `view`, or to `footprint` of it, in `cta`."""
+        task, storage = self.task, view.storage(cta)
+        bytes_ = view.footprint if footprint is None else footprint
+        lifetimes.touch(storage, task)
+        if op in IMPLICIT_SYNC["fenced_writers"] and storage.history.unfenced_write(task, bytes_):
+            task.fence_proxy()
+        storage.history.write(task, event, bytes_)
