@@ -37,7 +37,8 @@ class Task:
         self.clock = Clock()
         self.clock.advance(self.lane, 1)
         self.last_wait: tuple[SourceLine, Phase] | None = None
-        self.operations = 0  # A loop that leaves this unchanged did nothing but poll.
+        # A loop that adds to the polls, and not to the TLX operations, may be waiting.
+        self.operations = self.polls = 0
         # Relaxed accesses to global memory synchronize only together with a fence.
         self.at_last_fence: Clock | None = None
         self.until_next_fence = Clock()

@@ -8,14 +8,15 @@ from tlx.errors import StuckTask
 from tlx.sim.clocks import Clock
 from tlx.sim.simulator import Simulator
 
-# A loop that counts its tries never repeats exactly. After this many with nothing else to run
-# and nothing written, it may be waiting for a CTA that has not started.
+# A loop that counts its tries never repeats exactly. After this many with nothing written,
+# it may be waiting for a CTA that has not started.
 _PATIENCE = 64
 
 
 def observe(sim: Simulator, address: int, acquire: bool) -> None:
     """The running task reads the flag at `address`."""
     task = sim.task
+    task.polls += 1
     if released := task.cta.cluster.flags.get(address):
         (task.clock if acquire else task.until_next_fence).join(released)
 
@@ -44,7 +45,7 @@ class WhileLoop:
         self._sim = sim
         self._world: tuple[int, int] | None = None
         self._variables: Hashable = None
-        self._idle_laps = 0
+        self._idle_laps, self._polls = 0, sim.task.polls
 
     def lap(self, variables: Hashable) -> None:
         """Call before each test of the condition, with the state of what the loop assigns."""
@@ -60,8 +61,9 @@ class WhileLoop:
             sim.pollers += 1
             sim.scheduler.block(lambda: sim.memory.version != version, lambda: stuck)
             sim.pollers -= 1
-        elif self._world is not None:
+        elif sim.task.polls != self._polls:
             if idle and self._idle_laps % _PATIENCE == 0:
                 sim.admit_cluster()
             sim.scheduler.pause()
+        self._polls = sim.task.polls
         self._world, self._variables = (sim.memory.version, sim.task.operations), variables

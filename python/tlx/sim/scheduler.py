@@ -53,11 +53,6 @@ class Scheduler:
         self._failure: BaseException | None = None
         self._aborting = False
 
-    @property
-    def others_ready(self) -> bool:
-        """Whether any other fiber or asynchronous work could make progress now."""
-        return bool(self._ready or self._work) or any(fiber.can_run() for fiber in self.blocked)
-
     def spawn(self, task: Any, body: Callable[[], None]) -> None:
         """Make a fiber that runs `body` as `task`. It starts once the current one blocks."""
         fiber = Fiber(task)
@@ -69,7 +64,7 @@ class Scheduler:
             target=context.run, args=(self._main, fiber, body, debugger), daemon=True
         )
         thread.start()
-        self._threads[fiber] = thread
+        self._threads = {f: t for f, t in self._threads.items() if t.is_alive()} | {fiber: thread}
         self.blocked.append(fiber)
 
     def submit(self, work: Work) -> None:
@@ -162,7 +157,6 @@ class Scheduler:
             if self._aborting:
                 return
             self.current = self._choose()
-            del self._threads[fiber]
         except _Aborted:
             return
         except BaseException as error:  # The launching thread raises it.

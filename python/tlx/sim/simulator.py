@@ -10,6 +10,7 @@ from importlib import resources
 from typing import Any
 
 import numpy as np
+import triton.language as tl
 
 from tlx.errors import DeadlockError, KernelError, RaceError, SourceLine
 from tlx.host.emitter import Emitter
@@ -33,6 +34,7 @@ IMPLICIT_SYNC = json.loads(resources.files("tlx").joinpath("implicit_sync.json")
 # `result`, the type to give back, if there is one. The modules of `tlx.sim.ops` fill this in.
 HANDLERS: dict[str, Handler] = {}
 
+_CACHED_CONSTANTS = 512
 _RESIDENT_CTAS = 132 * 16  # What an H100 holds at once, at 4 warps each.
 
 
@@ -57,6 +59,7 @@ class Simulator(Emitter):
         self.cycles = itertools.count(1)
         self.pollers = 0  # Tasks that are blocked until global memory changes.
         self.said: set[tuple[str, SourceLine]] = set()
+        self._constants: dict[tuple[type, int, str], tl.tensor] = {}
         self._waiting = self._clusters()
         self._running: list[Cluster] = []
         self._unwritten_read: RaceError | None = None
@@ -87,6 +90,17 @@ class Simulator(Emitter):
         if (message, self.where()) not in self.said:  # Once, as from the compiler.
             self.said.add((message, self.where()))
             super().warn(message)
+
+    def to_tensor(self, value: Any, dtype: tl.dtype) -> tl.tensor:
+        # Most operands are already right, or are the same few constants; Triton's casts are slow.
+        if isinstance(value, tl.tensor) and value.dtype is dtype:
+            return value
+        if not isinstance(value, int) or not 0 <= value < _CACHED_CONSTANTS:
+            return super().to_tensor(value, dtype)
+        key = type(value), value, dtype.name
+        if key not in self._constants:
+            self._constants[key] = super().to_tensor(value, dtype)
+        return self._constants[key]
 
     def emit(self, op: str, operands: Sequence[Any], result: Any, attrs: dict[str, Any]) -> Any:
         if op not in HANDLERS:

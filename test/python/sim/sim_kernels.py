@@ -1,5 +1,7 @@
 """Small correct kernels with hand-written barriers, and launchers that check their results."""
 
+import inspect
+
 import tlx
 import torch
 import triton
@@ -9,8 +11,8 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 
 def line_of(kernel, text, occurrence=0):
     """The number of the line of `kernel` that contains `text`."""
-    lines = enumerate(kernel.raw_src, kernel.starting_line_number)
-    return [number for number, line in lines if text in line][occurrence]
+    lines, first = inspect.getsourcelines(kernel.fn)
+    return [number for number, line in enumerate(lines, first) if text in line][occurrence]
 
 
 @triton.jit
