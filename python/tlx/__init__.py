@@ -1,9 +1,13 @@
 """TLX: low-level extensions for Triton."""
 
+import importlib
+
 import tlx.host  # noqa: F401  (Refuses an unsupported Triton before anything imports it.)
 
 # isort: split
 from tlx import language
+from tlx.compiler.api import Compiled, compile
+from tlx.compiler.report import Report
 from tlx.errors import (
     CompileError,
     DeadlockError,
@@ -21,15 +25,24 @@ __version__ = "0.1.0"
 
 __all__ = [
     "CompileError",
+    "Compiled",
     "DeadlockError",
     "Error",
     "KernelError",
     "KernelWarning",
     "RaceError",
+    "Report",
     "ResourceError",
+    "compile",
     "is_simulating",
     "simulate",
 ]
 __all__ += language.__all__
 
 _install()
+
+
+def __getattr__(name: str) -> object:
+    if name == "ops":  # Imported on first use, because it imports torch.
+        return importlib.import_module("tlx.ops")
+    raise AttributeError(f"module 'tlx' has no attribute {name!r}")

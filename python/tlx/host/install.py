@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from tlx.host import codegen
+from tlx.host import backend, codegen, options
 from tlx.host.interpreter import hooks
 
 
 def install() -> None:
     """Apply every patch."""
     codegen.install()
+    options.install()
+    backend.install()
     hooks.install()

@@ -101,10 +101,10 @@ class Pipe(Record):
         barriers.barrier_arrive(self._full(self._position(item)[0]))
 
     @primitive(NVIDIA)
-    def wait(self, item: Any) -> Any:
+    def wait(self, item: Any, pred: Any = None) -> Any:
         """Wait until the item is there, and give its buffers."""
         slot, parity = self._position(item)
-        barriers.barrier_wait(self._full(slot), parity)
+        barriers.barrier_wait(self._full(slot), parity, pred)
         return self._tiles(slot)
 
     @primitive(NVIDIA)

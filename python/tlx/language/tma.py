@@ -119,9 +119,14 @@ def async_descriptor_store(
 
 
 @primitive(NVIDIA)
-def async_descriptor_store_wait(pendings: int) -> None:
-    """Block until at most `pendings` of this task's store groups are unfinished."""
-    emit("store_wait", pendings=check.constant("pendings", pendings))
+def async_descriptor_store_wait(pendings: int, *, read_only: bool = False) -> None:
+    """Block until at most `pendings` of this task's store groups are unfinished.
+
+    With `read_only`, a store counts as finished once it has read its buffer, which comes sooner:
+    the buffer may be overwritten, but global memory may not hold the tile yet.
+    """
+    count = check.constant("pendings", pendings)
+    emit("store_wait", pendings=count, read_only=check.flag("read_only", read_only))
 
 
 @primitive(NVIDIA)

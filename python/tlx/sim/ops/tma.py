@@ -73,7 +73,7 @@ def descriptor_store(
 
 
 @handles("store_wait")
-def store_wait(sim: Simulator, *, pendings: int) -> None:
+def store_wait(sim: Simulator, *, pendings: int, read_only: bool) -> None:
     sim.task.queue(STORE_WAIT).wait(pendings, sim.task.clock)
 
 

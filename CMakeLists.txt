@@ -1,0 +1,49 @@
+cmake_minimum_required(VERSION 3.20)
+project(tlx LANGUAGES C CXX)
+
+option(TLX_WERROR "Treat compiler warnings as errors" OFF)
+
+find_package(MLIR 22.1 CONFIG QUIET HINTS /usr/lib/llvm-22)
+if(NOT MLIR_FOUND)
+  message(FATAL_ERROR
+    "TLX needs MLIR 22. Install it with\n"
+    "  apt-get install libmlir-22-dev mlir-22-tools llvm-22-dev libzstd-dev zlib1g-dev\n"
+    "or with `conda install -c conda-forge mlir=22.1 llvmdev=22.1`, and set "
+    "CMAKE_PREFIX_PATH to its prefix if that is not /usr/lib/llvm-22.")
+endif()
+include(cmake/MLIRSupport.cmake)
+
+tlx_tablegen(Dialect/TLX.td Dialect/Dialect.h.inc -gen-dialect-decls)
+tlx_tablegen(Dialect/TLX.td Dialect/Dialect.cpp.inc -gen-dialect-defs)
+tlx_tablegen(Dialect/TLX.td Dialect/Attrs.h.inc -gen-attrdef-decls -attrdefs-dialect=tlx)
+tlx_tablegen(Dialect/TLX.td Dialect/Attrs.cpp.inc -gen-attrdef-defs -attrdefs-dialect=tlx)
+tlx_tablegen(Dialect/TLX.td Dialect/Types.h.inc -gen-typedef-decls -typedefs-dialect=tlx)
+tlx_tablegen(Dialect/TLX.td Dialect/Types.cpp.inc -gen-typedef-defs -typedefs-dialect=tlx)
+tlx_tablegen(Dialect/TLX.td Dialect/Ops.h.inc -gen-op-decls)
+tlx_tablegen(Dialect/TLX.td Dialect/Ops.cpp.inc -gen-op-defs)
+tlx_tablegen(Passes.td Passes.h.inc -gen-pass-decls -name TLX)
+
+# The passes read the same statement of implicit synchronization as the simulator.
+set(sync_rules ${PROJECT_SOURCE_DIR}/python/tlx/implicit_sync.json)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${sync_rules})
+file(READ ${sync_rules} TLX_SYNC_RULES)
+file(CONFIGURE OUTPUT include/tlx/Analysis/ImplicitSync.json.inc
+  CONTENT "R\"json(@TLX_SYNC_RULES@)json\"\n" @ONLY)
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS lib/*.cpp)
+add_executable(tlx-opt tools/tlx-opt/tlx-opt.cpp ${sources} ${TLX_GENERATED})
+set_target_properties(tlx-opt PROPERTIES
+  CXX_STANDARD 17 CXX_STANDARD_REQUIRED ON CXX_EXTENSIONS OFF
+  RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+target_include_directories(tlx-opt PRIVATE include)
+target_include_directories(tlx-opt SYSTEM PRIVATE
+  ${PROJECT_BINARY_DIR}/include ${MLIR_INCLUDE_DIRS} ${LLVM_INCLUDE_DIRS})
+target_precompile_headers(tlx-opt PRIVATE include/tlx/Passes.h)
+# A run spends its time inside MLIR's libraries, so -O1 only makes the build quicker.
+target_compile_options(tlx-opt PRIVATE -O1 -Wall -ffunction-sections -fdata-sections
+  $<$<BOOL:${TLX_WERROR}>:-Werror> $<$<NOT:$<BOOL:${LLVM_ENABLE_RTTI}>>:-fno-rtti>)
+target_compile_definitions(tlx-opt PRIVATE NDEBUG)
+tlx_link_statically(tlx-opt MLIROptLib MLIRAsmParser MLIRBytecodeOpInterface MLIRBytecodeReader
+  MLIRInferTypeOpInterface MLIRTransformUtils)
+
+install(TARGETS tlx-opt RUNTIME DESTINATION bin)

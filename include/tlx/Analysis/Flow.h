@@ -1,0 +1,33 @@
+//===- Flow.h - Which values control flow and views connect -----*- C++ -*-===//
+
+#ifndef TLX_ANALYSIS_FLOW_H
+#define TLX_ANALYSIS_FLOW_H
+
+#include "tlx/Dialect/TLX.h"
+
+namespace mlir::tlx {
+
+/// Calls `visit` on every block argument and result under `root`, in order.
+void forEachValue(Operation *root, function_ref<void(Value)> visit);
+
+/// A partition of values.
+class ValueClasses {
+public:
+  /// Joins values that loops, branches and selects pass to one another. These
+  /// must have one type.
+  static ValueClasses byFlow(Operation *root);
+  /// Also joins each buffer or barrier with its views and with what it lies in.
+  /// Handles in different classes share no bytes.
+  static ValueClasses byMemory(Operation *root);
+
+  void join(Value a, Value b);
+  /// The one value that stands for all of `value`'s class.
+  Value leader(Value value);
+
+private:
+  DenseMap<Value, Value> parents;
+};
+
+} // namespace mlir::tlx
+
+#endif

@@ -1,0 +1,91 @@
+//===- Lowering.h - What every target's lowering shares ---------*- C++ -*-===//
+//
+// A buffer, barrier or array lowers to an `i32`: the byte offset of its first
+// element in its storage. Views become integer arithmetic, control flow carries
+// only integers, and a `!ttg.memdesc` is rebuilt where one of Triton's ops
+// needs it. That avoids the limits on Triton's own views, which vary by
+// release.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef TLX_CONVERSION_LOWERING_H
+#define TLX_CONVERSION_LOWERING_H
+
+#include "tlx/Analysis/Flow.h"
+#include "tlx/Dialect/Kernel.h"
+#include "tlx/Triton/Ops.h"
+#include "tlx/Triton/Types.h"
+
+namespace mlir::tlx {
+
+/// Lowers storage, views, loads and stores. A target adds the other ops.
+///
+/// Old ops stay, with their types, until all are lowered: new ops may use an
+/// old handle as if it were already its `i32`.
+class Lowering {
+public:
+  explicit Lowering(ModuleOp module);
+  virtual ~Lowering() = default;
+  LogicalResult run();
+
+protected:
+  /// Adds the replacement of `op` at `b`.
+  virtual LogicalResult lower(Operation *op);
+  /// Makes `value` stand for the current op's result.
+  void yield(Value value) { results.push_back({current->getResult(0), value}); }
+
+  /// The shared-memory address of a barrier, or of a buffer's first element.
+  Value addressOf(Value handle);
+  /// The addresses of a buffer's elements at the row-major `indices`.
+  Value addressesOf(Value buffer, Value indices);
+  /// The offset in bytes, to XOR with a buffer's, of the element at
+  /// `coordinates`.
+  int64_t byteOffset(BufferType type, ArrayRef<int64_t> coordinates);
+
+  /// Builds `use` on a `!ttg.memdesc` of `buffer`. Where a slice's position is
+  /// known only at run time, `use` is built for each, under a branch.
+  using Use = function_ref<SmallVector<Value>(Value)>;
+  SmallVector<Value> withMemDesc(Value buffer, TypeRange results, Use use);
+
+  /// `tensor` as a rank-1 tensor in the default layout.
+  Value flattened(Value tensor);
+  /// The row-major index of each element of the rank-1 tensor `like`.
+  Value positionsLike(Value like);
+  /// The elements of an integer tensor that this thread holds.
+  SmallVector<Value> elementsOf(Value tensor, int64_t count);
+  int64_t threads() { return warpsAt(current) * kernel.target->warpSize; }
+
+  ModuleOp module;
+  Kernel kernel;
+  triton::Builder b;
+  Operation *current = nullptr;
+
+private:
+  struct Storage {
+    Value memDesc;
+    int64_t bytes = 0, rank = 0;
+  };
+
+  LogicalResult checkPlanned();
+  void lowerStorage(StorageOp op);
+  void lowerIndex(IndexOp op);
+  void lowerSlice(SliceOp op);
+  void lowerLoad(LocalLoadOp op);
+  void lowerDump(DumpLayoutOp op);
+  Storage storageOf(Value handle) {
+    return storages.lookup(memory.leader(handle));
+  }
+  Value tileAt(Value buffer, const Layout &layout);
+  /// XORs `images[i]` together for each set bit `i` of `bits`.
+  Value mapBits(Value bits, ArrayRef<int64_t> images);
+
+  ValueClasses memory;
+  DenseMap<Value, Storage> storages; // By class in `memory`.
+  SmallVector<std::pair<Value, Value>> results;
+  int64_t dumps = 0;
+  bool failedToLower = false;
+};
+
+} // namespace mlir::tlx
+
+#endif

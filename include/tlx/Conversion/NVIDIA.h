@@ -1,0 +1,100 @@
+//===- NVIDIA.h - The lowering that NVIDIA's GPUs share ---------*- C++ -*-===//
+//
+// Barriers and copies lower to inline PTX, not to Triton's ops: those lack
+// multicast, remote arrivals and cache hints, change between releases, and make
+// Triton add task syncs that the language does not ask for.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef TLX_CONVERSION_NVIDIA_H
+#define TLX_CONVERSION_NVIDIA_H
+
+#include "tlx/Conversion/Lowering.h"
+
+namespace mlir::tlx {
+
+/// Builds one block of inline PTX.
+class Ptx {
+public:
+  explicit Ptx(triton::Builder &b, Type result = {}) : b(b), result(result) {}
+
+  /// The name of `value` in the text. The result, if any, is `$0`.
+  std::string operator[](Value value);
+  /// Adds a statement.
+  Ptx &operator<<(const Twine &statement);
+  /// A prefix that predicates a statement on `pred`; empty for a null one.
+  std::string guard(Value pred);
+  /// Likewise, and on being the one lane that the warp elects.
+  std::string elect(Value pred);
+  /// The suffix and operand that give a copy an L2 eviction policy, or none.
+  std::pair<std::string, std::string>
+  cacheHint(std::optional<StringRef> eviction);
+
+  /// Emits the block, as one that accesses memory.
+  Value emit() { return build(/*pure=*/false); }
+  /// Emits the block, as one that only computes its result.
+  Value compute() { return build(/*pure=*/true); }
+
+private:
+  Value build(bool pure);
+
+  triton::Builder &b;
+  Type result;
+  SmallVector<Value> operands;
+  std::string text;
+};
+
+class NvidiaLowering : public Lowering {
+public:
+  explicit NvidiaLowering(ModuleOp module);
+
+protected:
+  LogicalResult lower(Operation *op) override;
+
+  void ptx(const Twine &statement) { (Ptx(b) << statement).emit(); }
+  Value specialRegister(StringRef name);
+  Value threadInTask();
+  Value isFirstThread() { return b.equal(threadInTask(), 0); }
+  Value isFirstWarp() {
+    return b.unsignedLess(threadInTask(), kernel.target->warpSize);
+  }
+  /// The address in the cluster of `address` in the CTA of `rank`.
+  Value inCta(Value address, Value rank);
+
+private:
+  // Each returns false for an op that is not its concern.
+  bool lowerSync(Operation *op);
+  bool lowerTma(Operation *op);
+  bool lowerCopy(Operation *op);
+  bool lowerElementwise(Operation *op);
+
+  void lowerWait(BarrierWaitOp op);
+  void lowerArrive(BarrierArriveOp op);
+
+  Value descriptorAddress(Value descriptor);
+  /// Calls `copy` with the coordinates, as PTX, and the byte offset of each
+  /// box.
+  using BoxCopy =
+      function_ref<void(Ptx &, const std::string &, ArrayRef<int64_t>)>;
+  void forEachBox(Value descriptor, ValueRange coordinates, BoxCopy copy);
+  void lowerTmaLoad(DescriptorLoadOp op);
+  void lowerTmaStore(DescriptorStoreOp op);
+  void lowerMakeDescriptor(MakeDescriptorOp op);
+
+  Value firstAddress(Value pointers);
+  void lowerAsyncLoad(AsyncLoadOp op);
+
+  Value perElement(const Twine &statement, ValueRange tensors,
+                   unsigned resultBits);
+  Value indexedAddresses(Value buffer, Value indices, int64_t axis);
+  void lowerAsyncRemoteStore(RemoteStoreOp op);
+  void lowerBallot(BallotOp op);
+
+  /// Whether barriers must order ordinary stores between CTAs, which costs
+  /// more.
+  bool clusterScope = false;
+};
+
+} // namespace mlir::tlx
+
+#endif

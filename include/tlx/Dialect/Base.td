@@ -1,0 +1,111 @@
+#ifndef TLX_DIALECT_BASE_TD
+#define TLX_DIALECT_BASE_TD
+
+include "mlir/IR/AttrTypeBase.td"
+include "mlir/IR/OpBase.td"
+include "mlir/Interfaces/SideEffectInterfaces.td"
+
+def TLX_Dialect : Dialect {
+  let name = "tlx";
+  let cppNamespace = "::mlir::tlx";
+  let summary = "Tasks, on-chip buffers, barriers and asynchronous work";
+  let description = [{
+    These ops stand among Triton's own, which stay unregistered so that one
+    `tlx-opt` serves every Triton release.
+  }];
+  let useDefaultAttributePrinterParser = 1;
+  let useDefaultTypePrinterParser = 1;
+  let hasOperationAttrVerify = 1;
+  let extraClassDeclaration = [{
+    void registerAttributes();
+    void registerTypes();
+  }];
+}
+
+class TLX_Op<string mnemonic, list<Trait> traits = []>
+    : Op<TLX_Dialect, mnemonic, traits>;
+
+def TLX_LayoutAttr : AttrDef<TLX_Dialect, "Layout"> {
+  let mnemonic = "layout";
+  let summary = "where a tile's elements lie in shared memory";
+  let description = [{
+    Bit `i` of an element's offset selects `bases[i]`, a row-major index into
+    `tile`, and the selected bases combine by XOR. `padding` lists pairs of an
+    interval and the unused elements after each. A sliced buffer keeps the
+    layout of its whole tile.
+
+    ```mlir
+    #tlx.layout<tile = [2, 4], bases = [1, 2, 5]>  // Row 1 swaps neighbours.
+    ```
+  }];
+  let parameters = (ins "DenseI64ArrayAttr":$tile, "DenseI64ArrayAttr":$bases,
+                        "DenseI64ArrayAttr":$padding);
+  let hasCustomAssemblyFormat = 1;
+  let genVerifyDecl = 1;
+}
+
+class TLX_Type<string name, string keyword> : TypeDef<TLX_Dialect, name> {
+  let mnemonic = keyword;
+}
+
+def TLX_Buffer : TLX_Type<"Buffer", "buffer"> {
+  let summary = "a buffer";
+  let description = [{
+    A tile in shared memory, or a view of one: `!tlx.buffer<64x128xf16>`.
+    `tlx-infer-layouts` adds the layout.
+  }];
+  let parameters = (ins ArrayRefParameter<"int64_t">:$shape, "Type":$elementType,
+                        OptionalParameter<"LayoutAttr">:$layout);
+  let hasCustomAssemblyFormat = 1;
+  let genVerifyDecl = 1;
+  let extraClassDeclaration = [{
+    int64_t getElementBytes() const {
+      return getElementType().getIntOrFloatBitWidth() / 8;
+    }
+    int64_t getNumElements() const {
+      return ShapedType::getNumElements(getShape());
+    }
+    int64_t getBytes() const { return getNumElements() * getElementBytes(); }
+  }];
+}
+
+def TLX_Barrier : TLX_Type<"Barrier", "barrier"> {
+  let summary = "an mbarrier";
+}
+
+def TLX_Array : TLX_Type<"Array", "array"> {
+  let summary = "an array of buffers or barriers";
+  let parameters = (ins "int64_t":$size, "Type":$slotType);
+  let assemblyFormat = "`<` $size `x` $slotType `>`";
+  let genVerifyDecl = 1;
+}
+
+def TLX_Storage : TLX_Type<"Storage", "storage"> {
+  let summary = "bytes of shared memory";
+}
+
+class TLX_ArrayOf<string slot, string summary>
+    : Type<CPred<"::llvm::isa<ArrayType>($_self) && ::llvm::isa<" # slot #
+                 ">(::llvm::cast<ArrayType>($_self).getSlotType())">,
+           summary, "::mlir::tlx::ArrayType">;
+def TLX_Buffers : TLX_ArrayOf<"BufferType", "an array of buffers">;
+def TLX_Barriers : TLX_ArrayOf<"BarrierType", "an array of barriers">;
+
+def TLX_Descriptor : Type<CPred<"::mlir::tlx::triton::Descriptor::of($_self).has_value()">,
+                          "a tensor descriptor">;
+def TLX_Pointers : Type<CPred<"::mlir::tlx::triton::holdsPointers($_self)">,
+                        "a pointer or a tensor of pointers">;
+
+def TLX_Int : TypedSignlessIntegerAttrBase<I64, "int64_t", "an integer"> {
+  let convertFromStorage = "$_self.getInt()";
+}
+def TLX_Count : ConfinedAttr<TLX_Int, [IntNonNegative]>;
+def TLX_Positive : ConfinedAttr<TLX_Int, [IntPositive]>;
+
+class TLX_OneOf<list<string> words> : StringBasedAttr<
+    CPred<"::llvm::isa<StringAttr>($_self) && ::llvm::is_contained<StringRef>({\"" #
+          !interleave(words, "\", \"") # "\"}, ::llvm::cast<StringAttr>($_self).getValue())">,
+    "one of " # !interleave(words, ", ")>;
+def TLX_Eviction : OptionalAttr<TLX_OneOf<["evict_first", "evict_last"]>>;
+
+#endif

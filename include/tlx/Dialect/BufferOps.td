@@ -1,0 +1,155 @@
+#ifndef TLX_DIALECT_BUFFEROPS_TD
+#define TLX_DIALECT_BUFFEROPS_TD
+
+include "tlx/Dialect/Base.td"
+
+def TLX_StorageOp : TLX_Op<"storage"> {
+  let summary = "reserve shared memory for arrays to lie in";
+  let description = [{
+    After `tlx-plan-storage` every array lies in a storage, and every storage
+    has a size and an alignment, in bytes, and lasts until its `tlx.release`.
+  }];
+  let arguments = (ins OptionalAttr<TLX_Positive>:$size,
+                       OptionalAttr<TLX_Positive>:$alignment);
+  let results = (outs TLX_Storage:$result);
+  let assemblyFormat = "attr-dict";
+}
+
+def TLX_ReleaseOp : TLX_Op<"release"> {
+  let summary = "end a storage's life";
+  let arguments = (ins TLX_Storage:$storage);
+  let assemblyFormat = "$storage attr-dict";
+}
+
+def TLX_AllocOp : TLX_Op<"alloc"> {
+  let summary = "allocate an array of buffers";
+  let description = [{
+    The array starts `offset` bytes into `backing`, a storage or another array.
+    `bases` and `padding` fix its layout; see `#tlx.layout`.
+
+    ```mlir
+    %tiles = tlx.alloc : <2 x !tlx.buffer<64x64xf16>>
+    ```
+  }];
+  let arguments = (ins Optional<AnyTypeOf<[TLX_Storage, TLX_Buffers]>>:$backing,
+                       OptionalAttr<TLX_Count>:$offset,
+                       OptionalAttr<DenseI64ArrayAttr>:$bases,
+                       OptionalAttr<DenseI64ArrayAttr>:$padding);
+  let results = (outs TLX_Buffers:$result);
+  let assemblyFormat = [{
+    (`in` `(` $backing^ `:` type($backing) `)`)? attr-dict `:` qualified(type($result))
+  }];
+  let hasVerifier = 1;
+  let extraClassDeclaration = [{
+    BufferType getSlotType() { return cast<BufferType>(getType().getSlotType()); }
+  }];
+}
+
+def TLX_OverlapOp : TLX_Op<"overlap"> {
+  let summary = "interleave the slots of a storage's arrays";
+  let description = [{
+    Slot `i` of `arrays[k]` lies at `offsets[k] + i / groups[k] * stride`, plus
+    `i % groups[k]` times its own size.
+  }];
+  let arguments = (ins TLX_Storage:$storage, Variadic<TLX_Buffers>:$arrays,
+                       DenseI64ArrayAttr:$offsets, DenseI64ArrayAttr:$groups,
+                       TLX_Positive:$stride);
+  let assemblyFormat = "$storage `[` $arrays `]` attr-dict `:` qualified(type($arrays))";
+  let hasVerifier = 1;
+}
+
+// Views move no data. The first operand and the result share their bytes.
+class TLX_ViewOp<string mnemonic> : TLX_Op<mnemonic, [Pure]> {
+  let results = (outs TLX_Buffer:$result);
+  let assemblyFormat = [{
+    $source attr-dict `:` qualified(type($source)) `->` qualified(type($result))
+  }];
+  let hasVerifier = 1;
+}
+
+def TLX_IndexOp : TLX_ViewOp<"view"> {
+  let summary = "one slot of an array, or one row of a buffer";
+  let description = [{
+    `tlx-plan-storage` sets `stride` and `group` where slots do not lie end to
+    end; see `tlx.overlap`.
+  }];
+  let arguments = (ins AnyTypeOf<[TLX_Array, TLX_Buffer, TLX_Barrier]>:$source, I32:$index,
+                       OptionalAttr<TLX_Positive>:$stride, OptionalAttr<TLX_Positive>:$group);
+  let results = (outs AnyTypeOf<[TLX_Buffer, TLX_Barrier]>:$result);
+  let assemblyFormat = "$source `[` $index `]` attr-dict `:` type($source) `->` type($result)";
+}
+
+def TLX_SliceOp : TLX_ViewOp<"slice"> {
+  let summary = "a window, aligned to its own size";
+  let arguments = (ins TLX_Buffer:$source, Variadic<I32>:$offsets);
+  let assemblyFormat = [{
+    $source `[` $offsets `]` attr-dict `:` qualified(type($source)) `->` qualified(type($result))
+  }];
+}
+
+def TLX_TransOp : TLX_ViewOp<"trans"> {
+  let summary = "a view with permuted dimensions";
+  let arguments = (ins TLX_Buffer:$source, DenseI64ArrayAttr:$order);
+  let assemblyFormat = [{
+    $source $order attr-dict `:` qualified(type($source)) `->` qualified(type($result))
+  }];
+}
+
+def TLX_ReshapeOp : TLX_ViewOp<"reshape"> {
+  let summary = "the same elements, in row-major order, under another shape";
+  let arguments = (ins TLX_Buffer:$source);
+}
+
+def TLX_ReinterpretOp : TLX_ViewOp<"reinterpret"> {
+  let summary = "the same bytes under another type";
+  let arguments = (ins TLX_Buffer:$source, OptionalAttr<DenseI64ArrayAttr>:$bases,
+                       OptionalAttr<DenseI64ArrayAttr>:$padding);
+}
+
+def TLX_LocalLoadOp : TLX_Op<"local_load"> {
+  let summary = "read a buffer into registers";
+  let description = [{
+    `thread_bases` and `register_bases` pin the result's layout: each bit of a
+    thread's or register's number selects a row-major element index.
+  }];
+  let arguments = (ins TLX_Buffer:$buffer, OptionalAttr<DenseI64ArrayAttr>:$thread_bases,
+                       OptionalAttr<DenseI64ArrayAttr>:$register_bases);
+  let results = (outs AnyRankedTensor:$result);
+  let assemblyFormat = "$buffer attr-dict `:` qualified(type($buffer)) `->` type($result)";
+  let hasVerifier = 1;
+}
+
+def TLX_LocalStoreOp : TLX_Op<"local_store"> {
+  let summary = "write registers to a buffer";
+  let arguments = (ins TLX_Buffer:$buffer, AnyRankedTensor:$value);
+  let assemblyFormat = "$buffer `,` $value attr-dict `:` qualified(type($buffer)) `,` type($value)";
+  let hasVerifier = 1;
+}
+
+def TLX_GatherOp : TLX_Op<"gather", [AllShapesMatch<["indices", "result"]>]> {
+  let summary = "read a buffer with one coordinate taken from a tensor";
+  let arguments = (ins TLX_Buffer:$buffer, RankedTensorOf<[AnyInteger]>:$indices, TLX_Count:$axis);
+  let results = (outs AnyRankedTensor:$result);
+  let assemblyFormat = [{
+    $buffer `[` $indices `]` `axis` $axis attr-dict `:` functional-type(operands, results)
+  }];
+  let hasVerifier = 1;
+}
+
+def TLX_ScatterOp : TLX_Op<"scatter", [AllShapesMatch<["indices", "value"]>]> {
+  let summary = "write a buffer with one coordinate taken from a tensor";
+  let arguments = (ins TLX_Buffer:$buffer, AnyRankedTensor:$value,
+                       RankedTensorOf<[AnyInteger]>:$indices, TLX_Count:$axis);
+  let assemblyFormat = [{
+    $buffer `[` $indices `]` `,` $value `axis` $axis attr-dict `:` type(operands)
+  }];
+  let hasVerifier = 1;
+}
+
+def TLX_DumpLayoutOp : TLX_Op<"dump_layout"> {
+  let summary = "report a value's final layout";
+  let arguments = (ins AnyTypeOf<[TLX_Buffer, AnyRankedTensor]>:$value);
+  let assemblyFormat = "$value attr-dict `:` type($value)";
+}
+
+#endif

@@ -1,0 +1,41 @@
+#ifndef TLX_DIALECT_COMPUTEOPS_TD
+#define TLX_DIALECT_COMPUTEOPS_TD
+
+include "tlx/Dialect/Base.td"
+
+def TLX_DotOp : TLX_Op<"dot", [AllTypesMatch<["acc", "result"]>]> {
+  let summary = "start `a @ b + acc` on the tensor cores, as one dot group";
+  let description = [{
+    The result is in flight until a `tlx.dot_wait` covers it. A false `use_acc`
+    leaves `acc` out of the sum; a false `pred` gives `acc` and an empty group.
+
+    ```mlir
+    %d = tlx.dot %a, %b, %acc use_acc %true if %true
+        : !tlx.buffer<64x32xf16>, !tlx.buffer<32x128xf16> -> tensor<64x128xf32>
+    ```
+  }];
+  let arguments = (ins AnyTypeOf<[TLX_Buffer, AnyRankedTensor]>:$a, TLX_Buffer:$b,
+                       AnyRankedTensor:$acc, I1:$use_acc, I1:$pred);
+  let results = (outs AnyRankedTensor:$result);
+  let assemblyFormat = [{
+    $a `,` $b `,` $acc `use_acc` $use_acc `if` $pred attr-dict
+    `:` type($a) `,` qualified(type($b)) `->` type($result)
+  }];
+  let hasVerifier = 1;
+}
+
+def TLX_DotWaitOp : TLX_Op<"dot_wait", [AllTypesMatch<["value", "result"]>]> {
+  let summary = "block until at most `pendings` dot groups are in flight";
+  let arguments = (ins AnyRankedTensor:$value, TLX_Count:$pendings);
+  let results = (outs AnyRankedTensor:$result);
+  let assemblyFormat = "$pendings `,` $value attr-dict `:` type($result)";
+}
+
+def TLX_BallotOp : TLX_Op<"ballot"> {
+  let summary = "a bit for each lane of `mask` that holds a true `vote`";
+  let arguments = (ins I32:$mask, AnyTypeOf<[I1, RankedTensorOf<[I1]>]>:$vote);
+  let results = (outs AnyTypeOf<[I32, RankedTensorOf<[I32]>]>:$result);
+  let assemblyFormat = "$mask `,` $vote attr-dict `:` type($vote) `->` type($result)";
+}
+
+#endif

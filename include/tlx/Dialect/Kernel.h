@@ -1,0 +1,36 @@
+//===- Kernel.h - What a kernel is being compiled for -----------*- C++ -*-===//
+
+#ifndef TLX_DIALECT_KERNEL_H
+#define TLX_DIALECT_KERNEL_H
+
+#include "tlx/Dialect/TLX.h"
+
+namespace mlir::tlx {
+
+/// The facts about a GPU that target-independent passes need.
+struct Target {
+  StringRef name;
+  StringRef tritonName;
+  int64_t warpSize;
+  int64_t registerFile; // 32-bit registers that one CTA can hold.
+
+  static const Target *named(StringRef name);
+};
+
+/// The launch's settings, which stand in the module's `tlx.*` attributes.
+struct Kernel {
+  const Target *target;  // tlx.target; null if unknown. Default sm90.
+  int64_t tritonRelease; // tlx.triton: the x of 3.x. Default 6.
+  int64_t numWarps;      // tlx.num_warps. Default 4.
+  std::optional<int64_t> maxRegisters; // tlx.maxnreg.
+
+  /// The settings of the module that is or holds `op`.
+  static Kernel of(Operation *op);
+};
+
+/// The warps that execute `op`: its task's, or the launch's.
+int64_t warpsAt(Operation *op);
+
+} // namespace mlir::tlx
+
+#endif

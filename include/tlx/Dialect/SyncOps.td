@@ -1,0 +1,94 @@
+#ifndef TLX_DIALECT_SYNCOPS_TD
+#define TLX_DIALECT_SYNCOPS_TD
+
+include "tlx/Dialect/Base.td"
+
+// An mbarrier keeps its arrival and byte counts in 20 bits each.
+def TLX_BarrierCount : ConfinedAttr<TLX_Count, [IntMaxValue<1048575>]>;
+
+def TLX_AllocBarriersOp : TLX_Op<"alloc_barriers"> {
+  let summary = "allocate and initialize an array of mbarriers";
+  let description = [{
+    A phase ends after `count` arrivals and all expected bytes.
+
+    ```mlir
+    %full = tlx.alloc_barriers count 1 : !tlx.array<2 x !tlx.barrier>
+    ```
+  }];
+  let arguments = (ins Optional<TLX_Storage>:$backing, OptionalAttr<TLX_Count>:$offset,
+                       ConfinedAttr<TLX_BarrierCount, [IntPositive]>:$count);
+  let results = (outs TLX_Barriers:$result);
+  let assemblyFormat = "(`in` $backing^)? `count` $count attr-dict `:` qualified(type($result))";
+}
+
+def TLX_BarrierExpectOp : TLX_Op<"barrier_expect"> {
+  let summary = "arrive once, and expect bytes from asynchronous copies";
+  let arguments = (ins TLX_Barrier:$barrier, I1:$pred, TLX_BarrierCount:$bytes);
+  let assemblyFormat = "$barrier `bytes` $bytes `if` $pred attr-dict";
+}
+
+def TLX_BarrierWaitOp : TLX_Op<"barrier_wait"> {
+  let summary = "block until the phase of a parity has ended";
+  let arguments = (ins TLX_Barrier:$barrier, I32:$parity, I1:$pred);
+  let assemblyFormat = "$barrier `parity` $parity `if` $pred attr-dict";
+}
+
+def TLX_BarrierArriveOp : TLX_Op<"barrier_arrive"> {
+  let summary = "arrive on a barrier, here or in the CTA of a rank";
+  let description = [{
+    One thread of the task arrives `count` times, or with `per_warp` one of each
+    warp, or with `per_thread` all of them.
+  }];
+  let arguments = (ins TLX_Barrier:$barrier, I1:$pred, Optional<I32>:$rank,
+                       ConfinedAttr<TLX_BarrierCount, [IntPositive]>:$count,
+                       UnitAttr:$per_warp, UnitAttr:$per_thread);
+  let assemblyFormat = "$barrier (`at` $rank^)? `count` $count `if` $pred attr-dict";
+  let hasVerifier = 1;
+}
+
+def TLX_RemoteViewOp : TLX_Op<"remote_view"> {
+  let summary = "the same barrier in the CTA of a rank";
+  let arguments = (ins TLX_Barrier:$source, I32:$rank);
+  let results = (outs TLX_Barrier:$result);
+  let assemblyFormat = "$source `at` $rank attr-dict";
+}
+
+class TLX_NamedBarrierOp<string mnemonic> : TLX_Op<mnemonic> {
+  let arguments = (ins I32:$id, I32:$threads);
+  let assemblyFormat = "$id `threads` $threads attr-dict";
+}
+
+def TLX_NamedBarrierWaitOp : TLX_NamedBarrierOp<"named_barrier_wait"> {
+  let summary = "arrive at a hardware barrier and block";
+}
+
+def TLX_NamedBarrierArriveOp : TLX_NamedBarrierOp<"named_barrier_arrive"> {
+  let summary = "arrive at a hardware barrier";
+}
+
+def TLX_RallyOp : TLX_Op<"rally"> {
+  let summary = "block at a hardware barrier, and learn whether any thread passed true";
+  let arguments = (ins I1:$flag, TLX_Count:$id, TLX_Positive:$threads);
+  let results = (outs I1:$result);
+  let assemblyFormat = "$flag `id` $id `threads` $threads attr-dict";
+}
+
+def TLX_TaskSyncOp : TLX_Op<"task_sync"> {
+  let summary = "block until all warps of this task are here";
+  let assemblyFormat = "attr-dict";
+}
+
+def TLX_ClusterBarrierOp : TLX_Op<"cluster_barrier"> {
+  let summary = "block until every warp of the cluster is here";
+  let description = [{ A `relaxed` barrier orders no memory accesses. }];
+  let arguments = (ins UnitAttr:$relaxed);
+  let assemblyFormat = "(`relaxed` $relaxed^)? attr-dict";
+}
+
+def TLX_FenceOp : TLX_Op<"fence"> {
+  let summary = "order this thread's memory accesses";
+  let arguments = (ins TLX_OneOf<["gpu", "sys", "async_shared", "mbarrier_init"]>:$scope);
+  let assemblyFormat = "$scope attr-dict";
+}
+
+#endif

@@ -1,0 +1,10 @@
+#ifndef TLX_DIALECT_TLX_TD
+#define TLX_DIALECT_TLX_TD
+
+include "tlx/Dialect/TaskOps.td"
+include "tlx/Dialect/BufferOps.td"
+include "tlx/Dialect/SyncOps.td"
+include "tlx/Dialect/CopyOps.td"
+include "tlx/Dialect/ComputeOps.td"
+
+#endif

@@ -1,0 +1,79 @@
+#ifndef TLX_PASSES_TD
+#define TLX_PASSES_TD
+
+include "mlir/Pass/PassBase.td"
+
+class TLX_Pass<string name> : Pass<name, "::mlir::ModuleOp"> {
+  let dependentDialects = ["::mlir::tlx::TLXDialect"];
+}
+
+def InlineCalls : TLX_Pass<"tlx-inline-calls"> {
+  let summary = "Inline the calls that Triton left, so that each task's code is its own";
+}
+
+def RaiseMarkers : TLX_Pass<"tlx-raise-markers"> {
+  let summary = "Turn the front end's marker calls into tlx ops";
+}
+
+def CheckKernel : TLX_Pass<"tlx-check-kernel"> {
+  let summary = "Check the rules that span several ops";
+}
+
+def InferLayouts : TLX_Pass<"tlx-infer-layouts"> {
+  let summary = "Give each buffer a layout that suits all its uses";
+}
+
+def AssignDescriptorLayouts : TLX_Pass<"tlx-assign-descriptor-layouts"> {
+  let summary = "Give each descriptor the swizzle of the buffers that it copies";
+}
+
+def ArrivePerWarp : TLX_Pass<"tlx-arrive-per-warp"> {
+  let summary = "Replace a task sync and one arrival by an arrival from each warp";
+}
+
+def SyncCluster : TLX_Pass<"tlx-sync-cluster"> {
+  let summary = "Initialize barriers before any other CTA can signal them";
+}
+
+def PlanStorage : TLX_Pass<"tlx-plan-storage"> {
+  let summary = "Place every array in a storage of known size and lifetime";
+}
+
+def InsertSyncs : TLX_Pass<"tlx-insert-syncs"> {
+  let summary = "Add the implicit task syncs and proxy fences";
+}
+
+def AssignWarps : TLX_Pass<"tlx-assign-warps"> {
+  let summary = "Fill regions with idle tasks, and split the registers";
+}
+
+def JoinIdleWarps : TLX_Pass<"tlx-join-idle-warps"> {
+  let summary = "Make idle warps take part in cluster barriers";
+}
+
+def ReportResources : TLX_Pass<"tlx-report-resources"> {
+  let summary = "Write the kernel's buffers and tasks as JSON";
+  let options = [Option<"file", "file", "std::string", "\"-\"", "Where to write">];
+}
+
+def IsolateTasks : TLX_Pass<"tlx-isolate-tasks"> {
+  let summary = "Recompute in each worker the tensors that it shares with outer code";
+}
+
+def AssignRegisterLayouts : TLX_Pass<"tlx-assign-register-layouts"> {
+  let summary = "Give each tensor a default layout for its task's warps";
+}
+
+def LowerToHopper : TLX_Pass<"tlx-lower-to-hopper"> {
+  let summary = "Lower all tlx ops but tasks to Triton's GPU dialects and PTX";
+}
+
+def LowerTasks : TLX_Pass<"tlx-lower-tasks"> {
+  let summary = "Lower regions of tasks to ttg.warp_specialize";
+}
+
+def FinishModule : TLX_Pass<"tlx-finish-module"> {
+  let summary = "Replace the module's tlx attributes by Triton's";
+}
+
+#endif

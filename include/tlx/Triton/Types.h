@@ -1,0 +1,64 @@
+//===- Types.h - Triton's types and encodings, in typed form ----*- C++ -*-===//
+//
+// To MLIR these are opaque text. Only this file's source reads or spells it.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef TLX_TRITON_TYPES_H
+#define TLX_TRITON_TYPES_H
+
+#include "tlx/Dialect/Layout.h"
+
+namespace mlir::tlx::triton {
+
+/// Whether `type` is a `!tt.ptr` or a tensor of them.
+bool holdsPointers(Type type);
+
+/// A `!tt.tensordesc`.
+struct Descriptor {
+  Shape block;
+  Type element;
+  int64_t swizzle = 0; // In bytes; 0 too before layouts are inferred.
+
+  static std::optional<Descriptor> of(Type type);
+  int64_t elementBytes() const { return element.getIntOrFloatBitWidth() / 8; }
+  /// The type with its shared-memory encoding, as Triton 3.`release` spells it.
+  Type type(int64_t release) const;
+};
+
+/// A `#ttg.blocked` register layout.
+struct Blocked {
+  Shape sizePerThread, threadsPerWarp, warpsPerCTA, order;
+
+  /// Row-major over the threads. `sizePerThread` defaults to ones.
+  static Blocked spread(ArrayRef<int64_t> shape, int64_t warps,
+                        int64_t warpSize, ArrayRef<int64_t> sizePerThread = {});
+  Blocked permuted(ArrayRef<int64_t> permutation) const;
+  /// With a new last dimension of 2 that each thread holds whole.
+  Blocked paired() const;
+  Attribute attr(MLIRContext *context) const;
+};
+
+Attribute sliceEncoding(int64_t dim, Attribute parent);
+Attribute dotOperandEncoding(int64_t operand, Attribute parent,
+                             int64_t kWidth = 0);
+Attribute wgmmaEncoding(MLIRContext *context, ArrayRef<int64_t> warps,
+                        ArrayRef<int64_t> instruction);
+/// Bases are row-major indices into `shape`.
+Attribute linearEncoding(MLIRContext *context, ArrayRef<int64_t> shape,
+                         ArrayRef<int64_t> registers, ArrayRef<int64_t> lanes,
+                         ArrayRef<int64_t> warps);
+
+/// A `!ttg.memdesc` of `shape` in shared memory: a window of `layout`'s tile,
+/// the tile, or with one more dimension an array of tiles.
+Type memDescType(ArrayRef<int64_t> shape, Type element, const Layout &layout);
+Type asyncTokenType(MLIRContext *context);
+
+/// What Triton lowers values to.
+Type llvmPointerType(MLIRContext *context, int64_t addressSpace);
+Type llvmMemDescType(MLIRContext *context, int64_t rank);
+Type llvmTensorType(Type element, int64_t perThread);
+
+} // namespace mlir::tlx::triton
+
+#endif

@@ -1,0 +1,131 @@
+//===- LayoutNeeds.cpp - What ops need of their buffers' layouts ----------===//
+
+#include "tlx/Analysis/LayoutNeeds.h"
+
+namespace mlir::tlx {
+
+std::optional<Layout> explicitLayout(Operation *op) {
+  if (!isa_and_nonnull<AllocOp, ReinterpretOp>(op) || !op->getAttr("bases"))
+    return std::nullopt;
+  Layout layout{Shape(shapeOf(op->getResult(0))), {}, {}};
+  llvm::append_range(
+      layout.bases, op->getAttrOfType<DenseI64ArrayAttr>("bases").asArrayRef());
+  if (auto padding = op->getAttrOfType<DenseI64ArrayAttr>("padding"))
+    llvm::append_range(layout.padding, padding.asArrayRef());
+  return layout;
+}
+
+SmallVector<Layout> usualLayouts(ArrayRef<int64_t> tile, int64_t elementBytes) {
+  SmallVector<Layout> layouts;
+  auto add = [&](bool transposed) {
+    for (MmaFormat format : MmaFormat::all())
+      if (format.transposed == transposed)
+        if (std::optional<Layout> layout =
+                Layout::mma(tile, elementBytes, format))
+          layouts.push_back(*layout);
+  };
+  add(false);
+  layouts.push_back(Layout::rowMajor(tile));
+  add(true);
+  return layouts;
+}
+
+/// `kMajorIfTransposed` tells B, whose first dimension is K, from A.
+static LayoutNeed dotOperand(DotOp dot, Value buffer, bool kMajorIfTransposed) {
+  int64_t bytes = bufferTypeOf(buffer).getElementBytes();
+  // The tensor cores can transpose only 16-bit operands as they read them.
+  bool needsKMajor = bytes != 2;
+  std::string description =
+      "dot needs a swizzled operand whose rows have 32 bytes or more";
+  if (needsKMajor)
+    description += " and, for this element type, run along K (load B as [N, K] "
+                   "and use local_trans)";
+  return {dot, buffer, description, [=](const Layout &layout) {
+            std::optional<MmaFormat> format = layout.asMma(bytes);
+            return format && format->swizzle &&
+                   (!needsKMajor || format->transposed == kMajorIfTransposed);
+          }};
+}
+
+static LayoutNeed tmaTile(Operation *op, Value buffer) {
+  BufferType type = bufferTypeOf(buffer);
+  return {op, buffer,
+          "TMA copy needs contiguous rows in a TMA swizzle, starting on a "
+          "128-byte boundary",
+          [=](const Layout &layout) {
+            return layout.forTma(type.getShape(), type.getElementBytes())
+                .has_value();
+          }};
+}
+
+static LayoutNeed plainBytes(Operation *op, Value buffer) {
+  return {op, buffer, "bulk copy needs contiguous, unswizzled, row-major bytes",
+          [=](const Layout &layout) {
+            return layout.window(shapeOf(buffer)) ==
+                   Layout::rowMajor(shapeOf(buffer));
+          }};
+}
+
+static LayoutNeed wholeWords(Operation *op, Value buffer) {
+  Shape word(shapeOf(buffer).size(), 1);
+  int64_t missing =
+      std::max<int64_t>(1, 4 / bufferTypeOf(buffer).getElementBytes());
+  for (size_t dim = word.size(); dim-- > 0;)
+    missing /= word[dim] = std::min(missing, shapeOf(buffer)[dim]);
+  return {op, buffer,
+          "asynchronous store needs neighbours in a row to share 4-byte words",
+          [=](const Layout &layout) {
+            std::optional<Layout> window = layout.window(word);
+            return window && window->bases == Layout::rowMajor(word).bases;
+          }};
+}
+
+static LayoutNeed wholeSwizzles(SliceOp slice) {
+  ArrayRef<int64_t> window = shapeOf(slice);
+  return {
+      slice, slice, "slice must not cut through the rows of a swizzle pattern",
+      [=](const Layout &layout) {
+        for (size_t dim = 0; dim < window.size(); ++dim) {
+          Shape at(window.size());
+          for (at[dim] = window[dim]; at[dim] < layout.tile[dim]; at[dim] *= 2)
+            if (!llvm::isPowerOf2_64(layout.offsetOf(flatten(at, layout.tile))))
+              return false;
+        }
+        return true;
+      }};
+}
+
+void collectLayoutNeeds(Operation *op, SmallVectorImpl<LayoutNeed> &needs) {
+  if (std::optional<Layout> given = explicitLayout(op))
+    needs.push_back({op, op->getResult(0), "buffer has an explicit layout",
+                     [=](const Layout &layout) { return layout == *given; }});
+  llvm::TypeSwitch<Operation *>(op)
+      .Case([&](SliceOp slice) { needs.push_back(wholeSwizzles(slice)); })
+      .Case([&](DotOp dot) {
+        if (bufferTypeOf(dot.getA()))
+          needs.push_back(dotOperand(dot, dot.getA(), false));
+        needs.push_back(dotOperand(dot, dot.getB(), true));
+      })
+      .Case<DescriptorLoadOp, DescriptorStoreOp>(
+          [&](auto copy) { needs.push_back(tmaTile(op, copy.getBuffer())); })
+      .Case<BulkLoadOp, BulkStoreOp>(
+          [&](auto copy) { needs.push_back(plainBytes(op, copy.getBuffer())); })
+      .Case([&](RemoteStoreOp store) {
+        if (store.getBarrier())
+          needs.push_back(wholeWords(op, store.getBuffer()));
+      })
+      .Case([&](RemoteCopyOp copy) {
+        // Inference gives whole tiles one layout; windows must be plain to
+        // agree.
+        for (Value buffer : {copy.getBuffer(), copy.getSource()}) {
+          LayoutNeed need = plainBytes(op, buffer);
+          need.isMetBy = [plain = need.isMetBy, buffer](const Layout &layout) {
+            return plain(layout) || (layout.padding.empty() &&
+                                     shapeOf(buffer) == ArrayRef(layout.tile));
+          };
+          needs.push_back(need);
+        }
+      });
+}
+
+} // namespace mlir::tlx

@@ -1,0 +1,149 @@
+//===- Addressing.cpp - From byte offsets to addresses and memdescs -------===//
+
+#include "tlx/Conversion/Lowering.h"
+#include <map>
+
+namespace mlir::tlx {
+
+constexpr int64_t kSharedAddressSpace = 3;
+constexpr size_t kMaxWindowPositions = 64;
+
+Value Lowering::mapBits(Value bits, ArrayRef<int64_t> images) {
+  std::map<int64_t, int64_t>
+      masks; // The input bits that move by each distance.
+  for (auto [from, image] : llvm::enumerate(images))
+    for (int64_t to = 0; image >> to; ++to)
+      masks[to - int64_t(from)] |= (image >> to & 1) << from;
+  Value result = b.splatLike(b.constant(0), bits);
+  for (auto [distance, mask] : masks)
+    if (mask)
+      result =
+          b.arith("xori", result,
+                  b.arith(distance < 0 ? "shrui" : "shli",
+                          b.arith("andi", bits, mask), std::abs(distance)));
+  return result;
+}
+
+int64_t Lowering::byteOffset(BufferType type, ArrayRef<int64_t> coordinates) {
+  Layout layout = Layout::of(type);
+  return layout.offsetOf(flatten(coordinates, layout.tile)) *
+         type.getElementBytes();
+}
+
+Value Lowering::addressOf(Value handle) { return addressesOf(handle, {}); }
+
+Value Lowering::addressesOf(Value handle, Value indices) {
+  MLIRContext *context = b.getContext();
+  BufferType type = bufferTypeOf(handle);
+  Shape padding = type ? Layout::of(type).padding : Shape();
+  Storage storage = storageOf(handle);
+  Value fields = b.lowered(storage.memDesc,
+                           triton::llvmMemDescType(context, storage.rank));
+  Value base = b.value("llvm.extractvalue", fields,
+                       triton::llvmPointerType(context, kSharedAddressSpace),
+                       b.getNamedAttr("position", b.getDenseI64ArrayAttr(0)));
+  Value offset = handle;
+  if (indices) {
+    SmallVector<int64_t> images;
+    for (int64_t index = 1; index < type.getNumElements(); index *= 2)
+      images.push_back(byteOffset(type, unflatten(index, type.getShape())));
+    offset = b.arith("xori", offset, mapBits(indices, images));
+  }
+  Value address =
+      b.arith("addi", b.value("llvm.ptrtoint", base, b.getI32Type()), offset);
+  for (size_t i = 0; i < padding.size(); i += 2) {
+    Value intervals =
+        b.arith("divui", offset, padding[i] * type.getElementBytes());
+    address = b.arith(
+        "addi", address,
+        b.arith("muli", intervals, padding[i + 1] * type.getElementBytes()));
+  }
+  return address;
+}
+
+/// The whole tile, of `layout`, in which `buffer` starts.
+Value Lowering::tileAt(Value buffer, const Layout &layout) {
+  BufferType type = bufferTypeOf(buffer);
+  Storage storage = storageOf(buffer);
+  int64_t bytes = layout.size() * type.getElementBytes();
+  Shape array{storage.bytes / bytes};
+  llvm::append_range(array, layout.tile);
+  Value tiles =
+      b.value("ttg.memdesc_reinterpret", storage.memDesc,
+              triton::memDescType(array, type.getElementType(), layout));
+  return b.value(
+      "ttg.memdesc_index", {tiles, b.arith("divui", buffer, bytes)},
+      triton::memDescType(layout.tile, type.getElementType(), layout));
+}
+
+/// The offset in elements of a window within its tile, if that is a constant.
+static std::optional<int64_t> knownOffset(Value buffer) {
+  BufferType type = bufferTypeOf(buffer);
+  Layout layout = Layout::of(type);
+  Operation *op = buffer.getDefiningOp();
+  if (type.getShape() == ArrayRef(layout.tile))
+    return 0;
+  if (!isa_and_nonnull<SliceOp, TransOp, ReshapeOp>(op))
+    return std::nullopt;
+  std::optional<int64_t> outer = knownOffset(op->getOperand(0));
+  Shape at;
+  for (Value start : op->getOperands().drop_front()) {
+    if (!triton::constantOf(start))
+      return std::nullopt;
+    at.push_back(*triton::constantOf(start));
+  }
+  return outer
+             ? std::optional(*outer ^ layout.offsetOf(flatten(at, layout.tile)))
+             : outer;
+}
+
+SmallVector<Value> Lowering::withMemDesc(Value buffer, TypeRange results,
+                                         Use use) {
+  BufferType type = bufferTypeOf(buffer);
+  Layout layout = Layout::of(type);
+  if (std::optional<Layout> own = layout.window(type.getShape());
+      own && (layout.padding.empty() || *own == layout))
+    return use(tileAt(buffer, *own));
+
+  Value tile = tileAt(buffer, layout);
+  auto useAt = [&](int64_t offset) {
+    return use(b.value(
+        "ttg.memdesc_subslice", tile,
+        triton::memDescType(type.getShape(), type.getElementType(), layout),
+        b.i32sAttr("offsets", unflatten(layout.indexAt(offset), layout.tile))));
+  };
+  if (std::optional<int64_t> offset = knownOffset(buffer))
+    return useAt(*offset);
+
+  SmallVector<int64_t> positions{0};
+  for (size_t dim = 0; dim < layout.tile.size(); ++dim) {
+    Shape at(layout.tile.size());
+    for (at[dim] = type.getShape()[dim]; at[dim] < layout.tile[dim];
+         at[dim] *= 2)
+      for (int64_t earlier : SmallVector<int64_t>(positions))
+        positions.push_back(earlier ^
+                            layout.offsetOf(flatten(at, layout.tile)));
+  }
+  if (positions.size() > kMaxWindowPositions) {
+    errorAt(current)
+        << "this slice is not contiguous, and its runtime offset has "
+        << positions.size() << " possible values; at most "
+        << kMaxWindowPositions
+        << " work, so use a larger window or tlx.local_gather";
+    failedToLower = true;
+    return useAt(0);
+  }
+  Value actual = b.arith(
+      "remui", b.arith("divui", buffer, type.getElementBytes()), layout.size());
+  std::function<SmallVector<Value>(size_t)> from =
+      [&](size_t i) -> SmallVector<Value> {
+    if (i + 1 == positions.size())
+      return useAt(positions[i]);
+    return b.ifElse(
+        b.equal(actual, positions[i]), results,
+        [&] { return useAt(positions[i]); }, [&] { return from(i + 1); });
+  };
+  return from(0);
+}
+
+} // namespace mlir::tlx

@@ -1,0 +1,228 @@
+//===- Lowering.cpp - The driver, and storage, views, loads and stores ----===//
+
+#include "tlx/Conversion/Lowering.h"
+#include "llvm/Support/FormatVariadic.h"
+
+namespace mlir::tlx {
+
+constexpr int64_t kBarrierBytes = 8;
+constexpr int64_t kStorageGranule = 16;
+
+Lowering::Lowering(ModuleOp module)
+    : module(module), kernel(Kernel::of(module)), b(module),
+      memory(ValueClasses::byMemory(module)) {}
+
+LogicalResult Lowering::checkPlanned() {
+  bool planned = true;
+  auto require = [&](bool condition, Value value, StringRef pass) {
+    if (planned && !condition)
+      emitError(value.getLoc()) << "run " << pass << " before lowering";
+    planned &= condition;
+  };
+  DenseSet<Value> stored;
+  module.walk([&](StorageOp storage) {
+    require(storage.getSize() && storage.getAlignment(), storage,
+            "tlx-plan-storage");
+    stored.insert(memory.leader(storage));
+  });
+  forEachValue(module, [&](Value value) {
+    BufferType buffer = bufferTypeOf(value);
+    auto tensor = dyn_cast<RankedTensorType>(value.getType());
+    require(!buffer || buffer.getLayout(), value, "tlx-infer-layouts");
+    require(!isHandle(value.getType()) || stored.contains(memory.leader(value)),
+            value, "tlx-plan-storage");
+    require(!tensor || tensor.getEncoding(), value,
+            "tlx-assign-register-layouts");
+  });
+  return success(planned);
+}
+
+LogicalResult Lowering::run() {
+  if (failed(checkPlanned()))
+    return failure();
+  SmallVector<Operation *> ops;
+  module.walk([&](StorageOp storage) { ops.push_back(storage); });
+  module.walk<WalkOrder::PreOrder>([&](Operation *op) {
+    if (isa_and_nonnull<TLXDialect>(op->getDialect()) &&
+        !isa<TasksOp, TaskOp, StorageOp>(op))
+      ops.push_back(op);
+  });
+  for (Operation *op : ops) {
+    current = op;
+    b = triton::Builder(op);
+    if (failed(lower(op)) || failedToLower)
+      return failure();
+  }
+  // Later results may be earlier ones passed on, so they go first.
+  for (auto [old, value] : llvm::reverse(results))
+    old.replaceAllUsesWith(value);
+  for (Operation *op : ops)
+    op->dropAllReferences();
+  for (Operation *op : ops)
+    op->erase();
+  forEachValue(module, [&](Value value) {
+    if (isHandle(value.getType()))
+      value.setType(b.getI32Type());
+  });
+  return success();
+}
+
+LogicalResult Lowering::lower(Operation *op) {
+  bool known = true;
+  llvm::TypeSwitch<Operation *>(op)
+      .Case([&](StorageOp storage) { lowerStorage(storage); })
+      .Case([&](ReleaseOp release) {
+        b.op("ttg.local_dealloc", storageOf(release.getStorage()).memDesc);
+      })
+      .Case([&](AllocOp alloc) {
+        yield(b.constant(alloc.getOffset().value_or(0)));
+      })
+      .Case([&](IndexOp view) { lowerIndex(view); })
+      .Case([&](SliceOp slice) { lowerSlice(slice); })
+      .Case<TransOp, ReshapeOp, ReinterpretOp, RemoteViewOp>(
+          [&](auto view) { yield(view.getSource()); })
+      .Case([&](LocalLoadOp load) { lowerLoad(load); })
+      .Case([&](LocalStoreOp store) {
+        withMemDesc(store.getBuffer(), {}, [&](Value memDesc) {
+          b.op("ttg.local_store", {store.getValue(), memDesc});
+          return SmallVector<Value>();
+        });
+      })
+      .Case([&](TaskSyncOp) {
+        constexpr int64_t kAllAddressSpaces = 31;
+        if (kernel.tritonRelease < 7)
+          b.op("gpu.barrier");
+        else
+          b.op("ttg.barrier", {}, {},
+               b.i32Attr("addrSpace", kAllAddressSpaces));
+      })
+      .Case([&](DumpLayoutOp dump) { lowerDump(dump); })
+      .Default([&](Operation *) { known = false; });
+  if (!known)
+    return errorAt(op) << op->getName() << " cannot be lowered for "
+                       << kernel.target->name;
+  return success();
+}
+
+void Lowering::lowerStorage(StorageOp op) {
+  int64_t bytes = *op.getSize(), rank = 2;
+  Type type =
+      triton::memDescType({bytes / kStorageGranule, kStorageGranule},
+                          b.getI8Type(), Layout::rowMajor({kStorageGranule}));
+  // Only Triton knows the size of a padded array, so that is allocated as
+  // itself.
+  for (Operation *user : op->getUsers()) {
+    auto alloc = dyn_cast<AllocOp>(user);
+    if (!alloc || alloc.getSlotType().getLayout().getPadding().empty())
+      continue;
+    Shape shape{alloc.getType().getSize()};
+    llvm::append_range(shape, alloc.getSlotType().getShape());
+    type = triton::memDescType(shape, alloc.getSlotType().getElementType(),
+                               Layout::of(alloc.getSlotType()));
+    bytes = alloc.getType().getSize() * alloc.getSlotType().getBytes();
+    rank = shape.size();
+  }
+  Value memDesc = b.value("ttg.local_alloc", {}, type,
+                          b.i32Attr("alignment", *op.getAlignment()));
+  storages[memory.leader(op)] = {memDesc, bytes, rank};
+}
+
+void Lowering::lowerIndex(IndexOp op) {
+  BufferType slot = bufferTypeOf(op);
+  int64_t bytes = slot ? slot.getBytes() : kBarrierBytes,
+          group = op.getGroup().value_or(1);
+  Value index = op.getIndex(), offset = op.getSource();
+  if (group > 1) {
+    offset = b.arith("addi", offset,
+                     b.arith("muli", b.arith("remui", index, group), bytes));
+    index = b.arith("divui", index, group);
+  }
+  yield(
+      b.arith("addi", offset,
+              b.arith("muli", index, op.getStride().value_or(group * bytes))));
+}
+
+void Lowering::lowerSlice(SliceOp op) {
+  Value offset = op.getSource();
+  for (auto [dim, start] : llvm::enumerate(op.getOffsets())) {
+    SmallVector<int64_t> images;
+    Shape at(op.getOffsets().size());
+    for (at[dim] = 1; at[dim] < shapeOf(op.getSource())[dim]; at[dim] *= 2)
+      images.push_back(
+          at[dim] < shapeOf(op)[dim] ? 0 : byteOffset(op.getType(), at));
+    offset = b.arith("xori", offset, mapBits(start, images));
+  }
+  yield(offset);
+}
+
+void Lowering::lowerLoad(LocalLoadOp op) {
+  RankedTensorType type = op.getType();
+  if (std::optional<ArrayRef<int64_t>> threadBases = op.getThreadBases()) {
+    size_t laneBits = llvm::Log2_64(kernel.target->warpSize);
+    type = type.cloneWithEncoding(triton::linearEncoding(
+        b.getContext(), type.getShape(), *op.getRegisterBases(),
+        threadBases->take_front(laneBits), threadBases->drop_front(laneBits)));
+  }
+  Value loaded =
+      withMemDesc(
+          op.getBuffer(), type,
+          [&](Value memDesc) -> SmallVector<Value> {
+            Value value = b.value("ttg.local_load", memDesc, type);
+            // Triton's layout passes start from this kind of reshape and never
+            // change it.
+            if (op.getThreadBases())
+              value = b.value(
+                  "tt.reshape", value, type,
+                  {b.getNamedAttr("allow_reorder", b.getUnitAttr()),
+                   b.getNamedAttr("efficient_layout", b.getUnitAttr())});
+            return {value};
+          })
+          .front();
+  yield(b.convertLayout(loaded, op.getType().getEncoding()));
+}
+
+/// A tensor's layout is final only after Triton's passes, so this leaves a
+/// numbered no-op for python/tlx/host/layouts.py to find.
+void Lowering::lowerDump(DumpLayoutOp op) {
+  int64_t number = dumps++;
+  if (bufferTypeOf(op.getValue()))
+    return;
+  Value bits = b.asInteger(op.getValue(), 32);
+  b.op("tt.elementwise_inline_asm", bits, bits.getType(),
+       {b.getNamedAttr("asm_string", b.getStringAttr(llvm::formatv(
+                                         "// tlx.dump_layout {0}", number))),
+        b.getNamedAttr("constraints", b.getStringAttr("=r,r")),
+        b.getNamedAttr("pure", b.getBoolAttr(false)),
+        b.i32Attr("packed_element", 1)});
+}
+
+Value Lowering::flattened(Value tensor) {
+  auto type = cast<RankedTensorType>(tensor.getType());
+  if (type.getRank() == 1)
+    return tensor;
+  int64_t size = type.getNumElements();
+  Attribute plain =
+      triton::Blocked::spread(size, warpsAt(current), kernel.target->warpSize)
+          .attr(b.getContext());
+  return b.value("tt.reshape", tensor,
+                 RankedTensorType::get(size, type.getElementType(), plain));
+}
+
+Value Lowering::positionsLike(Value like) {
+  auto type = cast<RankedTensorType>(like.getType());
+  return b.value(
+      "tt.make_range", {}, type.clone(b.getI32Type()),
+      {b.i32Attr("start", 0), b.i32Attr("end", type.getNumElements())});
+}
+
+SmallVector<Value> Lowering::elementsOf(Value tensor, int64_t count) {
+  Type element = getElementTypeOrSelf(tensor);
+  Value packed = b.lowered(tensor, triton::llvmTensorType(element, count));
+  return llvm::map_to_vector(llvm::seq(count), [&](int64_t position) {
+    return b.value(
+        "llvm.extractvalue", packed, element,
+        b.getNamedAttr("position", b.getDenseI64ArrayAttr(position)));
+  });
+}
+
+} // namespace mlir::tlx

@@ -1,0 +1,151 @@
+//===- Elementwise.cpp - Ops with one instruction for each element --------===//
+
+#include "tlx/Conversion/NVIDIA.h"
+
+namespace mlir::tlx {
+
+/// PTX has no 8-bit registers, so bytes travel in 16-bit ones.
+static unsigned registerBits(BufferType type) {
+  return std::max<unsigned>(16, type.getElementBytes() * 8);
+}
+
+static std::string accessType(BufferType type) {
+  return ".b" + std::to_string(type.getElementBytes() * 8);
+}
+
+/// Runs `statement` for each element of the integer `tensors`, which are `$1`
+/// on. Triton's op needs a result, `$0`, even where the statement sets none.
+Value NvidiaLowering::perElement(const Twine &statement, ValueRange tensors,
+                                 unsigned resultBits) {
+  auto letter = [](unsigned bits) {
+    return bits == 16 ? "h" : bits == 32 ? "r" : "l";
+  };
+  std::string constraints = std::string("=") + letter(resultBits);
+  for (Value tensor : tensors)
+    constraints += std::string(",") +
+                   letter(getElementTypeOrSelf(tensor).getIntOrFloatBitWidth());
+  return b.value("tt.elementwise_inline_asm", tensors,
+                 cast<RankedTensorType>(tensors.front().getType())
+                     .clone(b.getIntegerType(resultBits)),
+                 {b.getNamedAttr("asm_string", b.getStringAttr(statement)),
+                  b.getNamedAttr("constraints", b.getStringAttr(constraints)),
+                  b.getNamedAttr("pure", b.getBoolAttr(false)),
+                  b.i32Attr("packed_element", 1)});
+}
+
+/// The flattened addresses that a gather or scatter accesses.
+Value NvidiaLowering::indexedAddresses(Value buffer, Value indices,
+                                       int64_t axis) {
+  Value chosen = b.asInteger(flattened(indices), 32),
+        position = positionsLike(chosen);
+  Value index = b.splatLike(b.constant(0), chosen);
+  for (auto [dim, extent] : llvm::enumerate(shapeOf(indices))) {
+    int64_t stride =
+        ShapedType::getNumElements(shapeOf(indices).drop_front(dim + 1));
+    Value coordinate =
+        int64_t(dim) == axis
+            ? chosen
+            : b.arith("remui", b.arith("divui", position, stride), extent);
+    index = b.arith("addi", b.arith("muli", index, shapeOf(buffer)[dim]),
+                    coordinate);
+  }
+  return addressesOf(buffer, index);
+}
+
+/// The receiver counts bytes, so each word must be sent exactly once, even
+/// where several threads hold it. That takes a layout that Triton cannot
+/// change.
+void NvidiaLowering::lowerAsyncRemoteStore(RemoteStoreOp op) {
+  BufferType type = op.getBuffer().getType();
+  unsigned bits = type.getElementBytes() * 8, wordBits = std::max(32u, bits);
+  int64_t perWord = wordBits / bits, words = type.getNumElements() / perWord;
+  Attribute layout = triton::Blocked::spread(type.getNumElements(), warpsAt(op),
+                                             kernel.target->warpSize, perWord)
+                         .attr(b.getContext());
+  Value values =
+      b.convertLayout(b.asInteger(flattened(op.getValue()), wordBits), layout);
+  int64_t count = llvm::divideCeil(words, threads()) * perWord;
+  SmallVector<Value> elements = elementsOf(values, count);
+  Value barrier = inCta(addressOf(op.getBarrier()), op.getRank()),
+        thread = threadInTask();
+  Value pred = words < threads() ? b.unsignedLess(thread, words) : Value();
+  for (int64_t first = 0; first < count; first += perWord) {
+    Value word = elements[first];
+    for (int64_t i = 1; i < perWord; ++i)
+      word =
+          b.arith("ori", word, b.arith("shli", elements[first + i], i * bits));
+    Value index =
+        b.arith("addi", b.arith("muli", thread, perWord), first * threads());
+    Ptx code(b);
+    code << code.guard(pred) +
+                "st.async.shared::cluster.mbarrier::complete_tx::bytes.b" +
+                Twine(wordBits) + " [" +
+                code[inCta(addressesOf(op.getBuffer(), index), op.getRank())] +
+                "], " + code[word] + ", [" + code[barrier] + "]";
+    code.emit();
+  }
+}
+
+void NvidiaLowering::lowerBallot(BallotOp op) {
+  Value vote = op.getVote();
+  if (auto type = dyn_cast<RankedTensorType>(vote.getType())) {
+    SmallVector<Value> held =
+        elementsOf(vote, llvm::divideCeil(type.getNumElements(), threads()));
+    vote = held.front();
+    for (Value other : llvm::drop_begin(held))
+      vote = b.arith("ori", vote, other);
+  }
+  Ptx code(b, b.getI32Type());
+  code << "vote.sync.ballot.b32 $0, " + code[vote] + ", " + code[op.getMask()];
+  yield(b.splatLike(code.emit(), op));
+}
+
+bool NvidiaLowering::lowerElementwise(Operation *op) {
+  if (auto gather = dyn_cast<GatherOp>(op)) {
+    BufferType type = gather.getBuffer().getType();
+    Value bits =
+        perElement("ld.shared" + accessType(type) + " $0, [$1];",
+                   indexedAddresses(gather.getBuffer(), gather.getIndices(),
+                                    gather.getAxis()),
+                   registerBits(type));
+    Value flat =
+        b.cast("tt.bitcast", b.asInteger(bits, type.getElementBytes() * 8),
+               type.getElementType());
+    yield(flat.getType() == gather.getType()
+              ? flat
+              : b.value("tt.reshape", flat, gather.getType()));
+  } else if (auto scatter = dyn_cast<ScatterOp>(op)) {
+    BufferType type = scatter.getBuffer().getType();
+    perElement("st.shared" + accessType(type) + " [$1], $2;",
+               {indexedAddresses(scatter.getBuffer(), scatter.getIndices(),
+                                 scatter.getAxis()),
+                b.asInteger(flattened(scatter.getValue()), registerBits(type))},
+               32);
+  } else if (auto store = dyn_cast<RemoteStoreOp>(op);
+             store && store.getBarrier()) {
+    lowerAsyncRemoteStore(store);
+  } else if (store) {
+    BufferType type = store.getBuffer().getType();
+    Value values = b.asInteger(flattened(store.getValue()), registerBits(type));
+    perElement("{ .reg .b32 remote; mapa.shared::cluster.u32 remote, $1, $2; "
+               "st.shared::cluster" +
+                   accessType(type) + " [remote], $3; }",
+               {addressesOf(store.getBuffer(), positionsLike(values)),
+                b.splatLike(store.getRank(), values), values},
+               32);
+  } else if (auto prefetch = dyn_cast<PrefetchOp>(op)) {
+    perElement("{ .reg .pred wanted; setp.ne.b32 wanted, $2, 0; @wanted "
+               "prefetch.global." +
+                   prefetch.getLevel() + " [$1]; }",
+               {b.asInteger(prefetch.getPointers(), 64),
+                b.asInteger(prefetch.getMask(), 32)},
+               32);
+  } else if (auto ballot = dyn_cast<BallotOp>(op)) {
+    lowerBallot(ballot);
+  } else {
+    return false;
+  }
+  return true;
+}
+
+} // namespace mlir::tlx

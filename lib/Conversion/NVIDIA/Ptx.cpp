@@ -1,0 +1,105 @@
+//===- Ptx.cpp - Inline PTX, and the dispatch to the other files here -----===//
+
+#include "tlx/Conversion/NVIDIA.h"
+
+namespace mlir::tlx {
+
+static std::string constraintOf(Type type) {
+  if (isHandle(type) || type.isInteger(32))
+    return "r";
+  return type.isInteger(1) ? "b" : type.isInteger(16) ? "h" : "l";
+}
+
+std::string Ptx::operator[](Value value) {
+  size_t position = llvm::find(operands, value) - operands.begin();
+  if (position == operands.size())
+    operands.push_back(value);
+  return "$" + std::to_string(position + bool(result));
+}
+
+Ptx &Ptx::operator<<(const Twine &statement) {
+  text += (text.empty() ? "" : " ") + statement.str();
+  if (!StringRef(text).ends_with(":"))
+    text += ";";
+  return *this;
+}
+
+std::string Ptx::guard(Value pred) {
+  pred = b.both(pred, {});
+  return pred ? "@" + (*this)[pred] + " " : "";
+}
+
+std::string Ptx::elect(Value pred) {
+  *this << ".reg .pred elected" << "elect.sync _|elected, -1";
+  if ((pred = b.both(pred, {})))
+    *this << "and.pred elected, elected, " + (*this)[pred];
+  return "@elected ";
+}
+
+std::pair<std::string, std::string>
+Ptx::cacheHint(std::optional<StringRef> eviction) {
+  if (!eviction)
+    return {};
+  Ptx policy(b, b.getI64Type());
+  policy << "createpolicy.fractional.L2::" + *eviction + ".b64 $0, 1.0";
+  return {".L2::cache_hint", ", " + (*this)[policy.compute()]};
+}
+
+Value Ptx::build(bool pure) {
+  SmallVector<std::string> constraints;
+  if (result)
+    constraints.push_back("=" + constraintOf(result));
+  for (Value operand : operands)
+    constraints.push_back(constraintOf(operand.getType()));
+  if (!pure)
+    constraints.push_back("~{memory}");
+  bool declares = StringRef(text).contains(".reg");
+  SmallVector<NamedAttribute> attrs{
+      b.getNamedAttr("asm_string",
+                     b.getStringAttr(declares ? "{ " + text + " }" : text)),
+      b.getNamedAttr("constraints",
+                     b.getStringAttr(llvm::join(constraints, ",")))};
+  if (!pure)
+    attrs.push_back(b.getNamedAttr("has_side_effects", b.getUnitAttr()));
+  Operation *op = b.op("llvm.inline_asm", operands,
+                       result ? TypeRange(result) : TypeRange(), attrs);
+  return result ? op->getResult(0) : Value();
+}
+
+NvidiaLowering::NvidiaLowering(ModuleOp module) : Lowering(module) {
+  module.walk(
+      [&](RemoteStoreOp store) { clusterScope |= !store.getBarrier(); });
+}
+
+Value NvidiaLowering::specialRegister(StringRef name) {
+  return b.value(("nvvm.read.ptx.sreg." + name).str(), {}, b.getI32Type());
+}
+
+Value NvidiaLowering::threadInTask() {
+  // Triton makes its own thread ids relative to the task, but not this
+  // register.
+  auto task = current->getParentOfType<TaskOp>();
+  return b.arith("subi", specialRegister("tid.x"),
+                 task ? task.getStartWarp() * kernel.target->warpSize : 0);
+}
+
+Value NvidiaLowering::inCta(Value address, Value rank) {
+  Ptx code(b, b.getI32Type());
+  code << "mapa.shared::cluster.u32 $0, " + code[address] + ", " + code[rank];
+  return code.compute();
+}
+
+LogicalResult NvidiaLowering::lower(Operation *op) {
+  if (auto id = dyn_cast<ThreadIdOp>(op))
+    yield(specialRegister(std::string("tid.") + "xyz"[id.getAxis()]));
+  else if (isa<ClusterRankOp>(op))
+    yield(specialRegister("cluster.ctarank"));
+  else if (isa<ClockOp>(op))
+    yield((Ptx(b, b.getI64Type()) << "mov.u64 $0, %clock64").emit());
+  else if (!lowerSync(op) && !lowerTma(op) && !lowerCopy(op) &&
+           !lowerElementwise(op))
+    return Lowering::lower(op);
+  return success();
+}
+
+} // namespace mlir::tlx

@@ -1,0 +1,164 @@
+//===- Tma.cpp - Tile copies and their descriptors ------------------------===//
+
+#include "tlx/Conversion/NVIDIA.h"
+
+namespace mlir::tlx {
+
+constexpr int64_t kDescriptorBytes = 128;
+
+static Shape boxOf(const triton::Descriptor &descriptor) {
+  return MmaFormat{descriptor.swizzle, false}.box(descriptor.block,
+                                                  descriptor.elementBytes());
+}
+
+static std::string dimensions(ValueRange coordinates) {
+  return "tensor." + std::to_string(coordinates.size()) + "d";
+}
+
+Value NvidiaLowering::descriptorAddress(Value descriptor) {
+  if (triton::holdsPointers(descriptor.getType()))
+    return b.asInteger(descriptor, 64);
+  return b.lowered(descriptor, triton::llvmPointerType(b.getContext(), 0));
+}
+
+void NvidiaLowering::forEachBox(Value descriptor, ValueRange coordinates,
+                                BoxCopy copy) {
+  triton::Descriptor tile = *triton::Descriptor::of(descriptor.getType());
+  Shape box = boxOf(tile), counts;
+  for (auto [extent, step] : llvm::zip(tile.block, box))
+    counts.push_back(extent / step);
+  for (int64_t number = 0; number < ShapedType::getNumElements(counts);
+       ++number) {
+    Ptx code(b);
+    Shape at = unflatten(number, counts);
+    SmallVector<std::string> names; // PTX lists the contiguous dimension first.
+    for (size_t dim = at.size(); dim-- > 0;)
+      names.push_back(
+          code[b.arith("addi", coordinates[dim], at[dim] *= box[dim])]);
+    copy(code,
+         "[" + code[descriptorAddress(descriptor)] + ", {" +
+             llvm::join(names, ", ") + "}]",
+         at);
+    code.emit();
+  }
+}
+
+void NvidiaLowering::lowerTmaLoad(DescriptorLoadOp op) {
+  Value pred = b.both(op.getPred(), isFirstWarp()), mask;
+  Value buffer = addressOf(op.getBuffer()),
+        barrier = addressOf(op.getBarrier());
+  for (Value rank : op.getTargets()) {
+    Value bit = b.arith("shli", b.constant(1), rank);
+    mask = mask ? b.arith("ori", mask, bit) : bit;
+  }
+  forEachBox(
+      op.getDescriptor(), op.getCoordinates(),
+      [&](Ptx &code, const std::string &tile, ArrayRef<int64_t> at) {
+        auto [hint, policy] = code.cacheHint(op.getEviction());
+        std::string guard = code.elect(pred);
+        code << guard + "cp.async.bulk." + dimensions(op.getCoordinates()) +
+                    ".shared::cluster.global.mbarrier::complete_tx::bytes" +
+                    (mask ? ".multicast::cluster" : "") + hint + " [" +
+                    code[buffer] + " + " +
+                    Twine(byteOffset(op.getBuffer().getType(), at)) + "], " +
+                    tile + ", [" + code[barrier] + "]" +
+                    (mask ? ", " + code[b.asInteger(mask, 16)] : "") + policy;
+      });
+}
+
+void NvidiaLowering::lowerTmaStore(DescriptorStoreOp op) {
+  Value pred = isFirstWarp(), buffer = addressOf(op.getBuffer());
+  std::string reduce = op.getReduce() ? "." + op.getReduce()->str() : "";
+  forEachBox(op.getDescriptor(), op.getCoordinates(),
+             [&](Ptx &code, const std::string &tile, ArrayRef<int64_t> at) {
+               auto [hint, policy] = code.cacheHint(op.getEviction());
+               std::string guard = code.elect(pred);
+               code << guard + (reduce.empty() ? "cp" : "cp.reduce") +
+                           ".async.bulk." + dimensions(op.getCoordinates()) +
+                           ".global.shared::cta" + reduce + ".bulk_group" +
+                           hint + " " + tile + ", [" + code[buffer] + " + " +
+                           Twine(byteOffset(op.getBuffer().getType(), at)) +
+                           "]" + policy;
+             });
+  ptx("cp.async.bulk.commit_group");
+}
+
+/// The number that `tensormap.replace` takes for an element type.
+static int64_t elementCode(Type type) {
+  enum { U8, U16, U32, S32, U64, S64, F16, F32, F32Ftz, F64, BF16 };
+  if (type.isIntOrFloat() && type.getIntOrFloatBitWidth() == 8)
+    return U8;
+  if (auto integer = dyn_cast<IntegerType>(type)) {
+    bool isSigned = integer.isSigned();
+    return integer.getWidth() == 16   ? U16
+           : integer.getWidth() == 32 ? (isSigned ? S32 : U32)
+                                      : (isSigned ? S64 : U64);
+  }
+  return type.isF16() ? F16 : type.isBF16() ? BF16 : type.isF32() ? F32 : F64;
+}
+
+void NvidiaLowering::lowerMakeDescriptor(MakeDescriptorOp op) {
+  triton::Descriptor tile = *triton::Descriptor::of(op.getType());
+  int64_t rank = tile.block.size();
+  SmallVector<Value> operands{op.getSlot(), op.getBase()};
+  Shape box = boxOf(tile);
+  for (int64_t extent : llvm::reverse(box))
+    operands.push_back(b.constant(extent));
+  llvm::append_range(operands, llvm::reverse(op.getShape()));
+  for (Value stride : llvm::reverse(op.getStrides().drop_back()))
+    operands.push_back(b.arith("muli", stride, tile.elementBytes()));
+  operands.append(rank, b.constant(1));
+  int64_t swizzleCode = tile.swizzle ? llvm::Log2_64(tile.swizzle / 16) : 0;
+  b.op("ttng.tensormap_create", operands, {},
+       {b.i32Attr("elem_type", elementCode(tile.element)),
+        b.i32Attr("fill_mode", op.getPadNan()),
+        b.i32Attr("interleave_layout", 0),
+        b.i32Attr("swizzle_mode", swizzleCode),
+        b.i32sAttr("operandSegmentSizes", {1, 1, rank, rank, rank - 1, rank})});
+  b.op("ttng.tensormap_fenceproxy_acquire", op.getSlot());
+  yield(b.value("ttng.reinterpret_tensor_descriptor", op.getSlot(),
+                op.getType()));
+}
+
+bool NvidiaLowering::lowerTma(Operation *op) {
+  if (auto load = dyn_cast<DescriptorLoadOp>(op)) {
+    lowerTmaLoad(load);
+  } else if (auto store = dyn_cast<DescriptorStoreOp>(op)) {
+    lowerTmaStore(store);
+  } else if (auto wait = dyn_cast<StoreWaitOp>(op)) {
+    ptx(Twine("cp.async.bulk.wait_group") +
+        (wait.getReadOnly() ? ".read " : " ") + Twine(wait.getPendings()));
+  } else if (auto prefetch = dyn_cast<DescriptorPrefetchOp>(op)) {
+    Value pred = b.both(prefetch.getPred(), isFirstWarp());
+    forEachBox(prefetch.getDescriptor(), prefetch.getCoordinates(),
+               [&](Ptx &code, const std::string &tile, ArrayRef<int64_t>) {
+                 auto [hint, policy] = code.cacheHint(prefetch.getEviction());
+                 std::string guard = code.elect(pred);
+                 code << guard + "cp.async.bulk.prefetch." +
+                             dimensions(prefetch.getCoordinates()) +
+                             ".L2.global" + hint + " " + tile + policy;
+               });
+  } else if (auto prefetch = dyn_cast<PrefetchDescriptorOp>(op)) {
+    Ptx code(b);
+    code << code.guard(isFirstThread()) + "prefetch.tensormap [" +
+                code[descriptorAddress(prefetch.getDescriptor())] + "]";
+    code.emit();
+  } else if (auto slots = dyn_cast<DescriptorSlotsOp>(op)) {
+    SmallVector<NamedAttribute> attrs{
+        b.i32Attr("alignment", kDescriptorBytes),
+        b.i32Attr("nbytes", slots.getNum() * kDescriptorBytes)};
+    if (kernel.tritonRelease == 7)
+      attrs.push_back(b.getNamedAttr("backend", b.getStringAttr("default")));
+    yield(b.value("ttg.global_scratch_alloc", {}, slots.getType(), attrs));
+  } else if (auto make = dyn_cast<MakeDescriptorOp>(op)) {
+    lowerMakeDescriptor(make);
+  } else if (auto cast = dyn_cast<ReinterpretDescriptorOp>(op)) {
+    yield(b.value("ttng.reinterpret_tensor_descriptor", cast.getSlot(),
+                  cast.getType()));
+  } else {
+    return false;
+  }
+  return true;
+}
+
+} // namespace mlir::tlx

@@ -1,0 +1,49 @@
+//===- Kernel.cpp - What a kernel is being compiled for -------------------===//
+
+#include "tlx/Dialect/Kernel.h"
+
+namespace mlir::tlx {
+
+const Target *Target::named(StringRef name) {
+  static const Target targets[] = {{"sm90", "cuda:90", 32, 65536}};
+  for (const Target &target : targets)
+    if (target.name == name)
+      return &target;
+  return nullptr;
+}
+
+Kernel Kernel::of(Operation *op) {
+  while (!isa<ModuleOp>(op) && op->getParentOp())
+    op = op->getParentOp();
+  auto integer = [&](StringRef name) -> std::optional<int64_t> {
+    if (auto attr = op->getAttrOfType<IntegerAttr>(name))
+      return attr.getValue().getSExtValue();
+    return std::nullopt;
+  };
+  auto target = op->getAttrOfType<StringAttr>("tlx.target");
+  return {Target::named(target ? target.getValue() : "sm90"),
+          integer("tlx.triton").value_or(6),
+          integer("tlx.num_warps").value_or(4), integer("tlx.maxnreg")};
+}
+
+int64_t warpsAt(Operation *op) {
+  if (auto task = op->getParentOfType<TaskOp>())
+    return task.getNumWarps();
+  return Kernel::of(op).numWarps;
+}
+
+LogicalResult TLXDialect::verifyOperationAttribute(Operation *op,
+                                                   NamedAttribute attr) {
+  if (!isa<ModuleOp>(op))
+    return success();
+  Kernel kernel = Kernel::of(op);
+  if (!kernel.target)
+    return errorAt(op) << "unknown target " << op->getAttr("tlx.target");
+  if (kernel.numWarps < 1 || kernel.numWarps > 32 ||
+      !llvm::isPowerOf2_64(kernel.numWarps))
+    return errorAt(op) << "num_warps is " << kernel.numWarps
+                       << "; use a power of two up to 32";
+  return success();
+}
+
+} // namespace mlir::tlx

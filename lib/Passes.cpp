@@ -1,0 +1,48 @@
+//===- Passes.cpp - The order in which passes run -------------------------===//
+
+#include "tlx/Passes.h"
+#include "mlir/Pass/PassManager.h"
+#include "mlir/Pass/PassRegistry.h"
+
+namespace mlir::tlx {
+
+#define GEN_PASS_REGISTRATION
+#include "tlx/Passes.h.inc"
+
+static void raise(OpPassManager &pm) {
+  pm.addPass(createInlineCalls());
+  pm.addPass(createRaiseMarkers());
+}
+
+static void plan(OpPassManager &pm) {
+  pm.addPass(createCheckKernel());
+  pm.addPass(createInferLayouts());
+  pm.addPass(createAssignDescriptorLayouts());
+  pm.addPass(createArrivePerWarp());
+  pm.addPass(createSyncCluster());
+  pm.addPass(createPlanStorage());
+  pm.addPass(createInsertSyncs());
+  pm.addPass(createAssignWarps());
+  pm.addPass(createJoinIdleWarps());
+}
+
+static void lowerForHopper(OpPassManager &pm) {
+  pm.addPass(createIsolateTasks());
+  pm.addPass(createAssignRegisterLayouts());
+  pm.addPass(createLowerToHopper());
+  pm.addPass(createLowerTasks());
+  pm.addPass(createFinishModule());
+}
+
+void registerPassesAndPipelines() {
+  registerTLXPasses();
+  PassPipelineRegistration<>("tlx-raise", "From Triton's IR to the tlx dialect",
+                             raise);
+  PassPipelineRegistration<>("tlx-plan",
+                             "Decide layouts, storage, syncs and warps", plan);
+  PassPipelineRegistration<>("tlx-lower-sm90",
+                             "From a planned kernel to Triton's GPU IR",
+                             lowerForHopper);
+}
+
+} // namespace mlir::tlx

@@ -1,0 +1,86 @@
+//===- ArrivePerWarp.cpp --------------------------------------------------===//
+//
+// `barrier_arrive` means a task sync and then one arrival. If each warp arrives
+// for itself, and the barrier expects that many more, no warp waits for another
+// and a phase still ends only after all of them. A fast warp cannot be counted
+// in an earlier phase than its own: in a race-free kernel each arrival already
+// follows, through a wait that every warp executes, the end of the phase
+// before.
+//
+// The pass therefore needs to know every arrival on a barrier, and that nothing
+// else relied on the sync. Hazards in shared memory get their own syncs later;
+// those in global memory do not, so a task that both reads and writes it
+// through pointers keeps its syncs.
+//
+//===----------------------------------------------------------------------===//
+
+#include "tlx/Analysis/Flow.h"
+#include "tlx/Dialect/Kernel.h"
+#include "tlx/Passes.h"
+#include "tlx/Triton/Ops.h"
+
+namespace mlir::tlx {
+#define GEN_PASS_DEF_ARRIVEPERWARP
+#include "tlx/Passes.h.inc"
+
+constexpr int64_t kMaxArrivals = (1 << 20) - 1;
+
+namespace {
+struct Barriers {
+  SmallVector<AllocBarriersOp> allocs;
+  SmallVector<BarrierArriveOp> arrivals;
+  bool eligible = true;
+};
+
+struct GlobalAccess {
+  bool reads = false, writes = false;
+};
+
+struct ArrivePerWarp : impl::ArrivePerWarpBase<ArrivePerWarp> {
+  void runOnOperation() override {
+    ValueClasses classes = ValueClasses::byMemory(getOperation());
+    llvm::MapVector<Value, Barriers> barriers;
+    DenseMap<TaskOp, GlobalAccess>
+        accesses; // The null task is the code outside regions.
+    getOperation().walk([&](Operation *op) {
+      GlobalAccess &access = accesses[op->getParentOfType<TaskOp>()];
+      bool atomic = op->getName().getStringRef().starts_with("tt.atomic");
+      access.reads |=
+          atomic || triton::is(op, "tt.load") || isa<AsyncLoadOp>(op);
+      access.writes |= atomic || triton::is(op, "tt.store");
+
+      if (auto alloc = dyn_cast<AllocBarriersOp>(op))
+        barriers[classes.leader(alloc)].allocs.push_back(alloc);
+      else if (auto arrive = dyn_cast<BarrierArriveOp>(op))
+        barriers[classes.leader(arrive.getBarrier())].arrivals.push_back(
+            arrive);
+      else if (op->isRegistered() && !isa<IndexOp, BarrierWaitOp>(op))
+        for (Value operand : op->getOperands())
+          if (isa<BarrierType>(operand.getType()))
+            barriers[classes.leader(operand)].eligible = false;
+    });
+
+    for (Barriers &group : llvm::make_second_range(barriers)) {
+      int64_t scale =
+          1; // Warp counts are powers of two, so the largest serves all.
+      for (BarrierArriveOp arrive : group.arrivals) {
+        GlobalAccess access = accesses[arrive->getParentOfType<TaskOp>()];
+        group.eligible &= !arrive.getPerThread() && !arrive.getPerWarp() &&
+                          !(access.reads && access.writes);
+        scale = std::max(scale, warpsAt(arrive));
+      }
+      for (AllocBarriersOp alloc : group.allocs)
+        group.eligible &= alloc.getCount() * scale <= kMaxArrivals;
+      if (!group.eligible || group.allocs.empty())
+        continue;
+      for (AllocBarriersOp alloc : group.allocs)
+        alloc.setCount(alloc.getCount() * scale);
+      for (BarrierArriveOp arrive : group.arrivals) {
+        arrive.setCount(arrive.getCount() * scale / warpsAt(arrive));
+        arrive.setPerWarp(true);
+      }
+    }
+  }
+};
+} // namespace
+} // namespace mlir::tlx

@@ -1,0 +1,97 @@
+//===- AssignDescriptorLayouts.cpp ----------------------------------------===//
+//
+// A descriptor's swizzle is fixed when it is made, on the host or the device,
+// so it stands in the descriptor's type and all its buffers must agree on it.
+//
+//===----------------------------------------------------------------------===//
+
+#include "tlx/Analysis/Flow.h"
+#include "tlx/Analysis/LayoutNeeds.h"
+#include "tlx/Dialect/Kernel.h"
+#include "tlx/Passes.h"
+#include "tlx/Triton/Ops.h"
+#include "tlx/Triton/Types.h"
+
+namespace mlir::tlx {
+#define GEN_PASS_DEF_ASSIGNDESCRIPTORLAYOUTS
+#include "tlx/Passes.h.inc"
+
+static int64_t widestSwizzle(const triton::Descriptor &descriptor) {
+  int64_t bytes = descriptor.elementBytes();
+  return usualLayouts(descriptor.block, bytes).front().asMma(bytes)->swizzle;
+}
+
+namespace {
+struct AssignDescriptorLayouts
+    : impl::AssignDescriptorLayoutsBase<AssignDescriptorLayouts> {
+  ValueClasses classes;
+  DenseMap<Value, std::pair<int64_t, Operation *>> swizzles;
+
+  template <typename Copy> LogicalResult require(Copy copy) {
+    BufferType buffer = copy.getBuffer().getType();
+    std::optional<MmaFormat> format;
+    if (buffer.getLayout())
+      format = Layout::of(buffer).forTma(buffer.getShape(),
+                                         buffer.getElementBytes());
+    if (!format)
+      return errorAt(copy) << "the buffer has no layout that TMA can copy";
+    auto [swizzle, first] =
+        swizzles
+            .try_emplace(classes.leader(copy.getDescriptor()), format->swizzle,
+                         copy)
+            .first->second;
+    if (swizzle == format->swizzle)
+      return success();
+    InFlightDiagnostic error = errorAt(copy);
+    error << "one descriptor copies buffers with conflicting layouts; make one "
+             "for each: "
+             "this buffer's swizzle is "
+          << format->swizzle << " bytes";
+    error.attachNote(first->getLoc())
+        << "this buffer's is " << swizzle << " bytes";
+    return error;
+  }
+
+  void runOnOperation() override {
+    ModuleOp module = getOperation();
+    classes = ValueClasses::byFlow(module);
+    // Which slot a pointer addresses is unknown, so slots of one type must
+    // agree.
+    DenseMap<Type, Value> slots;
+    module.walk([&](Operation *op) {
+      if (!isa<MakeDescriptorOp, ReinterpretDescriptorOp>(op))
+        return;
+      Value descriptor = op->getResult(0);
+      classes.join(
+          slots.try_emplace(descriptor.getType(), descriptor).first->second,
+          descriptor);
+    });
+    WalkResult walk = module.walk([&](Operation *op) -> WalkResult {
+      return llvm::TypeSwitch<Operation *, LogicalResult>(op)
+          .Case<DescriptorLoadOp, DescriptorStoreOp>(
+              [&](auto copy) { return require(copy); })
+          .Default([](Operation *) { return success(); });
+    });
+    if (walk.wasInterrupted())
+      return signalPassFailure();
+
+    int64_t release = Kernel::of(module).tritonRelease;
+    forEachValue(module, [&](Value value) {
+      if (std::optional<triton::Descriptor> descriptor =
+              triton::Descriptor::of(value.getType())) {
+        auto found = swizzles.find(classes.leader(value));
+        descriptor->swizzle = found == swizzles.end()
+                                  ? widestSwizzle(*descriptor)
+                                  : found->second.first;
+        value.setType(descriptor->type(release));
+      }
+    });
+    for (Operation *function : triton::functionsIn(module)) {
+      auto type = FunctionType::get(
+          &getContext(), function->getRegion(0).getArgumentTypes(), {});
+      triton::setProperty(function, "function_type", TypeAttr::get(type));
+    }
+  }
+};
+} // namespace
+} // namespace mlir::tlx

@@ -1,0 +1,304 @@
+//===- InferLayouts.cpp ---------------------------------------------------===//
+//
+// Buffers that control flow merges form a node, and views are edges between
+// nodes. One node's layout fixes those of its whole connected group, so the
+// pass tries the usual layouts at each node in turn and keeps the first that
+// meets the needs of every use in the group.
+//
+//===----------------------------------------------------------------------===//
+
+#include "tlx/Analysis/Flow.h"
+#include "tlx/Analysis/LayoutNeeds.h"
+#include "tlx/Passes.h"
+
+namespace mlir::tlx {
+#define GEN_PASS_DEF_INFERLAYOUTS
+#include "tlx/Passes.h.inc"
+
+namespace {
+
+struct Edge {
+  Operation *op;
+  Value from, to;
+};
+
+struct Group {
+  SmallVector<Value> buffers; // Op results, in program order.
+  SmallVector<LayoutNeed> needs;
+};
+
+/// The layouts that follow from one choice, and the views that it rules out.
+struct Attempt {
+  DenseMap<Value, Layout> layouts;
+  SetVector<Operation *> broken;
+};
+
+class Inference {
+public:
+  explicit Inference(ModuleOp module)
+      : module(module), nodes(ValueClasses::byFlow(module)) {}
+  LogicalResult run();
+
+private:
+  LogicalResult addBuffer(Operation *op);
+  void addEdge(Operation *op, Value from, Value to);
+  const Shape &tileOf(Value buffer) { return tiles[nodes.leader(buffer)]; }
+  bool isWindow(Value buffer) {
+    return ArrayRef(tileOf(buffer)) != shapeOf(buffer);
+  }
+  FailureOr<Shape> deriveTile(Operation *op);
+  std::optional<Layout> follow(const Edge &edge, const Layout &layout,
+                               bool forward);
+  Attempt spread(Value start, const Layout &layout);
+  SmallVector<Layout> candidates(Value buffer);
+  LogicalResult solve(Group &group);
+
+  ModuleOp module;
+  ValueClasses nodes, groups;
+  DenseMap<Value, Shape> tiles;             // By node.
+  DenseMap<Value, SmallVector<Edge>> edges; // By node, from both ends.
+  DenseMap<Value, Layout> chosen;           // By node.
+};
+
+/// The tile of a reshaped window. Only dimensions of extent 1 may come and go.
+std::optional<Shape> reshapeWindow(ArrayRef<int64_t> window,
+                                   ArrayRef<int64_t> tile,
+                                   ArrayRef<int64_t> result) {
+  Shape reshaped(result.size(), 1);
+  size_t next = 0;
+  for (auto [extent, whole] : llvm::zip(window, tile)) {
+    if (whole == 1)
+      continue;
+    while (next < result.size() && result[next] == 1 && extent != 1)
+      ++next;
+    if (next == result.size() || result[next] != extent)
+      return std::nullopt;
+    reshaped[next++] = whole;
+  }
+  return reshaped;
+}
+
+FailureOr<Shape> Inference::deriveTile(Operation *op) {
+  Shape own(shapeOf(op->getResult(0)));
+  if (isa<AllocOp>(op) || !isWindow(op->getOperand(0)))
+    return isa<SliceOp>(op) ? tileOf(op->getOperand(0)) : own;
+  Value source = op->getOperand(0);
+  if (isa<SliceOp>(op))
+    return tileOf(source);
+  if (auto trans = dyn_cast<TransOp>(op))
+    return Layout::rowMajor(tileOf(source)).permuted(trans.getOrder()).tile;
+  if (isa<ReshapeOp>(op))
+    if (std::optional<Shape> tile =
+            reshapeWindow(shapeOf(source), tileOf(source), own))
+      return *tile;
+  return errorAt(op) << "a slice cannot be indexed, reshaped or reinterpreted; "
+                        "do that to the whole buffer and slice the result";
+}
+
+void Inference::addEdge(Operation *op, Value from, Value to) {
+  Edge edge{op, nodes.leader(from), nodes.leader(to)};
+  edges[edge.from].push_back(edge);
+  edges[edge.to].push_back(edge);
+  groups.join(edge.from, edge.to);
+}
+
+LogicalResult Inference::addBuffer(Operation *op) {
+  if (!isa<AllocOp>(op) && tileOf(op->getOperand(0)).empty())
+    return errorAt(op) << "this buffer does not come from an allocation";
+  FailureOr<Shape> tile = deriveTile(op);
+  if (failed(tile))
+    return failure();
+  Shape &known = tiles[nodes.leader(op->getResult(0))];
+  if (!known.empty() && known != *tile)
+    return errorAt(op) << "a loop or `if` puts this in one variable with a "
+                          "view of a buffer of "
+                          "another shape; slice both from buffers of one shape";
+  known = *tile;
+  if (!isa<AllocOp, ReinterpretOp>(op))
+    addEdge(op, op->getOperand(0), op->getResult(0));
+  return success();
+}
+
+std::optional<Layout> Inference::follow(const Edge &edge, const Layout &layout,
+                                        bool forward) {
+  const Shape &tile = tileOf(forward ? edge.to : edge.from);
+  if (auto trans = dyn_cast<TransOp>(edge.op)) {
+    Shape order(trans.getOrder());
+    if (!forward)
+      for (auto [position, dim] : llvm::enumerate(trans.getOrder()))
+        order[dim] = position;
+    return layout.permuted(order);
+  }
+  if (isa<IndexOp>(edge.op))
+    return forward ? layout.row(tile) : layout.stacked(tile);
+  return layout.reshaped(tile);
+}
+
+Attempt Inference::spread(Value start, const Layout &layout) {
+  Attempt attempt;
+  SmallVector<Value> pending{nodes.leader(start)};
+  attempt.layouts[pending.back()] = layout;
+  while (!pending.empty()) {
+    Value node = pending.pop_back_val();
+    for (const Edge &edge : edges[node]) {
+      bool forward = edge.from == node;
+      std::optional<Layout> next = follow(edge, attempt.layouts[node], forward);
+      if (next) {
+        auto [entry, isNew] =
+            attempt.layouts.try_emplace(forward ? edge.to : edge.from, *next);
+        if (isNew)
+          pending.push_back(entry->first);
+        if (entry->second == *next)
+          continue;
+      }
+      attempt.broken.insert(edge.op);
+    }
+  }
+  return attempt;
+}
+
+SmallVector<Layout> Inference::candidates(Value buffer) {
+  if (std::optional<Layout> given = explicitLayout(buffer.getDefiningOp()))
+    return {*given};
+  SmallVector<Layout> layouts =
+      usualLayouts(tileOf(buffer), bufferTypeOf(buffer).getElementBytes());
+  // A reinterpretation keeps the row-major order of its source's bytes if it
+  // can.
+  auto cast = buffer.getDefiningOp<ReinterpretOp>();
+  if (cast &&
+      cast.getType().getBytes() == cast.getSource().getType().getBytes())
+    if (auto source = chosen.find(nodes.leader(cast.getSource()));
+        source != chosen.end())
+      if (std::optional<Layout> same = source->second.rescaled(tileOf(buffer)))
+        layouts.insert(layouts.begin(), *same);
+  return layouts;
+}
+
+std::string describe(const Group &group, Operation *op) {
+  for (const LayoutNeed &need : group.needs)
+    if (need.op == op)
+      return "this " + need.description;
+  return isa<IndexOp>(op)
+             ? "this index needs the buffer's rows to lie end to end"
+             : "this view must have the layout of those that it merges with";
+}
+
+/// Names one use that no layout suits, or else two that no layout suits
+/// together.
+LogicalResult reportConflict(const Group &group,
+                             ArrayRef<SetVector<Operation *>> failures) {
+  auto alwaysFails = [&](Operation *a, Operation *b) {
+    return llvm::all_of(failures, [&](auto &ops) {
+      return ops.contains(a) || ops.contains(b);
+    });
+  };
+  Operation *first = failures.front().front(),
+            *second = failures.back().front();
+  for (Operation *a : failures.front()) {
+    if (alwaysFails(a, a))
+      return errorAt(a) << "no layout of the buffer suits this use: "
+                        << describe(group, a);
+    for (const SetVector<Operation *> &ops : failures)
+      for (Operation *b : ops)
+        if (alwaysFails(a, b))
+          std::tie(first, second) = {a, b};
+  }
+  InFlightDiagnostic error = errorAt(first);
+  error << "two uses of one buffer need conflicting layouts; give each its own "
+           "buffer: "
+        << describe(group, first);
+  error.attachNote(second->getLoc()) << describe(group, second);
+  return error;
+}
+
+LogicalResult Inference::solve(Group &group) {
+  SmallVector<SetVector<Operation *>> failures;
+  DenseSet<std::tuple<Attribute, OperationName, Type>> tried;
+  for (Value buffer : group.buffers) {
+    for (const Layout &candidate : candidates(buffer)) {
+      // Views made alike give the same attempt; skipping them keeps this
+      // linear.
+      if (!tried
+               .insert({candidate.attr(module.getContext()),
+                        buffer.getDefiningOp()->getName(), buffer.getType()})
+               .second)
+        continue;
+      Attempt attempt = spread(buffer, candidate);
+      for (const LayoutNeed &need : group.needs) {
+        auto layout = attempt.layouts.find(nodes.leader(need.buffer));
+        if (layout != attempt.layouts.end() && !need.isMetBy(layout->second))
+          attempt.broken.insert(need.op);
+      }
+      if (attempt.broken.empty()) {
+        chosen.insert(attempt.layouts.begin(), attempt.layouts.end());
+        return success();
+      }
+      failures.push_back(std::move(attempt.broken));
+    }
+  }
+  return reportConflict(group, failures);
+}
+
+LogicalResult Inference::run() {
+  SmallVector<Value> buffers;
+  SmallVector<LayoutNeed> needs;
+  WalkResult walk =
+      module.walk<WalkOrder::PreOrder>([&](Operation *op) -> WalkResult {
+        collectLayoutNeeds(op, needs);
+        if (auto copy = dyn_cast<RemoteCopyOp>(op)) {
+          if (tileOf(copy.getSource()) == tileOf(copy.getBuffer()))
+            addEdge(op, copy.getSource(), copy.getBuffer());
+          else // Only plain bytes agree between a whole tile and a window.
+            for (LayoutNeed &need : MutableArrayRef(needs).take_back(2))
+              need.isMetBy = [shape =
+                                  shapeOf(need.buffer)](const Layout &layout) {
+                return layout.window(shape) == Layout::rowMajor(shape);
+              };
+        }
+        if (!op->isRegistered() || op->getNumResults() != 1 ||
+            !bufferTypeOf(op->getResult(0)) ||
+            isa<UnrealizedConversionCastOp>(op))
+          return success();
+        buffers.push_back(op->getResult(0));
+        return addBuffer(op);
+      });
+  if (walk.wasInterrupted())
+    return failure();
+
+  llvm::MapVector<Value, Group> byLeader;
+  for (Value buffer : buffers)
+    byLeader[groups.leader(nodes.leader(buffer))].buffers.push_back(buffer);
+  for (LayoutNeed &need : needs) {
+    if (tileOf(need.buffer).empty())
+      return errorAt(need.op) << "this buffer does not come from an allocation";
+    byLeader[groups.leader(nodes.leader(need.buffer))].needs.push_back(
+        std::move(need));
+  }
+  for (Group &group : llvm::make_second_range(byLeader))
+    if (failed(solve(group)))
+      return failure();
+
+  MLIRContext *context = module.getContext();
+  forEachValue(module, [&](Value value) {
+    auto layout = chosen.find(nodes.leader(value));
+    BufferType old = bufferTypeOf(value);
+    if (!old || layout == chosen.end())
+      return;
+    Type type = BufferType::get(context, old.getShape(), old.getElementType(),
+                                layout->second.attr(context));
+    auto array = dyn_cast<ArrayType>(value.getType());
+    value.setType(array ? ArrayType::get(context, array.getSize(), type)
+                        : type);
+  });
+  return success();
+}
+
+struct InferLayouts : impl::InferLayoutsBase<InferLayouts> {
+  void runOnOperation() override {
+    if (failed(Inference(getOperation()).run()))
+      signalPassFailure();
+  }
+};
+
+} // namespace
+} // namespace mlir::tlx

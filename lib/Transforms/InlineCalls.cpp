@@ -1,0 +1,91 @@
+//===- InlineCalls.cpp ----------------------------------------------------===//
+//
+// Triton keeps a call when its callee is `noinline` or returns early. A task's
+// layouts and syncs depend on its warps, so no code can be shared between
+// tasks: each such call becomes an `scf.execute_region` with the callee's body.
+//
+//===----------------------------------------------------------------------===//
+
+#include "tlx/Passes.h"
+#include "tlx/Triton/Ops.h"
+
+namespace mlir::tlx {
+#define GEN_PASS_DEF_INLINECALLS
+#include "tlx/Passes.h.inc"
+
+namespace {
+struct InlineCalls : impl::InlineCallsBase<InlineCalls> {
+  llvm::StringMap<Operation *> functions;
+  SetVector<Operation *> active; // The callees being expanded, outermost first.
+
+  Operation *calleeOf(Operation *op) {
+    if (!triton::is(op, "tt.call"))
+      return nullptr;
+    auto name =
+        dyn_cast_or_null<FlatSymbolRefAttr>(triton::property(op, "callee"));
+    return name ? functions.lookup(name.getValue()) : nullptr;
+  }
+
+  Operation *expand(Operation *call, Region &body) {
+    triton::Builder b(call);
+    Operation *copy =
+        b.op("scf.execute_region", {}, call->getResultTypes(), {}, 1);
+    IRMapping mapping;
+    mapping.map(body.getArguments(), call->getOperands());
+    body.cloneInto(&copy->getRegion(0), mapping);
+    for (Block &block : copy->getRegion(0)) {
+      if (!block.empty() && triton::is(&block.back(), "tt.return")) {
+        triton::Builder(&block.back())
+            .op("scf.yield", block.back().getOperands());
+        block.back().erase();
+      }
+    }
+    call->replaceAllUsesWith(copy);
+    call->erase();
+    return copy;
+  }
+
+  LogicalResult inlineAllIn(Operation *root) {
+    SmallVector<Operation *> calls;
+    root->walk([&](Operation *op) {
+      if (calleeOf(op))
+        calls.push_back(op);
+    });
+    for (Operation *call : calls) {
+      Operation *callee = calleeOf(call);
+      if (!active.insert(callee))
+        return errorAt(call)
+               << "a kernel that uses TLX cannot recurse; use a loop";
+      if (callee->getRegion(0).getNumArguments() != call->getNumOperands())
+        return errorAt(call)
+               << "the call's operands do not match its callee's arguments";
+      if (failed(inlineAllIn(expand(call, callee->getRegion(0)))))
+        return failure();
+      active.pop_back();
+    }
+    return success();
+  }
+
+  void runOnOperation() override {
+    SmallVector<Operation *> kernels, helpers;
+    for (Operation *function : triton::functionsIn(getOperation())) {
+      auto visibility = dyn_cast_or_null<StringAttr>(
+          triton::property(function, "sym_visibility"));
+      (visibility && visibility == "private" ? helpers : kernels)
+          .push_back(function);
+      if (auto name = dyn_cast_or_null<StringAttr>(
+              triton::property(function, "sym_name")))
+        functions[name] = function;
+    }
+    for (Operation *kernel : kernels) {
+      active.clear();
+      active.insert(kernel);
+      if (failed(inlineAllIn(kernel)))
+        return signalPassFailure();
+    }
+    for (Operation *helper : helpers)
+      helper->erase();
+  }
+};
+} // namespace
+} // namespace mlir::tlx

@@ -1,0 +1,210 @@
+//===- InsertSyncs.cpp ----------------------------------------------------===//
+//
+// Adds the synchronization that python/tlx/implicit_sync.json promises. Triton
+// later adds task syncs between the loads, stores and dots that it can see;
+// this pass covers the ops that lower to inline PTX, and the time until a dot's
+// wait. Hazards are judged per storage, whatever the order of the accesses.
+//
+//===----------------------------------------------------------------------===//
+
+#include "tlx/Analysis/Flow.h"
+#include "tlx/Analysis/ImplicitSync.h"
+#include "tlx/Passes.h"
+#include "tlx/Triton/Ops.h"
+
+namespace mlir::tlx {
+#define GEN_PASS_DEF_INSERTSYNCS
+#include "tlx/Passes.h.inc"
+
+namespace {
+
+/// How a storage is used anywhere in the kernel.
+struct Uses {
+  bool ordinary = false;    // By threads' own loads and stores.
+  bool remoteStore = false; // By other CTAs' threads.
+  bool asyncLoad = false;
+  bool fencedRead = false, fencedWrite = false;
+  DenseSet<TaskOp> touching,
+      multiplying; // The null task is the code outside regions.
+};
+
+bool isOrdinaryAccess(Operation *op) {
+  return isa<LocalLoadOp, LocalStoreOp, GatherOp, ScatterOp, AsyncLoadOp,
+             RemoteStoreOp>(op);
+}
+
+bool isProxyFence(Operation *op) {
+  auto fence = dyn_cast<FenceOp>(op);
+  return fence && fence.getScope() == "async_shared";
+}
+
+/// Whether `op` neither blocks nor makes the task's threads access memory.
+bool isQuiet(Operation *op) {
+  return triton::isPure(op) ||
+         isa<AllocOp, StorageOp, ReleaseOp, BarrierExpectOp, BarrierArriveOp,
+             DescriptorLoadOp, DescriptorStoreOp, BulkLoadOp, BulkStoreOp,
+             FenceOp, TaskSyncOp>(op);
+}
+
+class Inserter {
+public:
+  explicit Inserter(Operation *function)
+      : function(function), memory(ValueClasses::byMemory(function)) {}
+  void run();
+
+private:
+  /// Whether the storage of any buffer operand of `op` has `property`.
+  bool anyBuffer(Operation *op, function_ref<bool(Uses &)> property) {
+    return llvm::any_of(op->getOperands(), [&](Value operand) {
+      return bufferTypeOf(operand) && property(uses[memory.leader(operand)]);
+    });
+  }
+  void note(Operation *op);
+  void addFences(Operation *op);
+  void addSyncs(Operation *op);
+
+  Operation *function;
+  ValueClasses memory;
+  DenseMap<Value, Uses> uses;
+  bool asyncLoadsNeedFence = false;
+};
+
+void Inserter::note(Operation *op) {
+  auto task = op->getParentOfType<TaskOp>();
+  anyBuffer(op, [&](Uses &use) {
+    use.ordinary |= isOrdinaryAccess(op);
+    use.remoteStore |= isa<RemoteStoreOp>(op);
+    use.asyncLoad |= isa<AsyncLoadOp>(op);
+    use.fencedRead |= syncRuleLists("fenced_readers", op);
+    use.fencedWrite |= syncRuleLists("fenced_writers", op);
+    asyncLoadsNeedFence |= use.asyncLoad && use.fencedRead;
+    if (isOrdinaryAccess(op) || isa<DotOp>(op))
+      use.touching.insert(task);
+    if (isa<DotOp>(op))
+      use.multiplying.insert(task);
+    return false;
+  });
+}
+
+/// Whether an op that `matches` comes before `op` with only quiet ops between.
+bool follows(Operation *op, function_ref<bool(Operation *)> matches) {
+  constexpr int kReach = 64; // Keeps the pass linear.
+  op = op->getPrevNode();
+  for (int step = 0; op && step < kReach && isQuiet(op);
+       ++step, op = op->getPrevNode())
+    if (matches(op))
+      return true;
+  return false;
+}
+
+void fenceBefore(Operation *op, Location loc) {
+  OpBuilder b(op);
+  if (!follows(op, isProxyFence))
+    FenceOp::create(b, loc, "async_shared");
+}
+
+void syncBefore(Operation *op) {
+  OpBuilder b(op);
+  // A fence must be followed by a sync to reach the one thread that issues a
+  // copy.
+  Operation *previous = nullptr;
+  follows(op, [&](Operation *earlier) {
+    previous = earlier;
+    return isa<TaskSyncOp, FenceOp>(earlier);
+  });
+  if (!isa_and_nonnull<TaskSyncOp>(previous))
+    TaskSyncOp::create(b, op->getLoc());
+}
+
+/// The next op after `op` that is not pure, if there is one in its block.
+Operation *nextEffect(Operation *op) {
+  do
+    op = op->getNextNode();
+  while (op && (triton::isPure(op) || isa<AllocOp>(op)));
+  return op;
+}
+
+void Inserter::addFences(Operation *op) {
+  // The writer fences, before it signals anyone; a run of stores needs one
+  // fence.
+  auto feedsAsyncRead = [&](Operation *store) {
+    return isa_and_nonnull<LocalStoreOp, ScatterOp>(store) &&
+           anyBuffer(store, [](Uses &use) { return use.fencedRead; });
+  };
+  bool after =
+      feedsAsyncRead(op) || (isa<AsyncWaitOp>(op) && asyncLoadsNeedFence);
+  Operation *next = after ? nextEffect(op) : nullptr;
+  if (after && !(next && (isProxyFence(next) ||
+                          (feedsAsyncRead(op) && feedsAsyncRead(next))))) {
+    OpBuilder b(op->getBlock(), std::next(op->getIterator()));
+    FenceOp::create(b, op->getLoc(), "async_shared");
+  }
+  bool reads = syncRuleLists("fenced_readers", op),
+       writes = syncRuleLists("fenced_writers", op);
+  if (anyBuffer(op, [&](Uses &use) {
+        return (reads && use.remoteStore) || (writes && use.ordinary);
+      }))
+    fenceBefore(op, op->getLoc());
+}
+
+void Inserter::addSyncs(Operation *op) {
+  auto task = op->getParentOfType<TaskOp>();
+  auto arrive = dyn_cast<BarrierArriveOp>(op);
+  bool unseen =
+      isa<GatherOp, ScatterOp, RemoteStoreOp>(op); // By Triton's analysis.
+  bool before = syncRuleLists("task_sync_before", op) &&
+                !(arrive && (arrive.getPerWarp() || arrive.getPerThread()));
+  // One warp's dot_wait says nothing of the other warps' dots.
+  if (isa<LocalStoreOp, AsyncLoadOp>(op))
+    before |= anyBuffer(
+        op, [&](Uses &use) { return use.multiplying.contains(task); });
+  if (syncRuleLists("fenced_writers", op))
+    before |=
+        anyBuffer(op, [&](Uses &use) { return use.touching.contains(task); });
+  // Barriers may be initialized again, and released bytes used again.
+  before |= isa<AllocBarriersOp>(op) && op->getParentOp() != function;
+  if (isa<ReleaseOp>(op))
+    before |= nextEffect(op) && !isa<ReleaseOp>(nextEffect(op)) &&
+              !triton::is(nextEffect(op), "tt.return");
+  if (before || unseen)
+    syncBefore(op);
+
+  // Earlier scratch or storage may have had the bytes that a copy will write.
+  auto storage = dyn_cast<StorageOp>(op);
+  bool recycled = storage && uses[memory.leader(storage)].fencedWrite;
+  if (!unseen && !recycled && !syncRuleLists("task_sync_after", op))
+    return;
+  Operation *next = nextEffect(op);
+  if (isa<AllocBarriersOp>(op) && isa_and_nonnull<AllocBarriersOp>(next))
+    return;
+  OpBuilder b(
+      op->getBlock(),
+      std::next((next && isProxyFence(next) ? next : op)->getIterator()));
+  if (recycled)
+    FenceOp::create(b, op->getLoc(), "async_shared");
+  TaskSyncOp::create(b, op->getLoc());
+}
+
+void Inserter::run() {
+  SmallVector<Operation *> ops;
+  function->walk([&](Operation *op) {
+    if (op->isRegistered()) {
+      ops.push_back(op);
+      note(op);
+    }
+  });
+  for (Operation *op : ops)
+    addFences(op);
+  for (Operation *op : ops)
+    addSyncs(op);
+}
+
+struct InsertSyncs : impl::InsertSyncsBase<InsertSyncs> {
+  void runOnOperation() override {
+    for (Operation *function : triton::functionsIn(getOperation()))
+      Inserter(function).run();
+  }
+};
+
+} // namespace
+} // namespace mlir::tlx

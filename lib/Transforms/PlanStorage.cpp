@@ -1,0 +1,275 @@
+//===- PlanStorage.cpp ----------------------------------------------------===//
+//
+// Arrays that alias, or whose views control flow merges, share one storage, so
+// that a buffer can lower to a byte offset into a storage known at compile
+// time. All barriers share another. Triton places the storages among its own
+// scratch buffers by lifetime; it sees neither the end of an asynchronous use
+// nor a use by another CTA, so this pass states each lifetime.
+//
+//===----------------------------------------------------------------------===//
+
+#include "tlx/Analysis/Flow.h"
+#include "tlx/Dialect/Kernel.h"
+#include "tlx/Dialect/Layout.h"
+#include "tlx/Passes.h"
+#include "tlx/Triton/Ops.h"
+
+namespace mlir::tlx {
+#define GEN_PASS_DEF_PLANSTORAGE
+#include "tlx/Passes.h.inc"
+
+constexpr int64_t kBarrierBytes = 8;
+constexpr int64_t kCopyAlignment = 128;     // Of a TMA or bulk copy's address.
+constexpr int64_t kSwizzleAlignment = 1024; // Where the widest swizzle repeats.
+
+namespace {
+
+/// Where an array's slots lie, from the start of what it aliases.
+struct Placement {
+  int64_t offset, stride, group;
+};
+
+/// The arrays of one future storage, and how they are used.
+struct Pool {
+  SmallVector<AllocOp> arrays;
+  /// The ops that end its asynchronous uses, each with the last such use.
+  llvm::MapVector<OperationName, Operation *> waits;
+  bool copied = false, remote = false;
+  Operation *lastUse = nullptr; // At the function's top level.
+};
+
+class Planner {
+public:
+  explicit Planner(Operation *function)
+      : function(function), body(function->getRegion(0)),
+        memory(ValueClasses::byMemory(function)),
+        flow(ValueClasses::byFlow(function)) {}
+  LogicalResult run();
+
+private:
+  Operation *topLevel(Operation *op) {
+    return body.findAncestorOpInRegion(*op);
+  }
+  void noteUses(Operation *op);
+  LogicalResult applyOverlap(OverlapOp overlap);
+  LogicalResult place(Pool &pool);
+  LogicalResult annotateViews();
+  void placeBarriers();
+  StorageOp reserve(Location loc, int64_t size, int64_t alignment,
+                    Operation *first, Operation *last);
+
+  Operation *function;
+  Region &body;
+  ValueClasses memory, flow;
+  llvm::MapVector<Value, Pool> pools;
+  llvm::MapVector<Operation *, Placement> placements;
+  DenseMap<OperationName, Operation *> lastOfKind;
+  DenseSet<Value> overlapped;
+};
+
+/// The array or storage at whose start `value` lies.
+Value rootOf(Value value) {
+  for (auto alloc = value.getDefiningOp<AllocOp>(); alloc && alloc.getBacking();
+       alloc = value.getDefiningOp<AllocOp>())
+    value = alloc.getBacking();
+  return value;
+}
+
+void Planner::noteUses(Operation *op) {
+  if (op == function)
+    return;
+  lastOfKind[op->getName()] = topLevel(op);
+  if (auto alloc = dyn_cast<AllocOp>(op)) {
+    pools[memory.leader(alloc)].arrays.push_back(alloc);
+    pools[memory.leader(alloc)].lastUse = topLevel(op);
+  }
+  StringRef wait = isa<DescriptorLoadOp, BulkLoadOp>(op)
+                       ? BarrierWaitOp::getOperationName()
+                   : isa<DescriptorStoreOp, BulkStoreOp>(op)
+                       ? StoreWaitOp::getOperationName()
+                   : isa<AsyncLoadOp>(op) ? AsyncWaitOp::getOperationName()
+                   : isa<DotOp>(op)       ? DotWaitOp::getOperationName()
+                                          : "";
+  auto load = dyn_cast<DescriptorLoadOp>(op);
+  for (Value operand : op->getOperands()) {
+    if (!bufferTypeOf(operand))
+      continue;
+    Pool &pool = pools[memory.leader(operand)];
+    pool.lastUse = topLevel(op);
+    pool.remote |= isa<RemoteStoreOp, RemoteCopyOp>(op) ||
+                   (load && !load.getTargets().empty());
+    pool.copied |= isa<DescriptorLoadOp, DescriptorStoreOp>(op);
+    if (!wait.empty())
+      pool.waits[OperationName(wait, op->getContext())] = pool.lastUse;
+  }
+}
+
+LogicalResult Planner::applyOverlap(OverlapOp overlap) {
+  if (!overlapped.insert(overlap.getStorage()).second)
+    return errorAt(overlap)
+           << "set_buffer_overlap was already called on this spec; "
+              "put all its arrays into one tree";
+  for (auto [array, offset, group] : llvm::zip(
+           overlap.getArrays(), overlap.getOffsets(), overlap.getGroups())) {
+    auto alloc = array.getDefiningOp<AllocOp>();
+    if (!alloc || rootOf(array) != overlap.getStorage())
+      return errorAt(overlap)
+             << "each leaf must come from local_alloc(reuse=...) on this spec";
+    if (!placements.insert({alloc, {offset, overlap.getStride(), group}})
+             .second)
+      return errorAt(overlap)
+             << "an array is a leaf of this tree twice; name each one once";
+  }
+  overlap.erase();
+  return success();
+}
+
+/// A storage that lives from before `first` until after `last`. Null stands for
+/// the kernel's start and end.
+StorageOp Planner::reserve(Location loc, int64_t size, int64_t alignment,
+                           Operation *first, Operation *last) {
+  if (!body.hasOneBlock())
+    first = last = nullptr;
+  OpBuilder b(first ? first : &body.front().front());
+  auto storage = StorageOp::create(b, loc, StorageType::get(b.getContext()),
+                                   b.getI64IntegerAttr(size),
+                                   b.getI64IntegerAttr(alignment));
+  for (Block &block : body) {
+    if (block.empty() || (!last && !triton::is(&block.back(), "tt.return")))
+      continue;
+    last ? b.setInsertionPointAfter(last) : b.setInsertionPoint(&block.back());
+    ReleaseOp::create(b, loc, storage);
+  }
+  return storage;
+}
+
+LogicalResult Planner::place(Pool &pool) {
+  llvm::MapVector<Value, int64_t> extents; // By root.
+  int64_t largest = 0;
+  for (AllocOp alloc : pool.arrays) {
+    BufferType slot = alloc.getSlotType();
+    if (!slot.getLayout())
+      return errorAt(alloc) << "storage is planned after layouts are inferred";
+    if (!slot.getLayout().getPadding().empty() &&
+        (pool.arrays.size() > 1 || alloc.getBacking()))
+      return errorAt(alloc) << "a padded array cannot share its bytes or a "
+                               "variable with another; "
+                               "use a swizzled layout";
+    int64_t bytes = slot.getBytes(), last = alloc.getType().getSize() - 1;
+    // Aliased arrays promise packed slots; others can be spread out for TMA.
+    bool spread = pool.copied && pool.arrays.size() == 1;
+    int64_t stride = spread ? std::max(bytes, kCopyAlignment) : bytes;
+    Placement at = placements.insert({alloc, {0, stride, 1}}).first->second;
+    int64_t &extent = extents[rootOf(alloc)];
+    extent = std::max(extent, at.offset + last / at.group * at.stride +
+                                  (last % at.group + 1) * bytes);
+    largest = std::max(largest, bytes);
+  }
+
+  DenseMap<Value, int64_t> starts;
+  int64_t size = 0;
+  for (auto [root, extent] : extents) {
+    auto spec = root.getDefiningOp<StorageOp>();
+    int64_t given = spec ? spec.getSize().value_or(extent) : extent;
+    if (given < extent)
+      return errorAt(spec) << "buffer_size_bytes is " << given
+                           << ", but the arrays in this spec need " << extent;
+    starts[root] = llvm::alignTo(size, std::max(largest, kCopyAlignment));
+    size = starts[root] + given;
+  }
+  // Triton 3.8 can view a storage only as a whole number of tiles.
+  size = llvm::alignTo(size, Kernel::of(function).tritonRelease == 8
+                                 ? std::max<int64_t>(largest, 16)
+                                 : 16);
+
+  Operation *last = body.hasOneBlock() ? pool.lastUse : nullptr;
+  for (auto [wait, start] : pool.waits) {
+    Operation *end = lastOfKind.lookup(wait);
+    if (!last || !end || end->isBeforeInBlock(start)) // Never awaited.
+      last = nullptr;
+    else if (last->isBeforeInBlock(end))
+      last = end;
+  }
+  AllocOp first = pool.arrays.front();
+  StorageOp storage = reserve(
+      first.getLoc(), size,
+      std::clamp(largest, kCopyAlignment, kSwizzleAlignment),
+      pool.remote ? nullptr : topLevel(first), pool.remote ? nullptr : last);
+  for (AllocOp alloc : pool.arrays)
+    alloc.setOffset(starts[rootOf(alloc)] + placements[alloc].offset);
+  for (AllocOp alloc : pool.arrays)
+    alloc.getBackingMutable().assign(storage);
+  return success();
+}
+
+LogicalResult Planner::annotateViews() {
+  DenseMap<Value, Placement> byArray;
+  for (auto [alloc, at] : placements) {
+    Placement first =
+        byArray.try_emplace(flow.leader(alloc->getResult(0)), at).first->second;
+    if (first.stride != at.stride || first.group != at.group)
+      return errorAt(alloc) << "a loop or `if` puts this array in one variable "
+                               "with another whose "
+                               "slots are spaced differently; choose between "
+                               "their slots instead";
+  }
+  function->walk([&](IndexOp view) {
+    auto at = byArray.find(flow.leader(view.getSource()));
+    if (at != byArray.end() &&
+        at->second.stride != at->second.group * bufferTypeOf(view).getBytes()) {
+      view.setStride(at->second.stride);
+      view.setGroup(at->second.group);
+    }
+  });
+  return success();
+}
+
+void Planner::placeBarriers() {
+  SmallVector<AllocBarriersOp> allocs;
+  int64_t size = 0;
+  function->walk([&](AllocBarriersOp alloc) {
+    allocs.push_back(alloc);
+    alloc.setOffset(size);
+    size += alloc.getType().getSize() * kBarrierBytes;
+  });
+  if (allocs.empty())
+    return;
+  StorageOp storage = reserve(allocs.front().getLoc(), llvm::alignTo(size, 16),
+                              16, nullptr, nullptr);
+  for (AllocBarriersOp alloc : allocs)
+    alloc.getBackingMutable().assign(storage);
+}
+
+LogicalResult Planner::run() {
+  SmallVector<StorageOp> specs;
+  function->walk([&](StorageOp spec) { specs.push_back(spec); });
+  if (function
+          ->walk([&](OverlapOp op) -> WalkResult { return applyOverlap(op); })
+          .wasInterrupted())
+    return failure();
+  function->walk<WalkOrder::PreOrder>([&](Operation *op) { noteUses(op); });
+  for (Pool &pool : llvm::make_second_range(pools))
+    if (!pool.arrays.empty() && failed(place(pool)))
+      return failure();
+  if (failed(annotateViews()))
+    return failure();
+  placeBarriers();
+  for (StorageOp spec : specs) {
+    if (!spec->use_empty())
+      return errorAt(spec) << "a storage_alias_spec cannot be chosen by a loop "
+                              "or a runtime `if`";
+    spec.erase();
+  }
+  return success();
+}
+
+struct PlanStorage : impl::PlanStorageBase<PlanStorage> {
+  void runOnOperation() override {
+    for (Operation *function : triton::functionsIn(getOperation()))
+      if (failed(Planner(function).run()))
+        return signalPassFailure();
+  }
+};
+
+} // namespace
+} // namespace mlir::tlx

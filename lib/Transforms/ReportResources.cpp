@@ -1,0 +1,102 @@
+//===- ReportResources.cpp ------------------------------------------------===//
+//
+// python/tlx/compiler/report.py reads what this pass writes.
+//
+//===----------------------------------------------------------------------===//
+
+#include "mlir/Support/FileUtilities.h"
+#include "tlx/Dialect/Layout.h"
+#include "tlx/Passes.h"
+#include "llvm/Support/JSON.h"
+#include "llvm/Support/ToolOutputFile.h"
+
+namespace mlir::tlx {
+#define GEN_PASS_DEF_REPORTRESOURCES
+#include "tlx/Passes.h.inc"
+
+namespace json = llvm::json;
+
+static json::Object sourceOf(Operation *op) {
+  auto line = op->getLoc()->findInstanceOf<FileLineColLoc>();
+  StringRef file = line ? line.getFilename().getValue() : "";
+  return json::Object{
+      {"file", json::isUTF8(file) ? file.str() : json::fixUTF8(file)},
+      {"line", line ? line.getLine() : 0}};
+}
+
+static json::Object describeArray(Operation *op, int64_t storage) {
+  json::Object entry = sourceOf(op);
+  auto name = op->getLoc()->findInstanceOf<NameLoc>();
+  int64_t num = cast<ArrayType>(op->getResult(0).getType()).getSize();
+  BufferType slot = bufferTypeOf(op->getResult(0));
+  std::string element = "mbarrier";
+  if (slot) {
+    element.clear();
+    llvm::raw_string_ostream(element) << slot.getElementType();
+  }
+  entry["name"] = name ? json::fixUTF8(name.getName()) : "";
+  entry["num"] = num;
+  entry["shape"] = json::Array(slot ? slot.getShape() : ArrayRef<int64_t>());
+  entry["dtype"] = element;
+  entry["nbytes"] = num * (slot ? slot.getBytes() : 8);
+  entry["storage"] = storage;
+  return entry;
+}
+
+namespace {
+struct ReportResources : impl::ReportResourcesBase<ReportResources> {
+  using Base::Base;
+
+  void runOnOperation() override {
+    json::Array storages, buffers, tasks, layouts;
+    DenseMap<Value, int64_t> numbers;
+    int64_t region = -1;
+    getOperation().walk<WalkOrder::PreOrder>([&](Operation *op) {
+      if (auto storage = dyn_cast<StorageOp>(op)) {
+        numbers[storage] = storages.size();
+        storages.push_back(storage.getSize().value_or(0));
+      } else if (isa<AllocOp, AllocBarriersOp>(op) && op->getNumOperands()) {
+        buffers.push_back(describeArray(op, numbers[op->getOperand(0)]));
+      } else if (auto task = dyn_cast<TaskOp>(op); task && !task.getIdle()) {
+        // A region of one task was made by the compiler, to wake idle warps.
+        auto all = task->getBlock()->getOps<TaskOp>();
+        if (llvm::count_if(all,
+                           [](TaskOp other) { return !other.getIdle(); }) == 1)
+          return;
+        region += !task->getPrevNode();
+        json::Object entry = sourceOf(op);
+        entry["region"] = region;
+        entry["num_warps"] = task.getNumWarps();
+        entry["start_warp"] = task.getStartWarp();
+        entry["registers"] = task.getRegisters();
+        tasks.push_back(std::move(entry));
+      } else if (auto dump = dyn_cast<DumpLayoutOp>(op)) {
+        json::Object entry = sourceOf(op);
+        if (BufferType buffer = bufferTypeOf(dump.getValue());
+            buffer && buffer.getLayout()) {
+          Layout layout = Layout::of(buffer);
+          entry["shape"] = json::Array(layout.tile);
+          entry["bases"] = json::Array(layout.bases);
+          entry["padding"] = json::Array(layout.padding);
+        }
+        layouts.push_back(std::move(entry));
+      }
+    });
+    std::string problem;
+    std::unique_ptr<llvm::ToolOutputFile> output =
+        openOutputFile(file, &problem);
+    if (!output) {
+      errorAt(getOperation()) << problem;
+      return signalPassFailure();
+    }
+    output->os() << json::Value(json::Object{{"storages", std::move(storages)},
+                                             {"buffers", std::move(buffers)},
+                                             {"tasks", std::move(tasks)},
+                                             {"layouts", std::move(layouts)}})
+                 << "\n";
+    output->keep();
+    markAllAnalysesPreserved();
+  }
+};
+} // namespace
+} // namespace mlir::tlx

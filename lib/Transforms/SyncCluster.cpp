@@ -1,0 +1,72 @@
+//===- SyncCluster.cpp ----------------------------------------------------===//
+
+#include "tlx/Analysis/ImplicitSync.h"
+#include "tlx/Dialect/Kernel.h"
+#include "tlx/Passes.h"
+#include "tlx/Triton/Ops.h"
+
+namespace mlir::tlx {
+#define GEN_PASS_DEF_SYNCCLUSTER
+#include "tlx/Passes.h.inc"
+
+static bool signalsOtherCtas(Operation *op) {
+  StringRef kind = llvm::TypeSwitch<Operation *, StringRef>(op)
+                       .Case([](BarrierArriveOp arrive) {
+                         return arrive.getRank() ? "remote_arrive" : "";
+                       })
+                       .Case([](DescriptorLoadOp load) {
+                         return load.getTargets().empty() ? "" : "multicast";
+                       })
+                       .Case([](RemoteViewOp) { return "remote_view"; })
+                       .Default([](Operation *) { return ""; });
+  return !kind.empty() && syncRuleLists("cluster_sync_at_entry", kind);
+}
+
+static void syncAtEntry(Region &body) {
+  Operation *first = nullptr;
+  for (Operation &op : body.front())
+    if (!first && !isa<AllocBarriersOp>(op))
+      first = &op;
+  if (!first)
+    return;
+  for (AllocBarriersOp alloc : llvm::to_vector(body.getOps<AllocBarriersOp>()))
+    alloc->moveBefore(first);
+  OpBuilder b(first);
+  Location loc = body.getParentOp()->getLoc();
+  FenceOp::create(b, loc, "mbarrier_init");
+  ClusterBarrierOp::create(b, loc, /*relaxed=*/true);
+}
+
+/// The hardware's barrier counts the warps that are parked between regions too,
+/// and only a region wakes them.
+static void wrapInRegion(ClusterBarrierOp barrier) {
+  OpBuilder b(barrier);
+  auto region = TasksOp::create(b, barrier.getLoc(), /*exclusive=*/false);
+  b.createBlock(&region.getRegion());
+  auto task = TaskOp::create(b, barrier.getLoc(), Kernel::of(barrier).numWarps,
+                             0, IntegerAttr(),
+                             /*idle=*/false);
+  Block *body = b.createBlock(&task.getRegion());
+  barrier->moveBefore(body, body->end());
+}
+
+namespace {
+struct SyncCluster : impl::SyncClusterBase<SyncCluster> {
+  void runOnOperation() override {
+    for (Operation *function : triton::functionsIn(getOperation())) {
+      bool signals = false, hasTasks = false;
+      function->walk([&](Operation *op) {
+        signals |= signalsOtherCtas(op);
+        hasTasks |= isa<TasksOp>(op);
+      });
+      if (signals)
+        syncAtEntry(function->getRegion(0));
+      function->walk([&](ClusterBarrierOp barrier) {
+        if (hasTasks && !barrier->getParentOfType<TasksOp>())
+          wrapInRegion(barrier);
+      });
+    }
+  }
+};
+} // namespace
+} // namespace mlir::tlx

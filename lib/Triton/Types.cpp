@@ -1,0 +1,239 @@
+//===- Types.cpp - Triton's types and encodings, in typed form ------------===//
+
+#include "tlx/Triton/Types.h"
+#include "mlir/AsmParser/AsmParser.h"
+#include "llvm/Support/FormatVariadic.h"
+
+using llvm::formatv;
+
+namespace mlir::tlx::triton {
+
+template <typename T> static std::string text(T printable) {
+  std::string result;
+  llvm::raw_string_ostream(result) << printable;
+  return result;
+}
+
+static std::string list(ArrayRef<int64_t> values) {
+  return formatv("[{0}]", llvm::make_range(values.begin(), values.end()));
+}
+
+static std::string extents(ArrayRef<int64_t> shape) {
+  return formatv("{0:$[x]}", llvm::make_range(shape.begin(), shape.end()));
+}
+
+/// Row-major indices into `shape`, as a list of coordinate vectors.
+static std::string vectors(ArrayRef<int64_t> bases, ArrayRef<int64_t> shape) {
+  SmallVector<std::string> parts;
+  for (int64_t basis : bases)
+    parts.push_back(list(unflatten(basis, shape)));
+  return "[" + llvm::join(parts, ", ") + "]";
+}
+
+static Type opaqueType(MLIRContext *context, StringRef dialect,
+                       const std::string &body) {
+  return OpaqueType::get(StringAttr::get(context, dialect), body);
+}
+
+static Attribute encoding(MLIRContext *context, const std::string &body) {
+  return OpaqueAttr::get(StringAttr::get(context, "ttg"), body,
+                         NoneType::get(context));
+}
+
+/// What follows `!tt.<name><` in `type`, up to the closing bracket.
+static std::optional<StringRef> parametersOf(Type type, StringRef name) {
+  auto opaque = dyn_cast<OpaqueType>(type);
+  if (!opaque || opaque.getDialectNamespace() != "tt")
+    return std::nullopt;
+  StringRef body = opaque.getTypeData();
+  if (!body.consume_front(name) || !body.consume_front("<") ||
+      !body.consume_back(">"))
+    return std::nullopt;
+  return body;
+}
+
+bool holdsPointers(Type type) {
+  return parametersOf(getElementTypeOrSelf(type), "ptr").has_value();
+}
+
+static std::string mmaEncoding(MmaFormat format, int64_t elementBytes,
+                               size_t rank) {
+  return formatv(
+      "#ttg.nvmma_shared<{{swizzlingByteWidth = {0}, transposed = {1}, "
+      "elementBitWidth = {2}, rank = {3}}>",
+      format.swizzle, format.transposed, elementBytes * 8, rank);
+}
+
+std::optional<Descriptor> Descriptor::of(Type type) {
+  std::optional<StringRef> body = parametersOf(type, "tensordesc");
+  if (!body)
+    return std::nullopt;
+  if (body->consume_front("tensor<")) // Up to Triton 3.7.
+    body->consume_back(">");
+  Descriptor result;
+  auto [tile, layout] = body->split(',');
+  for (int64_t extent;
+       !tile.consumeInteger(10, extent) && tile.consume_front("x");) {
+    if (extent < 1 || !llvm::isPowerOf2_64(extent))
+      return std::nullopt;
+    result.block.push_back(extent);
+  }
+  result.element = parseType(tile, type.getContext());
+  if (result.block.empty() || !result.element ||
+      !result.element.isIntOrFloat() || result.elementBytes() == 0)
+    return std::nullopt;
+  (void)layout.split("swizzlingByteWidth = ")
+      .second.consumeInteger(10, result.swizzle);
+  return result;
+}
+
+Type Descriptor::type(int64_t release) const {
+  std::string body =
+      formatv("{0}x{1}, {2}", extents(block), text(element),
+              mmaEncoding({swizzle, false}, elementBytes(), block.size()));
+  if (release < 8)
+    body = "tensor<" + body + ">";
+  return opaqueType(element.getContext(), "tt", "tensordesc<" + body + ">");
+}
+
+Blocked Blocked::spread(ArrayRef<int64_t> shape, int64_t warps,
+                        int64_t warpSize, ArrayRef<int64_t> sizePerThread) {
+  size_t rank = shape.size();
+  Blocked layout{sizePerThread.empty() ? Shape(rank, 1) : Shape(sizePerThread),
+                 Shape(rank),
+                 Shape(rank),
+                 {}};
+  for (size_t dim = rank; dim-- > 0;) {
+    // The first dimension takes all that is left, even if threads then repeat.
+    int64_t wanted =
+        dim ? std::max<int64_t>(1, shape[dim] / layout.sizePerThread[dim])
+            : warps * warpSize;
+    warpSize /= layout.threadsPerWarp[dim] = std::min(wanted, warpSize);
+    warps /= layout.warpsPerCTA[dim] =
+        std::min(wanted / layout.threadsPerWarp[dim], warps);
+    layout.order.push_back(dim);
+  }
+  return layout;
+}
+
+Blocked Blocked::permuted(ArrayRef<int64_t> permutation) const {
+  Blocked result;
+  for (auto [position, dim] : llvm::enumerate(permutation)) {
+    result.sizePerThread.push_back(sizePerThread[dim]);
+    result.threadsPerWarp.push_back(threadsPerWarp[dim]);
+    result.warpsPerCTA.push_back(warpsPerCTA[dim]);
+    result.order.push_back(llvm::find(permutation, order[position]) -
+                           permutation.begin());
+  }
+  return result;
+}
+
+Blocked Blocked::paired() const {
+  Blocked result = *this;
+  result.sizePerThread.push_back(2);
+  result.threadsPerWarp.push_back(1);
+  result.warpsPerCTA.push_back(1);
+  result.order.insert(result.order.begin(), order.size());
+  return result;
+}
+
+Attribute Blocked::attr(MLIRContext *context) const {
+  return encoding(
+      context, formatv("blocked<{{sizePerThread = {0}, threadsPerWarp = {1}, "
+                       "warpsPerCTA = {2}, order = {3}}>",
+                       list(sizePerThread), list(threadsPerWarp),
+                       list(warpsPerCTA), list(order)));
+}
+
+Attribute sliceEncoding(int64_t dim, Attribute parent) {
+  return encoding(
+      parent.getContext(),
+      formatv("slice<{{dim = {0}, parent = {1}}>", dim, text(parent)));
+}
+
+Attribute dotOperandEncoding(int64_t operand, Attribute parent,
+                             int64_t kWidth) {
+  std::string width = kWidth ? formatv(", kWidth = {0}", kWidth).str() : "";
+  return encoding(parent.getContext(),
+                  formatv("dot_op<{{opIdx = {0}, parent = {1}{2}}>", operand,
+                          text(parent), width));
+}
+
+Attribute wgmmaEncoding(MLIRContext *context, ArrayRef<int64_t> warps,
+                        ArrayRef<int64_t> instruction) {
+  return encoding(context,
+                  formatv("nvidia_mma<{{versionMajor = 3, versionMinor = 0, "
+                          "warpsPerCTA = {0}, instrShape = {1}}>",
+                          list(warps), list(instruction)));
+}
+
+Attribute linearEncoding(MLIRContext *context, ArrayRef<int64_t> shape,
+                         ArrayRef<int64_t> registers, ArrayRef<int64_t> lanes,
+                         ArrayRef<int64_t> warps) {
+  return encoding(
+      context,
+      formatv("linear<{{register = {0}, lane = {1}, warp = {2}, block = []}>",
+              vectors(registers, shape), vectors(lanes, shape),
+              vectors(warps, shape)));
+}
+
+static std::string sharedEncoding(const Layout &layout, int64_t elementBytes) {
+  size_t rank = layout.tile.size();
+  if (!layout.padding.empty()) {
+    SmallVector<std::string> pairs;
+    for (size_t i = 0; i < layout.padding.size(); i += 2)
+      pairs.push_back(
+          formatv("{0}:+{1}", layout.padding[i], layout.padding[i + 1]));
+    return formatv("#ttg.padded_shared<[{0}] {{offset = {1}, block = []}>",
+                   llvm::join(pairs, ", "), vectors(layout.bases, layout.tile));
+  }
+  if (std::optional<MmaFormat> format = layout.asMma(elementBytes);
+      format && format->swizzle)
+    return mmaEncoding(*format, elementBytes, rank);
+  if (layout == Layout::rowMajor(layout.tile))
+    return formatv("#ttg.swizzled_shared<{{vec = 1, perPhase = 1, maxPhase = "
+                   "1, order = {0}}>",
+                   list(Shape(llvm::reverse(llvm::seq<int64_t>(rank)))));
+  return formatv("#ttg.shared_linear<{{offset = {0}}, alignment = 16>",
+                 vectors(layout.bases, layout.tile));
+}
+
+Type memDescType(ArrayRef<int64_t> shape, Type element, const Layout &layout) {
+  bool isWindow =
+      shape.size() == layout.tile.size() && shape != ArrayRef(layout.tile);
+  return opaqueType(
+      element.getContext(), "ttg",
+      formatv("memdesc<{0}x{1}, {2}, #ttg.shared_memory, mutable{3}>",
+              extents(shape), text(element),
+              sharedEncoding(layout, element.getIntOrFloatBitWidth() / 8),
+              isWindow ? ", " + extents(layout.tile) : ""));
+}
+
+Type asyncTokenType(MLIRContext *context) {
+  return opaqueType(context, "ttg", "async.token");
+}
+
+Type llvmPointerType(MLIRContext *context, int64_t addressSpace) {
+  return opaqueType(context, "llvm",
+                    addressSpace ? formatv("ptr<{0}>", addressSpace).str()
+                                 : "ptr");
+}
+
+static Type llvmStructType(MLIRContext *context, ArrayRef<std::string> fields) {
+  return opaqueType(context, "llvm",
+                    "struct<(" + llvm::join(fields, ", ") + ")>");
+}
+
+Type llvmMemDescType(MLIRContext *context, int64_t rank) {
+  SmallVector<std::string> fields(
+      rank + 1, "i32"); // A base, then an offset per dimension.
+  fields.front() = "ptr<3>";
+  return llvmStructType(context, fields);
+}
+
+Type llvmTensorType(Type element, int64_t perThread) {
+  return llvmStructType(element.getContext(),
+                        SmallVector<std::string>(perThread, text(element)));
+}
+
+} // namespace mlir::tlx::triton

@@ -1,0 +1,1 @@
+"""The compiler's pipeline, its exchange with `tlx-opt`, and its reports."""

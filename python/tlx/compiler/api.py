@@ -1,0 +1,72 @@
+"""`tlx.compile`: a kernel's IR and resources, with no GPU."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from tlx.compiler import opt
+from tlx.compiler.pipeline import DIALECT_STAGES
+from tlx.compiler.report import Report, build_report
+from tlx.host import offline
+from tlx.targets import Target, target_named
+
+
+class _Stages(Mapping[str, str]):
+    """Each stage's text. The dialect's stages and the disassembly are made when first read."""
+
+    def __init__(self, kernel: Any, target: Target) -> None:
+        self._kernel, self._target = kernel, target
+        own = DIALECT_STAGES if offline.uses_tlx(kernel) else ()
+        self._names = ("ttir", *own, "ttgir", "llir", "ptx", "sass")
+        self._texts: dict[str, str] = {}
+
+    def __getitem__(self, name: str) -> str:
+        if name not in self._names:
+            raise KeyError(f"there is no stage {name!r}, only {', '.join(self._names)}")
+        if name not in self._texts:
+            self._texts[name] = self._make(name)
+        return self._texts[name]
+
+    def _make(self, name: str) -> str:
+        if name not in DIALECT_STAGES:
+            return offline.stage_text(self._kernel, name)
+        passes = list(DIALECT_STAGES.values())[: list(DIALECT_STAGES).index(name) + 1]
+        return opt.run(offline.marked_ir(self._kernel), passes, locations=False, warn=False)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+
+@dataclass(frozen=True)
+class Compiled:
+    """What `tlx.compile` gives.
+
+    Attributes:
+        ir: Text by stage, in order: "ttir", "tlx", "tlx-planned", "ttgir", "llir", "ptx", "sass".
+        report: Shared memory by buffer, registers by task, and spills.
+        binary: The GPU's object file.
+        kernel: Triton's `CompiledKernel`.
+    """
+
+    ir: Mapping[str, str]
+    report: Report
+    binary: bytes
+    kernel: Any
+
+
+def compile(kernel: Any, /, *example_args: Any, target: str = "sm90", **meta: Any) -> Compiled:
+    """Compile a `@triton.jit` kernel for `target` as a launch with these arguments would.
+
+    Nothing runs, and no GPU is needed. Tensors may be on any device, and a torch dtype stands
+    for an aligned pointer. `meta` holds constexprs and launch options such as `num_warps`.
+    An autotuned kernel is compiled in its first config, with `meta` taking precedence.
+    """
+    hardware = target_named(target)
+    compiled = offline.compile_for(hardware, kernel, example_args, meta)
+    report = build_report(offline.metadata_of(compiled), hardware)
+    return Compiled(_Stages(compiled, hardware), report, compiled.kernel, compiled)

@@ -1,0 +1,139 @@
+"""Routes kernels with markers through TLX's stages of Triton's NVIDIA back end."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import re
+import subprocess
+import types
+from collections.abc import Callable
+from contextvars import ContextVar
+from pathlib import Path
+from typing import Any
+
+from triton._C.libtriton import passes
+from triton.backends.nvidia import compiler as nvidia
+
+from tlx.compiler import notation, opt, pipeline, ptxas
+from tlx.compiler.report import build_report
+from tlx.errors import SourceLine
+from tlx.host import exchange, layouts, stderr
+from tlx.host.markers import USES_TLX
+from tlx.host.passes import optimize_for_nvidia
+from tlx.host.patching import wraps_method
+from tlx.targets import TARGETS
+
+Stage = Callable[[Any, dict[str, Any]], Any]
+
+_warps_are_assigned = ContextVar("tlx_warps_are_assigned", default=False)
+_ptxas_logs: ContextVar[list[str] | None] = ContextVar("tlx_ptxas_logs", default=None)
+
+
+class _Compilation:
+    """TLX's part in compiling one kernel. Each method wraps the stock stage of its name."""
+
+    def __init__(self, options: Any) -> None:
+        self.options = options
+        self.uses_tlx = False
+        self.may_be_refused = False
+        self.where: SourceLine | None = None
+
+    def ttgir(self, stock: Stage, module: Any, metadata: dict[str, Any]) -> Any:
+        self.uses_tlx = module.get_int_attr(USES_TLX) is not None
+        if not self.uses_tlx:
+            return stock(module, metadata)
+        options, target = self.options, TARGETS[self.options.arch]
+        self.where = exchange.kernel_line(module)
+        marked = exchange.to_text(module, options.arch, options.num_warps, options.maxnreg)
+        text, facts = pipeline.lower(marked, target)
+        # Only Triton's alignment analysis can tell whether such a copy is possible.
+        self.may_be_refused = '"ttg.async_copy_global_to_local"' in text
+        module = exchange.from_text(text, module.context)
+        stages = None if facts["buffers"] or facts["tasks"] else options.num_stages
+        optimize_for_nvidia(module, int(target.arch), '"tt.dot' in text, stages)
+        self._print_layouts(module, facts.pop("layouts"))
+        facts["launch_warps"] = options.num_warps  # Triton adds the workers to its own figure.
+        metadata.update(tlx=facts, tensordesc_meta=module.get_tensordesc_metadata())
+        return module
+
+    def _print_layouts(self, module: Any, calls: list[dict[str, Any]]) -> None:
+        tensors = layouts.dumped_tensors(module, self.options.arch) if calls else {}
+        for number, call in enumerate(calls):
+            where = SourceLine(call["file"], call["line"])
+            if "bases" in call:
+                print(
+                    f"{where}: {notation.shared_layout(call['shape'], call['bases'], call['padding'])}"
+                )
+            elif number in tensors:
+                print(f"{where}: {notation.register_layout(*tensors[number])}")
+
+    def llir(self, stock: Stage, module: Any, metadata: dict[str, Any]) -> Any:
+        if not self.uses_tlx:
+            return stock(module, metadata)
+        token = _warps_are_assigned.set(module.get_int_attr("ttg.total-num-warps") is not None)
+        try:
+            with stderr.as_compile_error() if self.may_be_refused else contextlib.nullcontext():
+                result = stock(module, metadata)
+        finally:
+            _warps_are_assigned.reset(token)
+        pipeline.check_shared_memory(build_report(metadata, TARGETS[self.options.arch]), self.where)
+        return result
+
+    def ptx(self, stock: Stage, module: Any, metadata: dict[str, Any]) -> Any:
+        text = stock(module, metadata)
+        cluster = getattr(self.options, "ctas_per_cga", None)
+        if not cluster:
+            return text
+        # With this directive the stock launcher starts clusters. No IR of Triton's carries it.
+        directive = f".reqnctapercluster {', '.join(map(str, cluster))}\n"
+        return re.sub(r"^(?=\.(?:req|max)ntid)", directive, text, count=1, flags=re.MULTILINE)
+
+    def cubin(self, stock: Stage, ptx: Any, metadata: dict[str, Any]) -> Any:
+        logs: list[str] = []
+        token = _ptxas_logs.set(logs)
+        try:
+            binary = stock(ptx, metadata)
+        finally:
+            _ptxas_logs.reset(token)
+        metadata["tlx"] = {**metadata.get("tlx", {}), **ptxas.facts("".join(logs))}
+        if self.uses_tlx:
+            pipeline.warn_about_assembly(
+                build_report(metadata, TARGETS[self.options.arch]), self.where
+            )
+        return binary
+
+
+def _add_stages(
+    stock: Callable[..., Any], backend: Any, stages: dict[str, Stage], options: Any, *args: Any
+) -> None:
+    stock(backend, stages, options, *args)
+    compilation = _Compilation(options)
+    for name in ("ttgir", "llir", "ptx", "cubin"):
+        stages[name] = functools.partial(getattr(compilation, name), stages[name])
+
+
+def _allocate_warp_groups(stock: Callable[..., Any], *args: Any) -> None:
+    if not _warps_are_assigned.get():
+        stock(*args)
+
+
+def _run_and_keep_log(stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """Triton deletes ptxas's log unread, and only the log tells of spills and serialized dots."""
+    done = stock(*args, **kwargs)
+    if (logs := _ptxas_logs.get()) is not None and hasattr(kwargs.get("stderr"), "name"):
+        logs.append(Path(kwargs["stderr"].name).read_text(errors="replace"))
+    return done
+
+
+def _hash(stock: Callable[..., str], backend: Any) -> str:
+    return f"{stock(backend)}-tlx-{opt.fingerprint()}"
+
+
+def install() -> None:
+    """Patch the back end. A kernel without markers goes through the stock stages."""
+    wraps_method(nvidia.CUDABackend, "add_stages", _add_stages)
+    wraps_method(nvidia.CUDABackend, "hash", _hash)
+    wraps_method(passes.ttgpuir, "add_allocate_warp_groups", _allocate_warp_groups)
+    nvidia.subprocess = types.SimpleNamespace(**vars(subprocess))  # For that module alone.
+    wraps_method(nvidia.subprocess, "run", _run_and_keep_log)

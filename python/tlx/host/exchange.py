@@ -1,0 +1,57 @@
+"""Moves a module between Triton and `tlx-opt`, as MLIR's generic text."""
+
+from __future__ import annotations
+
+import re
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from triton._C.libtriton import ir
+
+from tlx.errors import SourceLine
+from tlx.host.version import TRITON
+
+_ALIAS = re.compile(r"^(#(?!loc\d* =)\w+) = (.*)\n", re.MULTILINE)
+
+
+def to_text(module: Any, arch: str, num_warps: int, maxnreg: int | None) -> str:
+    """`module`, with the launch's settings as attributes. The module is unusable afterwards."""
+    builder = ir.builder(module.context)
+    module.set_attr("tlx.target", builder.get_string_attr(arch))
+    for name, value in (("triton", TRITON[1]), ("num_warps", num_warps), ("maxnreg", maxnreg)):
+        if value is not None:
+            module.set_attr(f"tlx.{name}", builder.get_int32_attr(value))
+    # The bindings have no generic printer, but MLIR falls back to it for an invalid module,
+    # and an attribute without a dialect makes a module invalid.
+    module.set_attr("tlx_generic", builder.get_unit_attr())
+    text: str = module.str()
+    head, _, tail = text.rpartition(", tlx_generic")
+    return _expand_aliases(head + tail)
+
+
+def _expand_aliases(text: str) -> str:
+    """tlx-opt keeps Triton's attributes as text, where an alias would lose its definition."""
+    while alias := _ALIAS.search(text):
+        rest = text[: alias.start()] + text[alias.end() :]
+        text = re.sub(re.escape(alias[1]) + r"\b(?!\.)", alias[2].replace("\\", r"\\"), rest)
+    return text
+
+
+def from_text(text: str, context: Any) -> Any:
+    """The module that `text` spells, in Triton's `context`."""
+    with tempfile.TemporaryDirectory(prefix="tlx-") as folder:
+        path = Path(folder, "kernel.mlir")
+        path.write_text(text, encoding="utf-8")
+        module = ir.parse_mlir_module(str(path), context)
+    module.context = context
+    return module
+
+
+def kernel_line(module: Any) -> SourceLine | None:
+    """The line of the kernel's `def`."""
+    function = module.get_function(module.get_entry_func_name())
+    if not function.get_num_args():
+        return None
+    found = re.search(r'"([^"]*)":(\d+):\d+', str(function.args(0).get_loc()))
+    return SourceLine(found[1], int(found[2])) if found else None

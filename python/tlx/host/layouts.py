@@ -1,0 +1,49 @@
+"""Finds the register layouts that Triton chose for the tensors given to `tlx.dump_layout`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from triton._C.libtriton import gluon_ir
+
+from tlx.host.version import TRITON
+
+_MARK = "// tlx.dump_layout "  # Left by tlx-opt, with the call's number.
+
+
+def _flat(vectors: Sequence[Sequence[int]], shape: Sequence[int]) -> list[int]:
+    strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+    return [
+        sum(x * stride for x, stride in zip(vector, strides, strict=True)) for vector in vectors
+    ]
+
+
+def dumped_tensors(module: Any, arch: str) -> dict[int, tuple[list[int], list[int]]]:
+    """The thread bases and register bases, as row-major indices, by the number of the call."""
+    builder = gluon_ir.GluonOpBuilder(module.context, *([arch] if TRITON >= (3, 8) else []))
+    marked = {}
+
+    def visit(op: Any) -> None:
+        text = (
+            op.get_str_attr("asm_string") if op.get_name() == "tt.elementwise_inline_asm" else None
+        )
+        if text and text.startswith(_MARK):
+            marked[int(text.removeprefix(_MARK))] = op.get_operand(0)
+
+    module.walk(visit)
+    found = {}
+    for number, tensor in marked.items():
+        shape = [
+            int(extent)
+            for extent in str(tensor.get_type())[len("tensor<") :].split("xi32")[0].split("x")
+        ]
+        layout = builder.to_linear_layout(
+            builder.get_gluon_layout_from_tensor(tensor)._to_ir(builder), shape
+        )
+        found[number] = (
+            _flat(layout.lane_bases + layout.warp_bases, shape),
+            _flat(layout.reg_bases, shape),
+        )
+    return found

@@ -1,0 +1,86 @@
+"""Compiles a kernel as a launch would, but for a named target and without a driver."""
+
+from __future__ import annotations
+
+import subprocess
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import triton
+from triton import knobs
+from triton._C.libtriton import ir
+from triton.backends.compiler import GPUTarget
+from triton.compiler.compiler import ASTSource, make_backend
+from triton.runtime.autotuner import Autotuner, Heuristics
+from triton.runtime.jit import JITFunction, MockTensor, create_function_from_signature
+
+from tlx.host import exchange
+from tlx.targets import Target
+
+
+def _unwrap(kernel: Any, args: Sequence[Any], meta: dict[str, Any]) -> Any:
+    """The jit function under autotuners and heuristics, whose choices are added to `meta`."""
+    while isinstance(kernel, (Autotuner, Heuristics)):
+        named = dict(zip(kernel.arg_names, args, strict=False))
+        if isinstance(kernel, Heuristics):
+            for name, choose in kernel.values.items():
+                meta[name] = choose({**named, **meta})
+        else:
+            config = kernel.configs[0]
+            meta.update({**config.all_kwargs(), **meta})
+            if config.pre_hook is not None:
+                config.pre_hook({**named, **meta})
+        kernel = kernel.fn
+    if not isinstance(kernel, JITFunction):
+        raise TypeError(
+            f"tlx.compile takes a @triton.jit function, not {kernel!r}"
+            + (". Unset TRITON_INTERPRET to compile" if knobs.runtime.interpret else "")
+        )
+    return kernel
+
+
+def compile_for(target: Target, kernel: Any, args: Sequence[Any], meta: Mapping[str, Any]) -> Any:
+    """Triton's `CompiledKernel` for a launch of `kernel` with these arguments."""
+    args, keywords = [MockTensor.wrap_dtype(arg) for arg in args], dict(meta)
+    kernel = _unwrap(kernel, args, keywords)
+    keywords["debug"] = keywords.get("debug", kernel.debug) or knobs.runtime.debug
+    gpu = GPUTarget(target.backend, target.arch, target.warp_size)
+    backend = make_backend(gpu)
+    bind = create_function_from_signature(kernel.signature, kernel.params, backend)
+    try:
+        bound = bind(*args, **keywords)
+        options, signature, constexprs, attrs = kernel._pack_args(backend, keywords, *bound)
+    except (TypeError, KeyError) as error:
+        problem = str(error.args[0]).replace("dynamic_func()", "it")
+        raise TypeError(f"these arguments do not fit {kernel.__name__}: {problem}") from None
+    source = ASTSource(kernel, signature, constexprs, attrs)
+    return triton.compile(source, target=gpu, options=vars(options))
+
+
+def metadata_of(compiled: Any) -> dict[str, Any]:
+    """What Triton stored about a compiled kernel."""
+    return dict(compiled.metadata._asdict())
+
+
+def uses_tlx(compiled: Any) -> bool:
+    """Whether the kernel went through TLX's stages."""
+    return "buffers" in compiled.metadata.tlx
+
+
+def stage_text(compiled: Any, name: str) -> str:
+    """The text of one of Triton's stages, or for "sass" the disassembly."""
+    if name != "sass":
+        return str(compiled.asm[name])
+    cubin = next(path for file, path in compiled.metadata_group.items() if file.endswith(".cubin"))
+    command = [knobs.nvidia.nvdisasm.path, "--print-code", cubin]
+    return subprocess.run(command, capture_output=True, check=True, text=True).stdout
+
+
+def marked_ir(compiled: Any) -> str:
+    """The text that `tlx-opt` was given for this kernel."""
+    context = ir.context()
+    ir.load_dialects(context)
+    make_backend(compiled.metadata.target).load_dialects(context)
+    module = exchange.from_text(compiled.asm["ttir"], context)
+    facts = compiled.metadata
+    return exchange.to_text(module, facts.arch, facts.tlx["launch_warps"], facts.maxnreg)

@@ -1,0 +1,83 @@
+"""Adds `ctas_per_cga` to Triton's launch options and to `triton.Config`."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Callable
+from typing import Any
+
+import triton
+from triton.backends.nvidia.compiler import CUDABackend, CUDAOptions
+
+from tlx.host.patching import wraps_method
+
+_MAX_CLUSTER = 8  # More needs an opt-in that Triton's launcher does not make.
+
+
+def cluster_shape(value: Any) -> tuple[int, int, int]:
+    """`ctas_per_cga`, checked."""
+    valid = isinstance(value, (tuple, list)) and len(value) == 3
+    if not valid or not all(isinstance(extent, int) and extent > 0 for extent in value):
+        raise ValueError(f"ctas_per_cga is {value!r}; it must be three positive integers (x, y, z)")
+    if math.prod(value) > _MAX_CLUSTER:
+        raise ValueError(f"ctas_per_cga is {value!r}; a cluster has at most {_MAX_CLUSTER} CTAs")
+    return value[0], value[1], value[2]
+
+
+@dataclasses.dataclass(frozen=True)
+class ClusterOptions(CUDAOptions):  # type: ignore[misc]
+    """The options of a launch that names `ctas_per_cga`. Others keep Triton's own class."""
+
+    ctas_per_cga: tuple[int, int, int] | None = None
+
+
+def _parse_options(stock: Callable[..., Any], backend: Any, given: dict[str, Any]) -> Any:
+    if "ctas_per_cga" not in given:
+        return stock(backend, given)
+    fields = {**vars(stock(backend, given))}
+    if given["ctas_per_cga"] is not None:
+        fields.update(ctas_per_cga=cluster_shape(given["ctas_per_cga"]), num_ctas=1)
+    return ClusterOptions(**fields)
+
+
+def _init_config(stock: Callable[..., Any], config: Any, *args: Any, **kwargs: Any) -> None:
+    cluster = kwargs.pop("ctas_per_cga", None)
+    stock(config, *args, **kwargs)
+    if cluster is not None:
+        # Among the config's keywords it reaches the launch, and the autotuner's cache, unaided.
+        config.kwargs = {**config.kwargs, "ctas_per_cga": cluster_shape(cluster)}
+
+
+def _config_cluster(config: Any) -> tuple[int, int, int] | None:
+    cluster = config.kwargs.get("ctas_per_cga")
+    return None if cluster is None else cluster_shape(cluster)
+
+
+def _check_grid(stock: Callable[..., Any], launcher: Any, source: Any, metadata: Any) -> None:
+    """The driver's answer to a grid that is not whole clusters is only "invalid argument"."""
+    stock(launcher, source, metadata)
+    cluster = getattr(metadata, "ctas_per_cga", None)
+    if not cluster:
+        return
+    launch, (x, y, z) = launcher.launch, cluster
+
+    def checked(*args: Any) -> Any:
+        if args[0] % x or args[1] % y or args[2] % z:
+            raise ValueError(
+                f"the grid of {metadata.name} is {args[:3]}; with ctas_per_cga={(x, y, z)} each "
+                "extent must be a multiple of the cluster's"
+            )
+        return launch(*args)
+
+    launcher.launch = checked
+
+
+def install() -> None:
+    """Patch the options, the config and the launcher."""
+    from triton.backends.nvidia.driver import CudaLauncher
+
+    wraps_method(CUDABackend, "parse_options", _parse_options)
+    wraps_method(triton.Config, "__init__", _init_config)
+    triton.Config.ctas_per_cga = property(_config_cluster)
+    wraps_method(CudaLauncher, "__init__", _check_grid)

@@ -1,0 +1,47 @@
+"""Catches what Triton's passes print, which goes straight to the process's standard error."""
+
+from __future__ import annotations
+
+import os
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from tlx.compiler import opt
+from tlx.errors import CompileError
+
+_lock = threading.Lock()  # There is one standard error for all threads.
+
+_ADVICE = {
+    "cp.async does not support transfers smaller than 4 bytes": (
+        "async_load copies 4 bytes or more at a time, and these pointers are not known to be "
+        "that contiguous and aligned, with a mask constant over that width; add tl.multiple_of "
+        "and tl.max_contiguous hints, or use tl.load and tlx.local_store"
+    )
+}
+
+
+@contextmanager
+def as_compile_error() -> Iterator[None]:
+    """Turn a failure of Triton's passes into a `CompileError`, without its dump of the IR."""
+    with _lock, tempfile.TemporaryFile() as caught:
+        sys.stderr.flush()
+        saved = os.dup(2)
+        os.dup2(caught.fileno(), 2)
+        try:
+            yield
+        except RuntimeError as error:
+            caught.seek(0)
+            for severity, where, message in opt.diagnostics(caught.read().decode(errors="replace")):
+                if severity == "error":
+                    caught.truncate(0)
+                    advice = (text for key, text in _ADVICE.items() if key in message)
+                    raise CompileError(next(advice, message), where) from error
+            raise
+        finally:
+            os.dup2(saved, 2)
+            os.close(saved)
+            caught.seek(0)
+            os.write(2, caught.read())

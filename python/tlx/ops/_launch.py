@@ -1,0 +1,99 @@
+"""What the operators share on the host: checking tensors, and describing them to TMA."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from triton.tools.tensor_descriptor import TensorDescriptor
+
+import tlx
+
+HALF_TYPES = (torch.float16, torch.bfloat16)
+_TMA_ALIGNMENT = 16  # Bytes, of a tensor's address and of its strides.
+_SIMULATED_MULTIPROCESSORS = 4  # Few, so that small problems loop over tiles as large ones do.
+
+
+def check_tensors(op: str, dtypes: Collection[torch.dtype], **tensors: Any) -> None:
+    """Require tensors of one of `dtypes`, alike in type and on one device that can run `op`."""
+    for name, tensor in tensors.items():
+        if not isinstance(tensor, torch.Tensor):
+            raise TypeError(f"tlx.ops.{op}: {name} must be a tensor, not {type(tensor).__name__}")
+        if tensor.dtype not in dtypes:
+            supported = " or ".join(map(str, dtypes))
+            raise TypeError(f"tlx.ops.{op}: {name} is {tensor.dtype}; use {supported}")
+    (first_name, first), *others = tensors.items()
+    for name, tensor in others:
+        if (tensor.dtype, tensor.device) != (first.dtype, first.device):
+            raise ValueError(
+                f"tlx.ops.{op}: {first_name} is {first.dtype} on {first.device}, but {name} is "
+                f"{tensor.dtype} on {tensor.device}; they must agree"
+            )
+    if not tlx.is_simulating() and not (first.is_cuda and _properties(first.device).major == 9):
+        found = _properties(first.device).name if first.is_cuda else str(first.device)
+        raise ValueError(
+            f"tlx.ops.{op}: the tensors are on {found}; use a Hopper GPU (H100, H200), "
+            "or run on the CPU under `with tlx.simulate():`"
+        )
+
+
+@functools.cache
+def _properties(device: torch.device) -> Any:
+    return torch.cuda.get_device_properties(device)
+
+
+def multiprocessors(device: torch.device) -> int:
+    """How many persistent CTAs fill `device`."""
+    if device.type != "cuda" or tlx.is_simulating():
+        return _SIMULATED_MULTIPROCESSORS
+    return int(_properties(device).multi_processor_count)
+
+
+def suits_tma(tensor: torch.Tensor) -> bool:
+    """Whether TMA can address `tensor` as it lies."""
+    step = _TMA_ALIGNMENT // tensor.element_size()
+    *outer, last = tensor.stride()
+    aligned = tensor.data_ptr() % _TMA_ALIGNMENT == 0
+    return last == 1 and aligned and all(stride and stride % step == 0 for stride in outer)
+
+
+def empty_for_tma(shape: Sequence[int], like: torch.Tensor) -> torch.Tensor:
+    """An uninitialized tensor whose rows are padded as TMA needs."""
+    padding = -shape[-1] % (_TMA_ALIGNMENT // like.element_size())
+    whole = like.new_empty((*shape[:-1], shape[-1] + padding))
+    return whole[..., : shape[-1]] if padding else whole
+
+
+def for_tma(tensor: torch.Tensor) -> torch.Tensor:
+    """`tensor`, or a copy of it if TMA cannot address it."""
+    return tensor if suits_tma(tensor) else empty_for_tma(tensor.shape, tensor).copy_(tensor)
+
+
+def tiles(tensor: torch.Tensor, *block: int) -> TensorDescriptor:
+    """A descriptor of `tensor` in tiles that span `block` of its last dimensions."""
+    whole = [1] * (tensor.dim() - len(block)) + list(block)
+    return TensorDescriptor(tensor, list(tensor.shape), list(tensor.stride()), whole)
+
+
+@dataclass
+class Launch:
+    """One launch of a kernel, which can also be compiled without running."""
+
+    kernel: Any
+    grid: tuple[int, ...]
+    args: tuple[Any, ...]
+    meta: dict[str, Any]
+
+    def run(self, device: torch.device) -> None:
+        """Launch on `device`'s current stream."""
+        elsewhere = device.type == "cuda" and device.index != torch.cuda.current_device()
+        with torch.cuda.device(device) if elsewhere else contextlib.nullcontext():
+            self.kernel[self.grid](*self.args, **self.meta)
+
+    def compile(self, target: str = "sm90") -> tlx.Compiled:
+        """The kernel's IR and resources on `target`."""
+        return tlx.compile(self.kernel, *self.args, target=target, **self.meta)
