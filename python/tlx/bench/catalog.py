@@ -1,0 +1,23 @@
+"""The names of the suites and peers, which the command line lists without importing torch."""
+
+# Each suite's module under `tlx.bench.suites`, and the function there that gives its cases.
+SUITES = {
+    "attention-forward": ("attention", "forward_cases"),
+    "attention-backward": ("attention", "backward_cases"),
+    "gemm": ("gemm", "cases"),
+}
+DTYPES = {"fp16": "float16", "bf16": "bfloat16"}
+
+OURS = "tlx"
+PEERS = {
+    "cudnn": "cuDNN SDPA",
+    "flash": "Flash SDPA",
+    "cublas": "cuBLAS",
+    "scaled_mm": "torch._scaled_mm",
+    "torch": "PyTorch",
+    "copy": "Device copy",
+    "compiled": "torch.compile",
+    "flex": "FlexAttention",
+    "triton": "Plain Triton",
+}
+SLOW_TO_COMPILE = ("compiled", "flex", "triton")

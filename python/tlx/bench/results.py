@@ -1,0 +1,89 @@
+"""A run's results, their ratios, and their JSON form."""
+
+from __future__ import annotations
+
+import json
+import math
+import statistics
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import TypeVar
+
+from tlx.bench.catalog import OURS, PEERS
+
+RATES = {"TFLOP/s": 1e12, "GB/s": 1e9}  # The units in which more is better.
+BEST = "best"  # Stands for whichever peer did best on each case.
+_Key = TypeVar("_Key")
+
+
+class BenchError(Exception):
+    """Why the command cannot go on."""
+
+
+@dataclass
+class Row:
+    """One case. Each contender has a value or a failure."""
+
+    group: str
+    shape: str
+    dtype: str
+    unit: str
+    values: dict[str, float] = field(default_factory=dict)
+    errors: dict[str, float] = field(default_factory=dict)  # Relative to the fp32 reference.
+    failures: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def title(self) -> str:
+        """What `--match` searches."""
+        return f"{self.group}, {self.shape}, {self.dtype}"
+
+    def ratio(self, peer: str) -> float | None:
+        """How many times better than `peer` we did, if both have a value."""
+        if peer == BEST:
+            return min(filter(None, map(self.ratio, PEERS)), default=None)
+        ours, theirs = self.values.get(OURS), self.values.get(peer)
+        if not ours or not theirs:
+            return None
+        return ours / theirs if self.unit in RATES else theirs / ours
+
+
+@dataclass
+class Results:
+    """A whole run."""
+
+    setup: dict[str, str]  # The device, the versions and the settings.
+    rows: list[Row]
+
+
+def grouped(rows: Iterable[Row], key: Callable[[Row], _Key]) -> dict[_Key, list[Row]]:
+    """The rows under each key, in order of appearance."""
+    groups: dict[_Key, list[Row]] = {}
+    for row in rows:
+        groups.setdefault(key(row), []).append(row)
+    return groups
+
+
+def contenders(rows: Sequence[Row]) -> list[str]:
+    """Those that took part in any of `rows`, ours first."""
+    return [n for n in (OURS, *PEERS) if any(n in r.values or n in r.failures for r in rows)]
+
+
+def geometric_mean(values: Iterable[float | None]) -> float:
+    """Not a number if any value is missing: a mean over the cases that worked would flatter."""
+    known = [value or math.nan for value in values]
+    return math.nan if any(map(math.isnan, known)) else statistics.geometric_mean(known)
+
+
+def save(results: Results, path: Path) -> None:
+    """Write `results` as JSON."""
+    path.write_text(json.dumps(asdict(results), indent=1) + "\n")
+
+
+def load(path: Path) -> Results:
+    """Read what `save` wrote."""
+    try:
+        saved = json.loads(path.read_text())
+        return Results(saved["setup"], [Row(**row) for row in saved["rows"]])
+    except (ValueError, KeyError, TypeError) as error:
+        raise BenchError(f"{path} was not written by `tlx bench --json`: {error!r}") from error

@@ -1,0 +1,129 @@
+"""Run the cases: compile in parallel, then check and measure each case's contenders together."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import multiprocessing
+from collections.abc import Sequence
+from concurrent.futures import ProcessPoolExecutor, as_completed
+from dataclasses import dataclass
+
+import torch
+import triton
+from tqdm import tqdm
+
+import tlx
+from tlx.bench import catalog, timing
+from tlx.bench.cases import Call, Case, Problem, relative_error
+from tlx.bench.results import RATES, BenchError, Results, Row
+
+_TOLERANCE = 2  # Times the dtype's epsilon. Rounding the result alone costs about a fifth of one.
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Which cases to run."""
+
+    suites: Sequence[str]
+    dtypes: Sequence[str]
+    match: str = ""
+
+    def cases(self) -> list[tuple[Case, Row]]:
+        """Each case, with an empty row for its results."""
+        found = []
+        for module, function in map(catalog.SUITES.__getitem__, self.suites):
+            suite = getattr(importlib.import_module(f"tlx.bench.suites.{module}"), function)
+            for dtype in self.dtypes:
+                for case in suite(getattr(torch, catalog.DTYPES[dtype])):
+                    found.append((case, Row(case.group, case.shape, dtype, case.unit)))
+        return [(case, row) for case, row in found if self.match.lower() in row.title.lower()]
+
+
+def _reason(error: Exception) -> str:
+    lines = str(error).strip().splitlines() or [""]
+    return f"{type(error).__name__}: {lines[0][:200]}"
+
+
+def check(problem: Problem, names: Sequence[str], dtype: torch.dtype, row: Row) -> dict[str, Call]:
+    """The calls of those of `names` that give the right result. `row` records the others."""
+    reference, tolerance = problem.reference(), _TOLERANCE * torch.finfo(dtype).eps
+    calls = {}
+    for name in filter(problem.contenders.__contains__, names):
+        try:
+            call = problem.contenders[name]()
+            result = call()
+            tensors = [result] if isinstance(result, torch.Tensor) else result
+            expected = (problem.exceptions or {}).get(name, reference)
+            error = relative_error([problem.sample(tensor) for tensor in tensors], expected)
+        except Exception as failure:  # A peer may refuse a case in any way.
+            row.failures[name] = _reason(failure)
+            continue
+        if error <= tolerance:
+            calls[name], row.errors[name] = call, error
+        else:
+            row.failures[name] = f"wrong result: relative error {error:.1e} > {tolerance:.1e}"
+    return calls
+
+
+def _values(case: Case, calls: dict[str, Call], rounds: int, seconds: float) -> dict[str, float]:
+    if case.unit in RATES:
+        times = timing.device_times(calls, rounds, seconds)
+        return {name: case.work / time / RATES[case.unit] for name, time in times.items()}
+    if case.unit == "us":
+        return {name: time * 1e6 for name, time in timing.host_times(calls, rounds).items()}
+    return {name: size / 2**20 for name, size in timing.extra_memory(calls).items()}
+
+
+def _warm(selection: Selection, number: int, name: str) -> None:
+    """Call one contender once, which leaves its kernels in the compilers' caches on disk."""
+    with contextlib.suppress(Exception):  # It fails again, and is reported, when it is checked.
+        selection.cases()[number][0].build("cuda").contenders[name]()()
+        torch.cuda.synchronize()
+
+
+def _compile(selection: Selection, names: Sequence[str], jobs: int) -> None:
+    rows = [row for _, row in selection.cases()]
+    # A group's shapes mostly share kernels, so the first of every group goes before any second.
+    kinds = [(row.group, row.dtype) for row in rows]
+    order = sorted(range(len(rows)), key=lambda number: kinds[:number].count(kinds[number]))
+    compiling = [name for name in names if name in (catalog.OURS, *catalog.SLOW_TO_COMPILE)]
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload([__name__, "tlx.ops"])
+    with ProcessPoolExecutor(jobs, context) as pool:
+        futures = [
+            pool.submit(_warm, selection, number, name) for number in order for name in compiling
+        ]
+        for _ in tqdm(as_completed(futures), "Compiling", len(futures), leave=False, disable=None):
+            pass
+
+
+def measure(
+    selection: Selection, peers: Sequence[str], rounds: int, seconds: float, jobs: int
+) -> Results:
+    """Run the selected cases on the current CUDA device."""
+    cases, names = selection.cases(), [catalog.OURS, *peers]
+    if not cases:
+        raise BenchError(f"no case's title contains {selection.match!r}")
+    if not torch.cuda.is_available() or torch.cuda.get_device_capability()[0] != 9:
+        raise BenchError("no Hopper GPU (H100, H200) found; `--load FILE` shows saved results")
+    setup = {
+        "device": torch.cuda.get_device_name(),
+        "tlx": tlx.__version__,
+        "triton": triton.__version__,
+        "torch": str(torch.__version__),
+        "cudnn": str(torch.backends.cudnn.version()),
+        "turns": f"{rounds} of {seconds * 1e3:g} ms",
+    }
+    if jobs > 1:
+        _compile(selection, names, min(jobs, len(cases)))
+    with tqdm(cases, leave=False, disable=None) as progress:
+        for case, row in progress:
+            progress.set_description(row.title)
+            try:
+                torch.manual_seed(0)
+                calls = check(case.build("cuda"), names, case.dtype, row)
+                row.values = _values(case, calls, rounds, seconds)
+            except Exception as failure:
+                row.failures.setdefault(catalog.OURS, f"the case stopped: {_reason(failure)}")
+    return Results(setup, [row for _, row in cases])

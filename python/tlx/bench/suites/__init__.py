@@ -1,0 +1,1 @@
+"""The suites: each gives its cases for a dtype."""

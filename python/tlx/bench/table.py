@@ -1,0 +1,67 @@
+"""The results as Markdown tables, which read as well in a terminal."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from tlx.bench.catalog import OURS
+from tlx.bench.results import BEST, RATES, Results, Row, contenders, geometric_mean, grouped
+
+
+def _value(row: Row, name: str) -> str:
+    if name not in row.values:
+        return "failed" if name in row.failures else ""
+    return f"{row.values[name]:.{0 if row.values[name] >= 100 else 1}f}"
+
+
+def _ratio(rows: Sequence[Row], peer: str) -> str:
+    mean = geometric_mean(row.ratio(peer) for row in rows)
+    return "" if math.isnan(mean) else f"{mean:.2f}"
+
+
+def _table(headers: Sequence[str], lines: Sequence[Sequence[str]]) -> str:
+    first, *others = (max(map(len, column)) for column in zip(headers, *lines, strict=True))
+    rule = ["-" * first, *("-" * (width - 1) + ":" for width in others)]
+    return "\n".join(
+        f"| {' | '.join([label.ljust(first), *map(str.rjust, cells, others)])} |"
+        for label, *cells in (headers, rule, *lines)
+    )
+
+
+def _group_table(rows: Sequence[Row]) -> str:
+    names = contenders(rows)
+    return _table(
+        [f"{rows[0].group} ({rows[0].unit})", *names, f"{OURS} vs {BEST}"],
+        [
+            [f"{row.shape}, {row.dtype}", *(_value(row, n) for n in names), _ratio([row], BEST)]
+            for row in rows
+        ],
+    )
+
+
+def _summary(rows: Sequence[Row]) -> str:
+    peers = [*(name for name in contenders(rows) if name != OURS), BEST]
+    return _table(
+        ["Our speed over the peer's (geometric mean)", *peers],
+        [
+            [", ".join(key), *(_ratio(group, peer) for peer in peers)]
+            for key, group in sorted(grouped(rows, lambda row: (row.group, row.dtype)).items())
+        ],
+    )
+
+
+def render(results: Results) -> str:
+    """The set-up, a table per group, any failures, and the mean ratios."""
+    parts = [", ".join(f"{key}: {value}" for key, value in results.setup.items())]
+    parts += map(_group_table, grouped(results.rows, lambda row: row.group).values())
+    failures = [
+        f"Failed: {name} on {row.title}: {reason}"
+        for row in results.rows
+        for name, reason in row.failures.items()
+    ]
+    if failures:
+        parts.append("\n".join(failures))
+    if speeds := [row for row in results.rows if row.unit in RATES]:
+        parts.append(_summary(speeds))
+    return "\n\n".join(parts)
