@@ -38,41 +38,46 @@ static ValueRange argumentsOf(Operation *op, unsigned region) {
   return op->getRegion(region).getArguments();
 }
 
-static ValueRange after(size_t count, ValueRange values) {
-  return values.drop_front(std::min(count, values.size()));
+void forEachFlowEdge(Operation *root,
+                     function_ref<void(OpOperand &, Value)> visit) {
+  root->walk([&](Operation *op) {
+    // Pairs the operands from `first` on with `targets`.
+    auto pass = [&](size_t first, ValueRange targets) {
+      for (size_t i = 0; i < targets.size() && first + i < op->getNumOperands();
+           ++i)
+        visit(op->getOpOperand(first + i), targets[i]);
+    };
+    Operation *parent = op->getParentOp();
+    if (is(op, "scf.for")) {
+      pass(3, op->getResults());
+      if (!argumentsOf(op, 0).empty())
+        pass(3, argumentsOf(op, 0).drop_front());
+    } else if (is(op, "scf.while")) {
+      pass(0, argumentsOf(op, 0));
+    } else if (is(op, "scf.condition")) {
+      pass(1, parent->getResults());
+      pass(1, argumentsOf(parent, 1));
+    } else if (is(op, "scf.yield")) {
+      pass(0, is(parent, "scf.while") ? argumentsOf(parent, 0)
+                                      : parent->getResults());
+    } else if (is(op, "arith.select") && op->getNumOperands() &&
+               !isa<RankedTensorType>(op->getOperand(0).getType())) {
+      pass(1, op->getResults());
+      pass(2, op->getResults());
+    } else if (is(op, "cf.br") || is(op, "cf.cond_br")) {
+      size_t first = is(op, "cf.cond_br");
+      for (Block *successor : op->getSuccessors()) {
+        pass(first, successor->getArguments());
+        first += successor->getNumArguments();
+      }
+    }
+  });
 }
 
 ValueClasses ValueClasses::byFlow(Operation *root) {
   ValueClasses classes;
-  auto join = [&](ValueRange from, ValueRange to) {
-    for (auto [a, b] : llvm::zip(from, to))
-      classes.join(a, b);
-  };
-  root->walk([&](Operation *op) {
-    ValueRange operands = op->getOperands();
-    Operation *parent = op->getParentOp();
-    if (is(op, "scf.for")) {
-      join(after(3, operands), op->getResults());
-      join(after(3, operands), after(1, argumentsOf(op, 0)));
-    } else if (is(op, "scf.while")) {
-      join(operands, argumentsOf(op, 0));
-      join(op->getResults(), argumentsOf(op, 1));
-    } else if (is(op, "scf.condition")) {
-      join(after(1, operands), parent->getResults());
-    } else if (is(op, "scf.yield")) {
-      join(operands, is(parent, "scf.while") ? argumentsOf(parent, 0)
-                                             : parent->getResults());
-    } else if (is(op, "arith.select")) {
-      join(after(1, operands), op->getResults());
-      join(after(2, operands), op->getResults());
-    } else if (is(op, "cf.br") || is(op, "cf.cond_br")) {
-      operands = after(is(op, "cf.cond_br"), operands);
-      for (Block *successor : op->getSuccessors()) {
-        join(operands, successor->getArguments());
-        operands = after(successor->getNumArguments(), operands);
-      }
-    }
-  });
+  forEachFlowEdge(
+      root, [&](OpOperand &from, Value to) { classes.join(from.get(), to); });
   return classes;
 }
 

@@ -164,19 +164,11 @@ void Lowering::lowerLoad(LocalLoadOp op) {
         threadBases->take_front(laneBits), threadBases->drop_front(laneBits)));
   }
   Value loaded =
-      withMemDesc(
-          op.getBuffer(), type,
-          [&](Value memDesc) -> SmallVector<Value> {
-            Value value = b.value("ttg.local_load", memDesc, type);
-            // Triton's layout passes start from this kind of reshape and never
-            // change it.
-            if (op.getThreadBases())
-              value = b.value(
-                  "tt.reshape", value, type,
-                  {b.getNamedAttr("allow_reorder", b.getUnitAttr()),
-                   b.getNamedAttr("efficient_layout", b.getUnitAttr())});
-            return {value};
-          })
+      withMemDesc(op.getBuffer(), type,
+                  [&](Value memDesc) -> SmallVector<Value> {
+                    Value value = b.value("ttg.local_load", memDesc, type);
+                    return {op.getThreadBases() ? anchored(value) : value};
+                  })
           .front();
   yield(b.convertLayout(loaded, op.getType().getEncoding()));
 }
@@ -194,6 +186,12 @@ void Lowering::lowerDump(DumpLayoutOp op) {
         b.getNamedAttr("constraints", b.getStringAttr("=r,r")),
         b.getNamedAttr("pure", b.getBoolAttr(false)),
         b.i32Attr("packed_element", 1)});
+}
+
+Value Lowering::anchored(Value tensor) {
+  return b.value("tt.reshape", tensor, tensor.getType(),
+                 {b.getNamedAttr("allow_reorder", b.getUnitAttr()),
+                  b.getNamedAttr("efficient_layout", b.getUnitAttr())});
 }
 
 Value Lowering::flattened(Value tensor) {

@@ -10,6 +10,11 @@ namespace mlir::tlx {
 /// Calls `visit` on every block argument and result under `root`, in order.
 void forEachValue(Operation *root, function_ref<void(Value)> visit);
 
+/// Calls `visit` on each operand that a loop, branch or select passes on, with
+/// the block argument or result that receives it.
+void forEachFlowEdge(Operation *root,
+                     function_ref<void(OpOperand &, Value)> visit);
+
 /// A partition of values.
 class ValueClasses {
 public:

@@ -47,6 +47,9 @@ protected:
   using Use = function_ref<SmallVector<Value>(Value)>;
   SmallVector<Value> withMemDesc(Value buffer, TypeRange results, Use use);
 
+  /// `tensor`, through an op whose layout Triton's passes spread and never
+  /// change. They must not be able to change that of `tensor` either.
+  Value anchored(Value tensor);
   /// `tensor` as a rank-1 tensor in the default layout.
   Value flattened(Value tensor);
   /// The row-major index of each element of the rank-1 tensor `like`.

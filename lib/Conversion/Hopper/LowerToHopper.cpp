@@ -1,5 +1,14 @@
 //===- LowerToHopper.cpp - Dots on warp groups ----------------------------===//
+//
+// Triton names an accumulator's layout by its instruction's shape, so two dots
+// of different widths have different names for one layout. Its layout passes
+// then "reconcile" them by duplicating waits and loop-carried accumulators. So
+// every accumulator of a task goes by one name, and takes its instruction's
+// only between two casts at the dot.
+//
+//===----------------------------------------------------------------------===//
 
+#include "tlx/Conversion/Carrying.h"
 #include "tlx/Conversion/NVIDIA.h"
 #include "tlx/Passes.h"
 
@@ -7,28 +16,65 @@ namespace mlir::tlx {
 #define GEN_PASS_DEF_LOWERTOHOPPER
 #include "tlx/Passes.h.inc"
 
-/// The register layout of a dot's accumulator: warps split M first, then N.
-static Attribute accumulatorLayout(DotOp dot) {
-  constexpr int64_t kWarpRows = 16, kDepthBytes = 32;
-  ArrayRef<int64_t> shape = shapeOf(dot);
-  int64_t warps = warpsAt(dot), alongM = std::min(warps, shape[0] / kWarpRows);
+constexpr int64_t kWarpRows = 16, kDepthBytes = 32, kNarrowest = 8;
+
+/// Warps split M first, and N when the rows run out.
+static int64_t warpsAlongM(DotOp dot) {
+  return std::min(warpsAt(dot), shapeOf(dot)[0] / kWarpRows);
+}
+
+static Attribute instructionLayout(DotOp dot) {
+  int64_t alongM = warpsAlongM(dot), alongN = warpsAt(dot) / alongM;
   int64_t widest = dot.getType().getElementType().isInteger() ? 128 : 256;
   return triton::wgmmaEncoding(
-      dot.getContext(), {alongM, warps / alongM},
-      {kWarpRows, std::min(widest, shape[1] * alongM / warps),
+      dot.getContext(), {alongM, alongN},
+      {kWarpRows, std::min(widest, shapeOf(dot)[1] / alongN),
        kDepthBytes / dot.getB().getType().getElementBytes()});
+}
+
+static Attribute accumulatorLayout(DotOp dot) {
+  if (warpsAlongM(dot) !=
+      warpsAt(dot)) // Then the instruction's width does matter.
+    return instructionLayout(dot);
+  return triton::wgmmaEncoding(dot.getContext(), {warpsAt(dot), 1},
+                               {kWarpRows, kNarrowest, kDepthBytes / 2});
+}
+
+/// The register layout of a dot's first operand.
+static Attribute operandLayout(DotOp dot) {
+  int64_t perRegister = 4 / dot.getB().getType().getElementBytes();
+  return triton::dotOperandEncoding(0, instructionLayout(dot), perRegister);
+}
+
+/// How many elements of a dot's first operand each thread holds, or 0 if each
+/// fills a register.
+static int64_t packedElements(DotOp dot) {
+  if (dot.getB().getType().getElementBytes() == 4)
+    return 0;
+  int64_t threads = warpsAlongM(dot) * Kernel::of(dot).target->warpSize;
+  return ShapedType::getNumElements(shapeOf(dot.getA())) / threads;
 }
 
 namespace {
 
 class HopperLowering : public NvidiaLowering {
 public:
-  explicit HopperLowering(ModuleOp module)
-      : NvidiaLowering(module), chains(ValueClasses::byFlow(module)) {
+  explicit HopperLowering(ModuleOp module) : NvidiaLowering(module) {
+    ValueClasses chains = ValueClasses::byFlow(module);
     module.walk([&](DotWaitOp wait) { chains.join(wait.getValue(), wait); });
+    DenseMap<Value, Attribute> byChain;
+    SmallVector<Carried> wanted;
     module.walk([&](DotOp dot) {
-      layouts[chains.leader(dot)] = accumulatorLayout(dot);
+      Attribute layout = byChain[chains.leader(dot)] = accumulatorLayout(dot);
+      wanted.append({{dot, layout, 0}, {dot.getAcc(), layout, 0}});
+      if (!bufferTypeOf(dot.getA()))
+        wanted.push_back({dot.getA(), operandLayout(dot), packedElements(dot)});
     });
+    module.walk([&](DotWaitOp wait) {
+      if (Attribute layout = byChain.lookup(chains.leader(wait)))
+        waitLayouts[wait] = layout;
+    });
+    carryInLayouts(module, wanted);
   }
 
 private:
@@ -42,32 +88,45 @@ private:
     return success();
   }
 
-  SmallVector<Value> multiply(DotOp op, Value a, Value acc) {
+  /// The same registers under another name for their layout.
+  Value renamed(Value tensor, Attribute layout) {
+    auto type = cast<RankedTensorType>(tensor.getType());
+    if (type.getEncoding() == layout)
+      return tensor;
+    Type fields = triton::llvmTensorType(type.getElementType(),
+                                         type.getNumElements() / threads());
+    return b.lowered(b.lowered(tensor, fields), type.cloneWithEncoding(layout));
+  }
+
+  Value multiply(DotOp op, Value a, Value right, Value acc) {
     constexpr int64_t kTf32 = 0, kNeverPromote = 1 << 30;
-    return withMemDesc(
-        op.getB(), acc.getType(), [&](Value right) -> SmallVector<Value> {
-          SmallVector<Value> operands{a, right, acc};
-          if (triton::constantOf(op.getUseAcc()) != 1)
-            operands.push_back(op.getUseAcc());
-          return {b.value("ttng.warp_group_dot", operands, acc.getType(),
-                          {b.i32Attr("inputPrecision", kTf32),
-                           b.i32Attr("maxNumImpreciseAcc", kNeverPromote),
-                           b.getNamedAttr("isAsync", b.getBoolAttr(true))})};
-        });
+    // Triton reads no accumulator registers if it sees a constant zero.
+    acc = triton::is(op.getAcc().getDefiningOp(), "arith.constant")
+              ? b.convertLayout(acc, instructionLayout(op))
+              : renamed(acc, instructionLayout(op));
+    SmallVector<Value> operands{a, right, acc};
+    if (triton::constantOf(op.getUseAcc()) != 1)
+      operands.push_back(op.getUseAcc());
+    Value product = b.value("ttng.warp_group_dot", operands, acc.getType(),
+                            {b.i32Attr("inputPrecision", kTf32),
+                             b.i32Attr("maxNumImpreciseAcc", kNeverPromote),
+                             b.getNamedAttr("isAsync", b.getBoolAttr(true))});
+    Value result = renamed(product, accumulatorLayout(op));
+    return result == product ? result : anchored(result);
   }
 
   void lowerDot(DotOp op) {
-    Attribute layout = accumulatorLayout(op);
-    Value acc = b.convertLayout(op.getAcc(), layout);
+    Value acc = b.convertLayout(op.getAcc(), accumulatorLayout(op));
+    auto withA = [&](Value a) {
+      return withMemDesc(op.getB(), acc.getType(),
+                         [&](Value right) -> SmallVector<Value> {
+                           return {multiply(op, a, right, acc)};
+                         });
+    };
     auto issue = [&] {
-      if (bufferTypeOf(op.getA()))
-        return withMemDesc(op.getA(), acc.getType(),
-                           [&](Value a) { return multiply(op, a, acc); });
-      int64_t perRegister = 4 / op.getB().getType().getElementBytes();
-      return multiply(op,
-                      b.convertLayout(op.getA(), triton::dotOperandEncoding(
-                                                     0, layout, perRegister)),
-                      acc);
+      return bufferTypeOf(op.getA())
+                 ? withMemDesc(op.getA(), acc.getType(), withA)
+                 : withA(b.convertLayout(op.getA(), operandLayout(op)));
     };
     auto skip = [&]() -> SmallVector<Value> {
       ptx("wgmma.commit_group.sync.aligned"); // Waits count groups, so there
@@ -85,15 +144,14 @@ private:
   /// the layout of the dot that it came from.
   void lowerWait(DotWaitOp op) {
     Attribute plain = op.getType().getEncoding();
-    Value value = b.convertLayout(op.getValue(),
-                                  layouts.lookup_or(chains.leader(op), plain));
+    Value value =
+        b.convertLayout(op.getValue(), waitLayouts.lookup_or(op, plain));
     value = b.value("ttng.warp_group_dot_wait", value, value.getType(),
                     b.i32Attr("pendings", op.getPendings()));
     yield(b.convertLayout(value, plain));
   }
 
-  ValueClasses chains;
-  DenseMap<Value, Attribute> layouts;
+  DenseMap<Operation *, Attribute> waitLayouts;
 };
 
 struct LowerToHopper : impl::LowerToHopperBase<LowerToHopper> {
