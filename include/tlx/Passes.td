@@ -51,6 +51,11 @@ def JoinIdleWarps : TLX_Pass<"tlx-join-idle-warps"> {
   let summary = "Make idle warps take part in cluster barriers";
 }
 
+def WatchWaits : TLX_Pass<"tlx-watch-waits"> {
+  let summary = "Number the barrier waits, and make them give up after a time";
+  let options = [Option<"nanoseconds", "nanoseconds", "int64_t", "0", "The longest wait">];
+}
+
 def ReportResources : TLX_Pass<"tlx-report-resources"> {
   let summary = "Write the kernel's buffers and tasks as JSON";
   let options = [Option<"file", "file", "std::string", "\"-\"", "Where to write">];

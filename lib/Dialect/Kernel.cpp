@@ -23,7 +23,8 @@ Kernel Kernel::of(Operation *op) {
   auto target = op->getAttrOfType<StringAttr>("tlx.target");
   return {Target::named(target ? target.getValue() : "sm90"),
           integer("tlx.triton").value_or(6),
-          integer("tlx.num_warps").value_or(4), integer("tlx.maxnreg")};
+          integer("tlx.num_warps").value_or(4), integer("tlx.maxnreg"),
+          integer("tlx.watchdog_ns")};
 }
 
 int64_t warpsAt(Operation *op) {

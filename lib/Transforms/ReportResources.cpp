@@ -5,6 +5,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "mlir/Support/FileUtilities.h"
+#include "tlx/Dialect/Kernel.h"
 #include "tlx/Dialect/Layout.h"
 #include "tlx/Passes.h"
 #include "llvm/Support/JSON.h"
@@ -24,9 +25,18 @@ static json::Object sourceOf(Operation *op) {
       {"line", line ? line.getLine() : 0}};
 }
 
+/// The first variable that held the op's result. Each later one wraps the name.
+/// A part of a record, such as `ring.full`, is named after the record is.
+static std::string variableOf(Operation *op) {
+  auto name = op->getLoc()->findInstanceOf<NameLoc>();
+  while (name && !name.getName().getValue().contains('.') &&
+         isa<NameLoc>(name.getChildLoc()))
+    name = cast<NameLoc>(name.getChildLoc());
+  return name ? json::fixUTF8(name.getName()) : "";
+}
+
 static json::Object describeArray(Operation *op, int64_t storage) {
   json::Object entry = sourceOf(op);
-  auto name = op->getLoc()->findInstanceOf<NameLoc>();
   int64_t num = cast<ArrayType>(op->getResult(0).getType()).getSize();
   BufferType slot = bufferTypeOf(op->getResult(0));
   std::string element = "mbarrier";
@@ -34,13 +44,46 @@ static json::Object describeArray(Operation *op, int64_t storage) {
     element.clear();
     llvm::raw_string_ostream(element) << slot.getElementType();
   }
-  entry["name"] = name ? json::fixUTF8(name.getName()) : "";
+  entry["name"] = variableOf(op);
   entry["num"] = num;
   entry["shape"] = json::Array(slot ? slot.getShape() : ArrayRef<int64_t>());
   entry["dtype"] = element;
   entry["nbytes"] = num * (slot ? slot.getBytes() : 8);
   entry["storage"] = storage;
   return entry;
+}
+
+/// What the watchdog's log refers to: waits by site, and barriers by offset.
+static json::Value describeWatchdog(ModuleOp module) {
+  std::optional<int64_t> nanoseconds = Kernel::of(module).watchdogNanoseconds;
+  if (!nanoseconds)
+    return nullptr;
+  json::Array waits, barriers;
+  module.walk([&](AllocBarriersOp alloc) {
+    json::Object entry = sourceOf(alloc);
+    entry["name"] = variableOf(alloc);
+    entry["offset"] = alloc.getOffset().value_or(0);
+    barriers.push_back(std::move(entry));
+  });
+  module.walk([&](BarrierWaitOp wait) {
+    auto task = wait->getParentOfType<TaskOp>();
+    json::Object entry = sourceOf(wait);
+    entry["site"] = wait.getSite();
+    if (task) {
+      // The copies of a replicated task share its location.
+      auto copies = llvm::filter_to_vector(
+          task->getBlock()->getOps<TaskOp>(),
+          [&](TaskOp other) { return other.getLoc() == task.getLoc(); });
+      if (copies.size() > 1)
+        entry["replica"] = llvm::find(copies, task) - copies.begin();
+      if (llvm::none_of(copies, [](TaskOp copy) { return copy.isDefault(); }))
+        entry["task_line"] = *sourceOf(task).get("line");
+    }
+    waits.push_back(std::move(entry));
+  });
+  return json::Object{{"nanoseconds", *nanoseconds},
+                      {"waits", std::move(waits)},
+                      {"barriers", std::move(barriers)}};
 }
 
 namespace {
@@ -89,10 +132,12 @@ struct ReportResources : impl::ReportResourcesBase<ReportResources> {
       errorAt(getOperation()) << problem;
       return signalPassFailure();
     }
-    output->os() << json::Value(json::Object{{"storages", std::move(storages)},
-                                             {"buffers", std::move(buffers)},
-                                             {"tasks", std::move(tasks)},
-                                             {"layouts", std::move(layouts)}})
+    output->os() << json::Value(json::Object{
+                        {"storages", std::move(storages)},
+                        {"buffers", std::move(buffers)},
+                        {"tasks", std::move(tasks)},
+                        {"layouts", std::move(layouts)},
+                        {"watchdog", describeWatchdog(getOperation())}})
                  << "\n";
     output->keep();
     markAllAnalysesPreserved();

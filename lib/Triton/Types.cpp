@@ -231,6 +231,16 @@ Type llvmMemDescType(MLIRContext *context, int64_t rank) {
   return llvmStructType(context, fields);
 }
 
+Type llvmArrayType(Type element, int64_t size) {
+  return opaqueType(element.getContext(), "llvm",
+                    formatv("array<{0} x {1}>", size, text(element)));
+}
+
+Attribute llvmExternalLinkage(MLIRContext *context) {
+  return OpaqueAttr::get(StringAttr::get(context, "llvm"), "linkage<external>",
+                         NoneType::get(context));
+}
+
 Type llvmTensorType(Type element, int64_t perThread) {
   return llvmStructType(element.getContext(),
                         SmallVector<std::string>(perThread, text(element)));

@@ -60,6 +60,9 @@ protected:
   }
   /// The address in the cluster of `address` in the CTA of `rank`.
   Value inCta(Value address, Value rank);
+  /// `pred`, and that the watchdog has not stopped the launch. Whatever signals
+  /// a barrier or writes to another CTA must be predicated on this.
+  Value unlessStopped(Value pred);
 
 private:
   // Each returns false for an op that is not its concern.
@@ -70,6 +73,11 @@ private:
 
   void lowerWait(BarrierWaitOp op);
   void lowerArrive(BarrierArriveOp op);
+
+  void declareWatchdogLog();
+  /// Adds a loop around `tryWait`, which sets `done`, that can time out.
+  void addWatchedPoll(Ptx &code, const Twine &tryWait, BarrierWaitOp op,
+                      Value parity);
 
   Value descriptorAddress(Value descriptor);
   /// Calls `copy` with the coordinates, as PTX, and the byte offset of each

@@ -22,7 +22,8 @@ struct Kernel {
   const Target *target;  // tlx.target; null if unknown. Default sm90.
   int64_t tritonRelease; // tlx.triton: the x of 3.x. Default 6.
   int64_t numWarps;      // tlx.num_warps. Default 4.
-  std::optional<int64_t> maxRegisters; // tlx.maxnreg.
+  std::optional<int64_t> maxRegisters;        // tlx.maxnreg.
+  std::optional<int64_t> watchdogNanoseconds; // tlx.watchdog_ns.
 
   /// The settings of the module that is or holds `op`.
   static Kernel of(Operation *op);

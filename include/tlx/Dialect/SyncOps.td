@@ -29,7 +29,8 @@ def TLX_BarrierExpectOp : TLX_Op<"barrier_expect"> {
 
 def TLX_BarrierWaitOp : TLX_Op<"barrier_wait"> {
   let summary = "block until the phase of a parity has ended";
-  let arguments = (ins TLX_Barrier:$barrier, I32:$parity, I1:$pred);
+  let description = [{ With a `site`, the watchdog reports it under that number. }];
+  let arguments = (ins TLX_Barrier:$barrier, I32:$parity, I1:$pred, OptionalAttr<TLX_Count>:$site);
   let assemblyFormat = "$barrier `parity` $parity `if` $pred attr-dict";
 }
 

@@ -58,6 +58,8 @@ Type asyncTokenType(MLIRContext *context);
 Type llvmPointerType(MLIRContext *context, int64_t addressSpace);
 Type llvmMemDescType(MLIRContext *context, int64_t rank);
 Type llvmTensorType(Type element, int64_t perThread);
+Type llvmArrayType(Type element, int64_t size);
+Attribute llvmExternalLinkage(MLIRContext *context);
 
 } // namespace mlir::tlx::triton
 

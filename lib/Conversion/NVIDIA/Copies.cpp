@@ -55,7 +55,7 @@ bool NvidiaLowering::lowerCopy(Operation *op) {
     code << "cp.async.wait_group " + Twine(wait.getPendings());
   } else if (auto load = dyn_cast<BulkLoadOp>(op)) {
     auto [hint, policy] = code.cacheHint(load.getEviction());
-    code << code.guard(isFirstThread()) +
+    code << code.guard(unlessStopped(isFirstThread())) +
                 "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::"
                 "bytes" +
                 hint + " [" + code[addressOf(load.getBuffer())] + "], [" +
@@ -70,7 +70,7 @@ bool NvidiaLowering::lowerCopy(Operation *op) {
                 code[store.getBytes()]
          << "cp.async.bulk.commit_group";
   } else if (auto copy = dyn_cast<RemoteCopyOp>(op)) {
-    code << code.guard(isFirstThread()) +
+    code << code.guard(unlessStopped(isFirstThread())) +
                 "cp.async.bulk.shared::cluster.shared::cta.mbarrier::complete_"
                 "tx::bytes [" +
                 code[inCta(addressOf(copy.getBuffer()), copy.getRank())] +

@@ -68,7 +68,8 @@ void NvidiaLowering::lowerAsyncRemoteStore(RemoteStoreOp op) {
   SmallVector<Value> elements = elementsOf(values, count);
   Value barrier = inCta(addressOf(op.getBarrier()), op.getRank()),
         thread = threadInTask();
-  Value pred = words < threads() ? b.unsignedLess(thread, words) : Value();
+  Value pred = unlessStopped(words < threads() ? b.unsignedLess(thread, words)
+                                               : Value());
   for (int64_t first = 0; first < count; first += perWord) {
     Value word = elements[first];
     for (int64_t i = 1; i < perWord; ++i)
@@ -127,12 +128,18 @@ bool NvidiaLowering::lowerElementwise(Operation *op) {
   } else if (store) {
     BufferType type = store.getBuffer().getType();
     Value values = b.asInteger(flattened(store.getValue()), registerBits(type));
-    perElement("{ .reg .b32 remote; mapa.shared::cluster.u32 remote, $1, $2; "
-               "st.shared::cluster" +
-                   accessType(type) + " [remote], $3; }",
-               {addressesOf(store.getBuffer(), positionsLike(values)),
-                b.splatLike(store.getRank(), values), values},
-               32);
+    SmallVector<Value> operands{
+        addressesOf(store.getBuffer(), positionsLike(values)),
+        b.splatLike(store.getRank(), values), values};
+    StringRef guard;
+    if (Value running = unlessStopped({})) {
+      operands.push_back(b.splatLike(b.asInteger(running, 32), values));
+      guard = ".reg .pred running; setp.ne.b32 running, $4, 0; @running ";
+    }
+    perElement("{ .reg .b32 remote; mapa.shared::cluster.u32 remote, $1, $2; " +
+                   guard + "st.shared::cluster" + accessType(type) +
+                   " [remote], $3; }",
+               operands, 32);
   } else if (auto prefetch = dyn_cast<PrefetchOp>(op)) {
     perElement("{ .reg .pred wanted; setp.ne.b32 wanted, $2, 0; @wanted "
                "prefetch.global." +

@@ -69,6 +69,8 @@ Value Ptx::build(bool pure) {
 NvidiaLowering::NvidiaLowering(ModuleOp module) : Lowering(module) {
   module.walk(
       [&](RemoteStoreOp store) { clusterScope |= !store.getBarrier(); });
+  if (kernel.watchdogNanoseconds)
+    declareWatchdogLog();
 }
 
 Value NvidiaLowering::specialRegister(StringRef name) {

@@ -11,12 +11,16 @@ void NvidiaLowering::lowerWait(BarrierWaitOp op) {
   code << ".reg .pred done";
   if (!skip.empty())
     code << "@!" + code[op.getPred()] + " bra.uni over";
-  code << "again:"
-       << Twine("mbarrier.try_wait.parity") +
-              (clusterScope ? ".acquire.cluster" : "") +
-              ".shared::cta.b64 done, [" + code[addressOf(op.getBarrier())] +
-              "], " + code[b.arith("andi", op.getParity(), 1)]
-       << "@!done bra.uni again";
+  std::string address = code[addressOf(op.getBarrier())];
+  Value parity = b.arith("andi", op.getParity(), 1);
+  std::string tryWait = std::string("mbarrier.try_wait.parity") +
+                        (clusterScope ? ".acquire.cluster" : "") +
+                        ".shared::cta.b64 done, [" + address + "], " +
+                        code[parity];
+  if (kernel.watchdogNanoseconds && op.getSite())
+    addWatchedPoll(code, tryWait, op, parity);
+  else
+    code << "again:" << tryWait << "@!done bra.uni again";
   if (!skip.empty())
     code << "over:";
   code.emit();
@@ -35,7 +39,7 @@ void NvidiaLowering::lowerArrive(BarrierArriveOp op) {
   } else if (!op.getPerThread()) {
     pred = b.both(pred, isFirstThread());
   }
-  code << code.guard(pred) + "mbarrier.arrive" +
+  code << code.guard(unlessStopped(pred)) + "mbarrier.arrive" +
               (op.getRank() && clusterScope ? ".release.cluster" : "") +
               (op.getRank() ? ".shared::cluster" : ".shared::cta") +
               ".b64 _, [" + code[address] + "]" +
@@ -54,7 +58,8 @@ bool NvidiaLowering::lowerSync(Operation *op) {
                   Twine(slot * 8) + "], " + Twine(alloc.getCount());
     code.emit();
   } else if (auto expect = dyn_cast<BarrierExpectOp>(op)) {
-    code << code.guard(b.both(expect.getPred(), isFirstThread())) +
+    code << code.guard(
+                unlessStopped(b.both(expect.getPred(), isFirstThread()))) +
                 "mbarrier.arrive.expect_tx.shared::cta.b64 _, [" +
                 code[addressOf(expect.getBarrier())] + "], " +
                 Twine(expect.getBytes());

@@ -44,7 +44,7 @@ void NvidiaLowering::forEachBox(Value descriptor, ValueRange coordinates,
 }
 
 void NvidiaLowering::lowerTmaLoad(DescriptorLoadOp op) {
-  Value pred = b.both(op.getPred(), isFirstWarp()), mask;
+  Value pred = unlessStopped(b.both(op.getPred(), isFirstWarp())), mask;
   Value buffer = addressOf(op.getBuffer()),
         barrier = addressOf(op.getBarrier());
   for (Value rank : op.getTargets()) {

@@ -62,9 +62,9 @@ class Compiled:
 def compile(kernel: Any, /, *example_args: Any, target: str = "sm90", **meta: Any) -> Compiled:
     """Compile a `@triton.jit` kernel for `target` as a launch with these arguments would.
 
-    Nothing runs, and no GPU is needed. Tensors may be on any device, and a torch dtype stands
-    for an aligned pointer. `meta` holds constexprs and launch options such as `num_warps`.
-    An autotuned kernel is compiled in its first config, with `meta` taking precedence.
+    Nothing runs, and no GPU is needed. Tensors may be on any device, and a dtype of torch's or
+    Triton's stands for an aligned pointer. `meta` holds constexprs and launch options such as
+    `num_warps`. An autotuned kernel is compiled in its first config, with `meta` taking precedence.
     """
     hardware = target_named(target)
     compiled = offline.compile_for(hardware, kernel, example_args, meta)

@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from tlx.compiler import opt
+from tlx.compiler import opt, watchdog
 from tlx.compiler.report import Report
 from tlx.errors import ResourceError, SourceLine
 from tlx.targets import Target
@@ -20,8 +20,11 @@ def lower(text: str, target: Target) -> tuple[str, dict[str, Any]]:
     """A kernel's GPU IR, and the facts for its report, in one run of `tlx-opt`."""
     with tempfile.TemporaryDirectory(prefix="tlx-") as folder:
         facts = Path(folder, "report.json")
-        passes = [*DIALECT_STAGES.values(), f"tlx-report-resources=file='{facts}'"]
-        lowered = opt.run(text, [*passes, f"tlx-lower-{target.name}"])
+        passes = [*DIALECT_STAGES.values()]
+        if nanoseconds := watchdog.time_limit():
+            passes.append(f"tlx-watch-waits=nanoseconds={nanoseconds}")
+        passes += [f"tlx-report-resources=file='{facts}'", f"tlx-lower-{target.name}"]
+        lowered = opt.run(text, passes)
         return lowered, json.loads(facts.read_text(encoding="utf-8"))
 
 

@@ -15,7 +15,7 @@ from typing import Any
 from triton._C.libtriton import passes
 from triton.backends.nvidia import compiler as nvidia
 
-from tlx.compiler import notation, opt, pipeline, ptxas
+from tlx.compiler import notation, opt, pipeline, ptxas, watchdog
 from tlx.compiler.report import build_report
 from tlx.errors import SourceLine
 from tlx.host import exchange, layouts, stderr
@@ -127,7 +127,7 @@ def _run_and_keep_log(stock: Callable[..., Any], *args: Any, **kwargs: Any) -> A
 
 
 def _hash(stock: Callable[..., str], backend: Any) -> str:
-    return f"{stock(backend)}-tlx-{opt.fingerprint()}"
+    return f"{stock(backend)}-tlx-{opt.fingerprint()}-{watchdog.time_limit()}"
 
 
 def install() -> None:

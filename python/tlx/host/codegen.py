@@ -18,7 +18,7 @@ from tlx.errors import CompileError
 from tlx.host import task_rules
 from tlx.host.markers import USES_TLX, MarkerEmitter, TaskContext, current_line
 from tlx.host.patching import wraps_method
-from tlx.host.values import handles_of, unwrap
+from tlx.host.values import Record, handles_of, unwrap
 from tlx.language.tasks import TaskCopy, async_task, async_tasks, place_tasks
 
 
@@ -133,6 +133,14 @@ def _visit_with(stock: Callable[..., Any], generator: Any, node: ast.With) -> An
     return _generate_region(generator, node) if opened is async_tasks else stock(generator, node)
 
 
+def _set_value(stock: Callable[..., Any], generator: Any, name: str, value: Any) -> None:
+    """Give a record's parts the names that reports show, such as `ring.full`."""
+    stock(generator, name, value)
+    if isinstance(value, Record):
+        for suffix, part in value._named_parts():
+            part._set_name(generator.builder, f"{name}.{suffix}")
+
+
 def _innermost_generator(error: BaseException) -> Any:
     found, frame = None, error.__traceback__
     while frame is not None:
@@ -175,4 +183,5 @@ def _at_users_line(error: BaseException | None, reason: str) -> CompileError:
 def install() -> None:
     """Patch the code generator. Kernels without TLX take the stock paths."""
     wraps_method(CodeGenerator, "visit_With", _visit_with)
+    wraps_method(CodeGenerator, "set_value", _set_value)
     wraps_method(ASTSource, "make_ir", _make_ir)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tlx.host import backend, codegen, options
+from tlx.host import backend, codegen, launcher, options
 from tlx.host.interpreter import hooks
 
 
@@ -11,4 +11,5 @@ def install() -> None:
     codegen.install()
     options.install()
     backend.install()
+    launcher.install()
     hooks.install()

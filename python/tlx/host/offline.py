@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import triton
+import triton.language as tl
 from triton import knobs
 from triton._C.libtriton import ir
 from triton.backends.compiler import GPUTarget
@@ -16,6 +17,24 @@ from triton.runtime.jit import JITFunction, MockTensor, create_function_from_sig
 
 from tlx.host import exchange
 from tlx.targets import Target
+
+
+def _with_pointers(
+    kernel: Any, args: Sequence[Any], meta: Mapping[str, Any]
+) -> tuple[list[Any], dict[str, Any]]:
+    """The arguments, with a stand-in tensor for each dtype that is not a constexpr's value."""
+    while isinstance(kernel, (Autotuner, Heuristics)):
+        kernel = kernel.fn
+    params = getattr(kernel, "params", ())
+    runtime = {key for p in params if not p.is_constexpr for key in (p.num, p.name)}
+
+    def convert(key: int | str, value: Any) -> Any:
+        if key not in runtime:
+            return value
+        return MockTensor(value) if isinstance(value, tl.dtype) else MockTensor.wrap_dtype(value)
+
+    keywords = {name: convert(name, value) for name, value in meta.items()}
+    return [convert(position, value) for position, value in enumerate(args)], keywords
 
 
 def _unwrap(kernel: Any, args: Sequence[Any], meta: dict[str, Any]) -> Any:
@@ -41,7 +60,7 @@ def _unwrap(kernel: Any, args: Sequence[Any], meta: dict[str, Any]) -> Any:
 
 def compile_for(target: Target, kernel: Any, args: Sequence[Any], meta: Mapping[str, Any]) -> Any:
     """Triton's `CompiledKernel` for a launch of `kernel` with these arguments."""
-    args, keywords = [MockTensor.wrap_dtype(arg) for arg in args], dict(meta)
+    args, keywords = _with_pointers(kernel, args, meta)
     kernel = _unwrap(kernel, args, keywords)
     keywords["debug"] = keywords.get("debug", kernel.debug) or knobs.runtime.debug
     gpu = GPUTarget(target.backend, target.arch, target.warp_size)

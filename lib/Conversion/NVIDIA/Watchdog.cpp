@@ -1,0 +1,93 @@
+//===- Watchdog.cpp - Waits that give up ----------------------------------===//
+//
+// A trap would cost the user the CUDA context, so a deadlocked launch is let
+// run to its end instead. The first wait to time out stamps the time into a
+// global log. From then on nothing signals a barrier or another CTA: arrivals
+// without their waits overflow an mbarrier, and the other CTA may have exited,
+// either of which is a fault. Waits that have lasted long add themselves to the
+// log, and all waits end once the copies in flight have had time to land.
+//
+// python/tlx/compiler/watchdog.py reads the log:
+//   header   u64 time of the stop, or 0;  u32 entries;  padding to kEntryBytes
+//   entry    u32 each: CTA x, y and z, site, the barrier's offset, parity
+//
+//===----------------------------------------------------------------------===//
+
+#include "tlx/Conversion/NVIDIA.h"
+
+namespace mlir::tlx {
+
+constexpr StringLiteral kLog = "tlx_watchdog";
+constexpr int64_t kEntryBytes = 32;
+constexpr int64_t kEntries = 16384; // More than the warps that a GPU can hold.
+constexpr int64_t kPollNanoseconds = 2'000, kLandingNanoseconds = 20'000'000;
+
+void NvidiaLowering::declareWatchdogLog() {
+  constexpr int64_t kGlobalAddressSpace = 1;
+  MLIRContext *context = module.getContext();
+  OpBuilder::InsertionGuard guard(b);
+  b.setInsertionPointToStart(module.getBody());
+  Type type =
+      triton::llvmArrayType(b.getI8Type(), (1 + kEntries) * kEntryBytes);
+  Operation *log =
+      b.op("llvm.mlir.global", {}, {},
+           {b.getNamedAttr("sym_name", b.getStringAttr(kLog)),
+            b.getNamedAttr("global_type", TypeAttr::get(type)),
+            b.getNamedAttr("linkage", triton::llvmExternalLinkage(context)),
+            b.getNamedAttr("alignment", b.getI64IntegerAttr(kEntryBytes)),
+            b.i32Attr("addr_space", kGlobalAddressSpace)},
+           /*regions=*/1);
+  b.createBlock(&log->getRegion(0));
+  b.op("llvm.return", b.value("llvm.mlir.zero", {}, type));
+}
+
+Value NvidiaLowering::unlessStopped(Value pred) {
+  if (!kernel.watchdogNanoseconds)
+    return pred;
+  Ptx code(b, b.getI1Type());
+  code << ".reg .b64 stop" << "ld.volatile.global.u64 stop, [" + kLog + "]"
+       << "setp.eq.u64 $0, stop, 0";
+  return b.both(pred, code.emit());
+}
+
+void NvidiaLowering::addWatchedPoll(Ptx &code, const Twine &tryWait,
+                                    BarrierWaitOp op, Value parity) {
+  int64_t limit = *kernel.watchdogNanoseconds;
+  code << ".reg .pred test" << ".reg .b64 start, stop, now" << ".reg .b32 word"
+       << "mov.u64 start, %globaltimer";
+
+  code << "again:" << tryWait + ", " + Twine(kPollNanoseconds)
+       << "@done bra leave" << "ld.volatile.global.u64 stop, [" + kLog + "]"
+       << "setp.ne.u64 test, stop, 0" << "@test bra stopped"
+       << "mov.u64 now, %globaltimer" << "sub.s64 stop, now, start"
+       << "setp.lt.s64 test, stop, " + Twine(limit) << "@test bra again"
+       << "atom.global.cas.b64 stop, [" + kLog + "], 0, now"
+       << "setp.eq.u64 test, stop, 0" << "@test mov.u64 stop, now";
+
+  // A wait that began shortly before the stop may only have been cut short.
+  code << "stopped:" << "sub.s64 start, stop, start"
+       << "setp.lt.s64 test, start, " + Twine(limit / 2) << "@test bra landing"
+       << "mov.u32 word, %laneid" << "setp.ne.u32 test, word, 0"
+       << "@test bra landing"
+       << "atom.global.add.u32 word, [" + kLog + " + 8], 1"
+       << "setp.ge.u32 test, word, " + Twine(kEntries) << "@test bra landing"
+       << "mov.u64 start, " + kLog
+       << "mad.wide.u32 start, word, " + Twine(kEntryBytes) + ", start";
+  std::string fields[] = {"%ctaid.x",
+                          "%ctaid.y",
+                          "%ctaid.z",
+                          std::to_string(*op.getSite()),
+                          code[op.getBarrier()],
+                          code[parity]};
+  for (auto [position, field] : llvm::enumerate(fields))
+    code << "mov.u32 word, " + field
+         << "st.volatile.global.u32 [start + " +
+                Twine(kEntryBytes + 4 * position) + "], word";
+
+  code << "landing:" << "mov.u64 now, %globaltimer" << "sub.s64 now, now, stop"
+       << "setp.lt.s64 test, now, " + Twine(kLandingNanoseconds)
+       << "@test bra landing";
+  code << "leave:" << "bar.warp.sync -1";
+}
+
+} // namespace mlir::tlx

@@ -1,0 +1,96 @@
+"""The watchdog's setting, and the meaning of the log that a watched kernel keeps on the GPU.
+
+lib/Conversion/NVIDIA/Watchdog.cpp writes the log.
+"""
+
+from __future__ import annotations
+
+import math
+import os
+import struct
+from collections.abc import Mapping
+from typing import Any
+
+from tlx.errors import DeadlockError, SourceLine, StuckTask
+
+LOG_SYMBOL = b"tlx_watchdog"
+HEADER = struct.Struct("<QI20x")  # When the launch was stopped, or 0; the number of entries.
+ENTRY = struct.Struct("<6I8x")  # CTA x, y and z; the wait's site; the barrier's offset; parity.
+
+_DEFAULT_SECONDS = 5.0
+_SECONDS_RANGE = (1e-3, 86_400.0)
+_BARRIER_BYTES = 8
+
+
+def time_limit() -> int:
+    """The longest that a barrier wait may last, in nanoseconds; 0 when the watchdog is off."""
+    switch = os.environ.get("TLX_WATCHDOG") or "0"
+    if switch == "0":
+        return 0
+    if switch != "1":
+        raise ValueError(
+            f"TLX_WATCHDOG is {switch!r}; it must be 0 or 1, and TLX_WATCHDOG_SECONDS sets the time"
+        )
+    text = os.environ.get("TLX_WATCHDOG_SECONDS") or str(_DEFAULT_SECONDS)
+    try:
+        seconds = float(text)
+    except ValueError:
+        seconds = math.nan
+    low, high = _SECONDS_RANGE
+    if not low <= seconds <= high:
+        raise ValueError(
+            f"TLX_WATCHDOG_SECONDS is {text!r}; it must be a number from {low} to {high:.0f}"
+        )
+    return round(seconds * 1e9)
+
+
+def _barrier_name(facts: Mapping[str, Any], offset: int) -> str:
+    starts = [array for array in facts["barriers"] if array["offset"] <= offset]
+    array = max(starts, key=lambda array: array["offset"])
+    name = array["name"] or f"(the barriers of line {array['line']})"
+    return f"{name}[{(offset - array['offset']) // _BARRIER_BYTES}]"
+
+
+def _task_name(wait: Mapping[str, Any]) -> str:
+    name = f"the task at line {wait['task_line']}" if "task_line" in wait else "the default task"
+    return f"replica {wait['replica']} of {name}" if "replica" in wait else name
+
+
+def deadlock(facts: Mapping[str, Any], entries: bytes, still_running: bool) -> DeadlockError:
+    """The error for a log's `entries`, one from each stuck warp. `facts` are the compiler's.
+
+    CTAs tend to be stuck alike, so it lists the first of each kind and counts the others.
+    """
+    waits = {wait["site"]: wait for wait in facts["waits"]}
+    by_cta: dict[tuple[int, int, int], list[tuple[int, int, int]]] = {}
+    for x, y, z, site, offset, parity in sorted(set(ENTRY.iter_unpack(entries))):
+        by_cta.setdefault((x, y, z), []).append((site, offset, parity))
+    kinds: dict[frozenset[int], tuple[int, int, int]] = {}
+    for cta, logged in by_cta.items():
+        kinds.setdefault(frozenset(site for site, _, _ in logged), cta)
+    stuck = [
+        StuckTask(
+            cta,
+            _task_name(waits[site]),
+            SourceLine(waits[site]["file"], waits[site]["line"]),
+            _barrier_name(facts, offset),
+            parity,
+        )
+        for cta in kinds.values()
+        for site, offset, parity in by_cta[cta]
+    ]
+
+    notes = []
+    if others := len(by_cta) - len(kinds):
+        notes.append(f"{others} more CTA(s) are stuck at the same lines.")
+    notes.append(
+        f"The watchdog gave up after {facts['nanoseconds'] / 1e9:g} s (TLX_WATCHDOG_SECONDS), and "
+        "what the kernel wrote is undefined. With TRITON_INTERPRET=1 the simulator tells which "
+        "arrivals or bytes are missing."
+    )
+    if still_running:
+        notes.append(
+            "The kernel is still running: a task is held by something other than an mbarrier, such "
+            "as a named barrier or a loop. The GPU stays busy until that ends or the process does."
+        )
+    return DeadlockError(stuck, "\n".join(notes))

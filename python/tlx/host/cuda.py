@@ -1,0 +1,75 @@
+"""The few calls to NVIDIA's driver that the watchdog needs and Triton's launcher does not offer."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+from ctypes import byref, c_char_p, c_int, c_size_t, c_uint, c_uint64, c_void_p
+from typing import Any
+
+_NOT_READY = 600  # CUDA_ERROR_NOT_READY
+_NON_BLOCKING = 1  # CU_STREAM_NON_BLOCKING
+
+
+@functools.cache
+def _library() -> ctypes.CDLL:
+    return ctypes.CDLL("libcuda.so.1")
+
+
+def _call(name: str, *args: Any, also_fine: int = 0) -> int:
+    status: int = getattr(_library(), name)(*args)
+    if status not in (0, also_fine):
+        text = c_char_p()
+        _library().cuGetErrorString(c_int(status), byref(text))
+        raise RuntimeError(f"CUDA error {status} in {name}: {(text.value or b'').decode()}")
+    return status
+
+
+def ensure_context(device: int) -> None:
+    """Give this thread the device's primary context, unless it has a context."""
+    context, handle = c_void_p(), c_int()
+    _call("cuCtxGetCurrent", byref(context))
+    if not context.value:
+        _call("cuDeviceGet", byref(handle), c_int(device))
+        _call("cuDevicePrimaryCtxRetain", byref(context), handle)
+        _call("cuCtxSetCurrent", context)
+
+
+def global_beside(function: int, name: bytes) -> tuple[int, int]:
+    """The address and size of the variable `name` in the module that holds `function`."""
+    module, address, size = c_void_p(), c_uint64(), c_size_t()
+    _call("cuFuncGetModule", byref(module), c_void_p(function))
+    _call("cuModuleGetGlobal_v2", byref(address), byref(size), module, c_char_p(name))
+    return address.value, size.value
+
+
+def is_capturing(stream: int) -> bool:
+    """Whether work on `stream` goes into a CUDA graph."""
+    status = c_int()
+    _call("cuStreamIsCapturing", c_void_p(stream), byref(status))
+    return status.value != 0
+
+
+def is_busy(stream: int) -> bool:
+    """Whether `stream` has unfinished work."""
+    return _call("cuStreamQuery", c_void_p(stream), also_fine=_NOT_READY) == _NOT_READY
+
+
+def independent_stream() -> int:
+    """A new stream that waits for no other."""
+    stream = c_void_p()
+    _call("cuStreamCreate", byref(stream), c_uint(_NON_BLOCKING))
+    return stream.value or 0
+
+
+def clear(address: int, size: int, stream: int) -> None:
+    """Queue the zeroing of `size` bytes."""
+    _call("cuMemsetD8Async", c_uint64(address), ctypes.c_ubyte(0), c_size_t(size), c_void_p(stream))
+
+
+def read(address: int, size: int, stream: int) -> bytes:
+    """`size` bytes of the GPU's memory."""
+    host = ctypes.create_string_buffer(size)
+    _call("cuMemcpyDtoHAsync_v2", host, c_uint64(address), c_size_t(size), c_void_p(stream))
+    _call("cuStreamSynchronize", c_void_p(stream))
+    return host.raw
