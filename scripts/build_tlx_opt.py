@@ -55,8 +55,12 @@ def build(build_dir: Path, *, werror: bool) -> Path:
         f"-DTLX_WERROR={'ON' if werror else 'OFF'}",
         *shlex.split(env.get("CMAKE_ARGS", "")),
     ]
-    subprocess.run([cmake, "-S", ROOT, "-B", build_dir, *options], env=env, check=True)
-    subprocess.run([cmake, "--build", build_dir, "--target", "tlx-opt"], env=env, check=True)
+    for step, arguments in {
+        "Configuring": ["-S", ROOT, "-B", build_dir, *options],
+        "Building": ["--build", build_dir, "--target", "tlx-opt"],
+    }.items():
+        if subprocess.run([cmake, *arguments], env=env).returncode:
+            raise ToolchainError(f"{step} tlx-opt with the MLIR in {mlir_prefix()} failed.")
     return build_dir / "bin/tlx-opt"
 
 
@@ -74,5 +78,5 @@ def install(built: Path, destination: Path) -> None:
 if __name__ == "__main__":
     try:
         install(build(Path(sys.argv[1]), werror=True), IN_CHECKOUT)
-    except (ToolchainError, subprocess.CalledProcessError) as error:
+    except ToolchainError as error:
         sys.exit(str(error))

@@ -24,7 +24,7 @@ For an MLIR that is somewhere else, set MLIR_DIR to <prefix>/lib/cmake/mlir."""
 
 
 class ToolchainError(Exception):
-    """Something that the build needs is not installed. The message says what to install."""
+    """A tool that the build needs is missing or has failed. The message is for the user."""
 
 
 def _major_version(config_dir: Path) -> int | None:
