@@ -6,13 +6,48 @@
 //===----------------------------------------------------------------------===//
 
 #include "mlir/Transforms/RegionUtils.h"
-#include "tlx/Dialect/Kernel.h"
+#include "tlx/Conversion/NVIDIA.h"
 #include "tlx/Passes.h"
 #include "tlx/Triton/Ops.h"
 
 namespace mlir::tlx {
 #define GEN_PASS_DEF_LOWERTASKS
 #include "tlx/Passes.h.inc"
+
+/// Whether no region can run after `region`, the last one in its function.
+static bool runsLast(TasksOp region, ArrayRef<TasksOp> earlier) {
+  Operation *function = region;
+  while (!isa<ModuleOp>(function->getParentOp())) {
+    function = function->getParentOp();
+    if (triton::is(function, "scf.for") || triton::is(function, "scf.while"))
+      return false;
+  }
+  // Blocks need not stand in the order in which they run.
+  return llvm::all_of(earlier, [&](Operation *op) {
+    for (; op != function && op->getParentOp(); op = op->getParentOp())
+      if (!op->getBlock()->isEntryBlock() &&
+          op->getBlock() != region->getBlock())
+        return false;
+    return true;
+  });
+}
+
+/// Ends a worker for good, with the handshake that Triton would make: one
+/// barrier to leave the region, and one at the kernel's end.
+///
+/// Triton's workers otherwise loop back to wait for another region. LLVM hoists
+/// values out of that loop, which then take registers in every worker, and
+/// which ptxas 12.8 corrupts if it spills them.
+static void retire(TaskOp worker) {
+  triton::Builder b(worker);
+  b.setInsertionPointToEnd(worker.getBody());
+  Ptx code(b);
+  code << "barrier.sync 1";
+  if (worker.getRegisters()) // The default warps take them back.
+    code << "setmaxnreg.dec.sync.aligned.u32 24";
+  (code << "barrier.sync 1").emit();
+  b.op("nvvm.exit");
+}
 
 /// Moves a worker's body into `partition`, whose arguments stand for
 /// `captures`.
@@ -84,7 +119,18 @@ static void lowerRegion(TasksOp region) {
 
 namespace {
 struct LowerTasks : impl::LowerTasksBase<LowerTasks> {
-  void runOnOperation() override { getOperation().walk(lowerRegion); }
+  void runOnOperation() override {
+    for (Operation *function : triton::functionsIn(getOperation())) {
+      SmallVector<TasksOp> regions;
+      function->walk([&](TasksOp region) { regions.push_back(region); });
+      if (!regions.empty() &&
+          runsLast(regions.back(), ArrayRef(regions).drop_back()))
+        for (TaskOp task : regions.back().getOps<TaskOp>())
+          if (!task.isDefault())
+            retire(task);
+      llvm::for_each(regions, lowerRegion);
+    }
+  }
 };
 } // namespace
 } // namespace mlir::tlx
