@@ -50,8 +50,8 @@ def last_wait_note(task: Task) -> str:
     head = f"The last wait of {task.name}, at line {where.line}, was on {phase.barrier}"
     if phase.number < 0:
         return f"{head}; parity 1 passes at once on a fresh barrier."
-    who = " and ".join(f"{e.task} (line {e.where.line})" for e in phase.arrivals.values())
-    return f"{head}, whose arrive_count is {phase.barrier.count}; {who} arrived."
+    who = "".join(f"\n    {e.where}: {e.task} of CTA {e.cta}" for e in phase.arrivals.values())
+    return f"{head}. Its arrive_count is {phase.barrier.count}, and these arrivals ended it:{who}"
 
 
 class Barrier:
@@ -62,6 +62,7 @@ class Barrier:
         self.lane = cta.cluster.new_lane()
         self._older, self._ended, self.open = Phase(self, -2), Phase(self, -1), Phase(self, 0)
         self._last_signal: Event | None = None
+        self._signaller = cta.main
 
     @property
     def allocation(self) -> Allocation:
@@ -76,6 +77,10 @@ class Barrier:
         phase = self.open
         if count > phase.pending:
             first = next(iter(phase.arrivals.values()), None)
+            # The same call again, while copies keep the phase open, is meant for the next phase.
+            again = phase.arrivals.get(event.lane)
+            if again and again.where == event.where and not phase.pending:
+                raise self._too_early(task, phase, again, event)
             raise self._too_many(task, first, event, self.count - phase.pending + count)
         self._signal(task, event, is_arrival=True)
         phase.arrivals[event.lane] = event
@@ -127,18 +132,9 @@ class Barrier:
                 raise self._too_many(task, first, event, self.count + 1)
             if not is_arrival and other is ended.last_copy and event.lane == other.lane:
                 raise self._too_many_bytes(ended, event, "more")
-            raise RaceError(
-                "phase_overrun",
-                f"a signal for the next phase of {self} can land in the current one",
-                other.access(),
-                event.access(),
-                f"The first signal belongs to phase {ended.number} and the second to phase "
-                f"{self.open.number}, but nothing makes {task.name} wait for the end of phase "
-                f"{ended.number}. {last_wait_note(task)}",
-            )
-        self._last_signal = event
+            raise self._too_early(task, ended, other, event)
+        self._last_signal, self._signaller = event, task
         task.release_to(self.open.clock)
-        self._signaller = task
 
     def _end_if_complete(self) -> None:
         phase = self.open
@@ -153,7 +149,7 @@ class Barrier:
                     self._last_signal.access(),
                     f"This signal ends phase {phase.number} and flips the parity back, so a wait "
                     f"that comes late would hang. The signaller must first wait for a signal "
-                    f"that {wait.task} gives after its wait. {last_wait_note(self._signaller)}",
+                    f"that {wait.task} gives after its wait.\n{last_wait_note(self._signaller)}",
                 )
         phase.clock.advance(self.lane, phase.number + 1)
         self._older, self._ended, self.open = self._ended, phase, Phase(self, phase.number + 1)
@@ -162,6 +158,17 @@ class Barrier:
         phase = self.open
         if phase.last_copy and not phase.pending and phase.bytes_issued > phase.bytes_expected:
             raise self._too_many_bytes(phase, phase.last_copy, str(phase.bytes_issued))
+
+    def _too_early(self, task: Task, phase: Phase, first: Event, second: Event) -> RaceError:
+        return RaceError(
+            "phase_overrun",
+            f"a signal for the next phase of {self} can land in the current one",
+            first.access(),
+            second.access(),
+            f"The first signal belongs to phase {phase.number} and the second to the next, but "
+            f"nothing makes {task.name} wait for the end of phase {phase.number}.\n"
+            f"{last_wait_note(task)}",
+        )
 
     def _too_many_bytes(self, phase: Phase, copy: Event, issued: str) -> RaceError:
         return RaceError(
@@ -177,7 +184,7 @@ class Barrier:
         if first and first.lane == second.lane:
             fix = (
                 "Raise arrive_count (barrier_expect_bytes counts as an arrival), or wait for the "
-                f"phase to end before arriving again. {last_wait_note(task)}"
+                f"phase to end before arriving again.\n{last_wait_note(task)}"
             )
         else:
             fix = (
@@ -207,7 +214,7 @@ class Barrier:
             phase.bytes_landed,
             phase.bytes_expected,
             self._last_signal.access() if self._last_signal else None,
-            f"{phase.number} of its phases have ended",
+            f"the barrier is in phase {phase.number}, counted from 0",
         )
 
 

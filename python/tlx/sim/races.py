@@ -95,7 +95,7 @@ def how_to_order(first: Event, task: Task) -> str:
 def _race(kind: str, summary: str, first: Event, second: Event, task: Task) -> RaceError:
     missing = f"Nothing orders the first access before the second: {how_to_order(first, task)}."
     if not isinstance(first.awaited_by, CommitQueue) or first.task != second.task:
-        missing += f" {last_wait_note(task)}"
+        missing += f"\n{last_wait_note(task)}"
     return RaceError(kind, summary, first.access(), second.access(), missing)
 
 

@@ -72,6 +72,11 @@ class Scheduler:
         self._finish_some_work()
         self._work.append(work)
 
+    def drain(self) -> None:
+        """Let all work that is left take effect."""
+        while self._work:
+            self._work.pop().finish()
+
     def block(
         self, until: Callable[[], bool], explain: Callable[[], StuckTask] | None = None
     ) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import json
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from importlib import resources
@@ -14,6 +15,7 @@ import triton.language as tl
 
 from tlx.errors import DeadlockError, KernelError, RaceError, SourceLine
 from tlx.host.emitter import Emitter
+from tlx.host.interpreter import shortcuts
 from tlx.host.interpreter.frames import KernelFrames
 from tlx.sim import lifetimes
 from tlx.sim.allocations import BadView
@@ -34,7 +36,6 @@ IMPLICIT_SYNC = json.loads(resources.files("tlx").joinpath("implicit_sync.json")
 # `result`, the type to give back, if there is one. The modules of `tlx.sim.ops` fill this in.
 HANDLERS: dict[str, Handler] = {}
 
-_CACHED_CONSTANTS = 512
 _RESIDENT_CTAS = 132 * 16  # What an H100 holds at once, at 4 warps each.
 
 
@@ -59,7 +60,6 @@ class Simulator(Emitter):
         self.cycles = itertools.count(1)
         self.pollers = 0  # Tasks that are blocked until global memory changes.
         self.said: set[tuple[str, SourceLine]] = set()
-        self._constants: dict[tuple[type, int, str], tl.tensor] = {}
         self._waiting = self._clusters()
         self._running: list[Cluster] = []
         self._unwritten_read: RaceError | None = None
@@ -92,15 +92,12 @@ class Simulator(Emitter):
             super().warn(message)
 
     def to_tensor(self, value: Any, dtype: tl.dtype) -> tl.tensor:
-        # Most operands are already right, or are the same few constants; Triton's casts are slow.
-        if isinstance(value, tl.tensor) and value.dtype is dtype:
-            return value
-        if not isinstance(value, int) or not 0 <= value < _CACHED_CONSTANTS:
-            return super().to_tensor(value, dtype)
-        key = type(value), value, dtype.name
-        if key not in self._constants:
-            self._constants[key] = super().to_tensor(value, dtype)
-        return self._constants[key]
+        quick = shortcuts.cast(value, dtype)
+        return super().to_tensor(value, dtype) if quick is None else quick
+
+    def binary(self, op: str, lhs: Any, rhs: Any) -> tl.tensor:
+        quick = shortcuts.binary(getattr(operator, "xor" if op == "xor_" else op), lhs, rhs)
+        return super().binary(op, lhs, rhs) if quick is None else quick
 
     def emit(self, op: str, operands: Sequence[Any], result: Any, attrs: dict[str, Any]) -> Any:
         if op not in HANDLERS:
@@ -119,6 +116,7 @@ class Simulator(Emitter):
             for cluster in self._waiting:
                 self._start(cluster, here=cluster.ctas[0])
                 self.scheduler.block(lambda: not self._running)
+            self.scheduler.drain()
         except Exception as error:
             # What follows a read of poison is a consequence, unless it names the missing write.
             earlier = self._unwritten_read

@@ -7,6 +7,7 @@ their own types, so NumPy computes with them and prints them as numbers.
 from __future__ import annotations
 
 import abc
+import functools
 from typing import Any
 
 import ml_dtypes
@@ -58,9 +59,28 @@ def tensor_of(array: Array, type: tl.dtype) -> tl.tensor:
     return tl.tensor(handle_of(array, type), type)
 
 
+@functools.lru_cache(maxsize=1024)
+def _fields(name: str, shape: tuple[int, ...]) -> dict[str, Any]:
+    """What `tl.tensor`'s constructor works out, which costs more than most operations."""
+    dtype = next(x for x in vars(tl).values() if type(x) is tl.dtype and x.name == name)
+    return dict(vars(tl.tensor(None, tl.block_type(dtype, list(shape)) if shape else dtype)))
+
+
+def _quickly(array: Array, dtype: tl.dtype, shape: tuple[int, ...]) -> tl.tensor:
+    tensor = object.__new__(tl.tensor)
+    vars(tensor).update(_fields(dtype.name, shape), handle=handle_of(array, dtype))
+    return tensor
+
+
+def block_of(array: Array, dtype: tl.dtype) -> tl.tensor:
+    """A tensor of numbers in the shape of `array`."""
+    return _quickly(array, dtype, array.shape)
+
+
 def scalar_of(value: float, dtype: tl.dtype) -> tl.tensor:
     """A runtime scalar."""
-    return tensor_of(np.array([value], numpy_type(dtype)), dtype)
+    array = np.array([value], numpy_type(dtype))
+    return tensor_of(array, dtype) if dtype.is_ptr() else _quickly(array, dtype, ())
 
 
 def array_of(tensor: tl.tensor) -> Array:

@@ -101,6 +101,11 @@ class Builder(InterpreterBuilder):
             return handle_of(result, tl.int1)
         return handle_of(result.astype(left.dtype, copy=False), lhs.dtype)
 
+    def create_ashr(self, lhs: Any, rhs: Any) -> Any:
+        signed = f"i{lhs.data.itemsize}"
+        shifted = lhs.data.view(signed) >> rhs.data.view(signed)
+        return handle_of(shifted.view(lhs.data.dtype), lhs.dtype)
+
     def create_minnumf(self, lhs: Any, rhs: Any) -> Any:
         return self.binary_op(lhs, rhs, np.fmin)
 
@@ -143,6 +148,11 @@ class Builder(InterpreterBuilder):
     def create_assume(self, condition: Any) -> None:
         if not condition.data.all():
             raise KernelError("the condition of tl.assume is false")
+
+    def create_grid_dependency_wait(self) -> None:
+        """Launches never overlap here."""
+
+    create_grid_dependency_launch_dependents = create_grid_dependency_wait
 
     # Global memory.
 

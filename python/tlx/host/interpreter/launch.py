@@ -14,17 +14,16 @@ from triton.runtime import OutOfResources
 from triton.runtime.jit import JITFunction
 
 import tlx.sim.ops  # noqa: F401  (Registers the handlers.)
-from tlx.errors import CompileError, KernelError, SourceLine
+from tlx.errors import CompileError, KernelError
 from tlx.host.interpreter import frames, rewriter, runtime
 from tlx.host.interpreter.arguments import Arguments
 from tlx.host.interpreter.builder import Builder
 from tlx.host.interpreter.operators import tensors_as_values
 from tlx.host.interpreter.semantic import Semantic
+from tlx.host.options import cluster_shape
 from tlx.language._core import emitting_to
 from tlx.sim.settings import current_settings
 from tlx.sim.simulator import Simulator, Triple
-
-_MAX_CLUSTER = 16  # CTAs; more than 8 is not portable.
 
 
 def _parameters(kernel: Any) -> list[Any]:
@@ -35,23 +34,21 @@ def _parameters(kernel: Any) -> list[Any]:
     return list(kernel._tlx_parameters)
 
 
-def _triple(name: str, value: Any, low: int) -> Triple:
+def _grid(value: Any) -> Triple:
     extents = [int(extent) for extent in value] if isinstance(value, (tuple, list)) else []
-    if not 1 <= len(extents) <= 3 or min(extents) < low:
-        raise ValueError(f"{name} is {value!r}; it must be one to three integers from {low}")
+    if not 1 <= len(extents) <= 3 or min(extents) < 0:
+        raise ValueError(f"the grid is {value!r}; it must be one to three integers from 0")
     x, y, z = [*extents, 1, 1][:3]
     return x, y, z
 
 
-def _cluster_shape(options: dict[str, Any], grid: Triple, where: SourceLine) -> Triple:
-    given = options.get("ctas_per_cga")
-    x, y, z = shape = _triple("ctas_per_cga", (1,) if given is None else given, 1)
-    if x * y * z > _MAX_CLUSTER:
-        reason = f"ctas_per_cga is {shape}; a cluster has at most {_MAX_CLUSTER} CTAs"
-        raise CompileError(reason, where)
+def _cluster(given: Any, grid: Triple, name: str) -> Triple:
+    shape = (1, 1, 1) if given is None else cluster_shape(given)
     if any(extent % size for extent, size in zip(grid, shape, strict=True)):
-        reason = f"the grid is {grid}; each extent must be a multiple of ctas_per_cga={shape}"
-        raise KernelError(reason, where)
+        raise ValueError(
+            f"the grid of {name} is {grid}; with ctas_per_cga={shape} each "
+            "extent must be a multiple of the cluster's"
+        )
     return shape
 
 
@@ -64,9 +61,9 @@ def run(kernel: Any, /, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> N
     named = {key: value for key, value in kwargs.items() if key in kernel.arg_names}
     bound = inspect.signature(kernel.fn).bind(*args, **named)
     bound.apply_defaults()
-    extents = _triple("the grid", grid(dict(bound.arguments)) if callable(grid) else grid, 0)
+    extents = _grid(grid(dict(bound.arguments)) if callable(grid) else grid)
     settings, where = current_settings(), rewriter.definition(kernel)
-    cluster = _cluster_shape(kwargs, extents, where)
+    cluster = _cluster(kwargs.get("ctas_per_cga"), extents, kernel.fn.__name__)
     warps = kwargs.get("num_warps") or 4
     if warps < 1 or warps & (warps - 1):
         raise CompileError(f"num_warps is {warps}; it must be a power of two", where)

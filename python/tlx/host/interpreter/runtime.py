@@ -23,7 +23,7 @@ from triton.language import core
 
 from tlx.errors import CompileError, KernelError
 from tlx.host import TRITON, task_rules
-from tlx.host.interpreter import rewriter
+from tlx.host.interpreter import rewriter, shortcuts
 from tlx.host.interpreter.arrays import array_of, int_of, promise_of, scalar_of
 from tlx.host.interpreter.frames import Span
 from tlx.host.interpreter.semantic import Divergence, vectorizing
@@ -31,6 +31,7 @@ from tlx.host.values import Record, Value
 from tlx.language._core import kernel
 from tlx.language.tasks import TaskCopy, async_task, async_tasks, place_tasks
 from tlx.sim import polling, regions
+from tlx.sim.allocations import Allocation
 from tlx.sim.simulator import Simulator
 
 _SEQUENCES = (tuple, list, tl.tuple)
@@ -81,6 +82,8 @@ def refuse(reason: str) -> NoReturn:
 def binary(name: str, left: Any, right: Any) -> Any:
     """The operator or comparison whose AST class is called `name`."""
     left, right = plain(left), plain(right)
+    if (quick := shortcuts.binary(_OPERATORS[name], left, right)) is not None:
+        return quick
     if isinstance(left, _SEQUENCES) and isinstance(right, _SEQUENCES):
         left, right = tuple(map(plain, left)), tuple(map(plain, right))
     elif isinstance(left, tl.tuple):
@@ -170,6 +173,8 @@ def _adapted(fn: Any) -> Any:
         return _adapted(getattr(vendor, fn.__name__))
     if module == core.__name__ and fn.__name__ in _REPLACED_BUILTINS:
         return _REPLACED_BUILTINS[fn.__name__]
+    if module == core.__name__ and fn.__name__ in ("dot_scaled", "map_elementwise"):
+        raise KernelError(f"the simulator does not model tl.{fn.__name__}")
     if fn in (int, float):
         return lambda value=0: fn(plain(value))
     if not core.is_builtin(fn):
@@ -256,7 +261,8 @@ def _give_names(value: Any, name: Any) -> None:
             _give_names(item, item_name)
     elif isinstance(value, Value):
         allocation = getattr(value.handle, "allocation", value.handle)
-        allocation.variable = allocation.variable or name
+        if isinstance(allocation, Allocation):
+            allocation.variable = allocation.variable or name
     elif isinstance(value, Record):
         for suffix, part in value._named_parts():
             _give_names(part, f"{name}.{suffix}")

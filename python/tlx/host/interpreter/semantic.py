@@ -11,7 +11,7 @@ import numpy as np
 import triton.language as tl
 from triton.language.semantic import TritonSemantic
 
-from tlx.host.interpreter.arrays import Array, array_of, tensor_of
+from tlx.host.interpreter.arrays import Array, array_of, block_of, tensor_of
 
 _Arrays = list[Array]
 
@@ -40,6 +40,10 @@ class Semantic(TritonSemantic):
 
     def _has_native_tma(self) -> bool:
         return True
+
+    def cast(self, input: Any, dst_ty: Any, *args: Any, **kwargs: Any) -> Any:
+        # Triton casts both operands of every operator, and is slow to see that nothing changes.
+        return input if input.dtype is dst_ty else super().cast(input, dst_ty, *args, **kwargs)
 
     def reduction(self, inputs: Sequence[Any], axis: int | None, region: Any) -> tuple[Any, ...]:
         combine = _combiner(region)
@@ -116,4 +120,4 @@ def _like(array: Array, original: Any) -> Any:
     values = np.asarray(array).astype(array_of(original).dtype, copy=False)
     if not values.shape:
         return tensor_of(values.reshape(1), original.dtype)
-    return tensor_of(values, tl.block_type(original.dtype, list(values.shape)))
+    return block_of(values, original.dtype)

@@ -8,6 +8,7 @@ from tlx.errors import KernelError
 from tlx.host.interpreter.arrays import int_of
 from tlx.host.values import from_handles
 from tlx.sim import lifetimes, polling
+from tlx.sim.machine import Task
 from tlx.sim.mbarriers import BarrierArray, Barriers
 from tlx.sim.ops import signals
 from tlx.sim.rendezvous import NamedBarrier
@@ -57,16 +58,18 @@ def barrier_arrive(
     barrier.arrive(task, event, count * threads)
 
 
+def _free_ids(task: Task) -> list[int]:
+    """The compiler syncs the default warps on 0, a region on 1, and its k-th worker on 2 + k."""
+    workers = [other for other in task.cta.tasks if other is not task.cta.main]
+    taken = {2 + k for k, worker in enumerate(workers) if worker.num_warps > 1}
+    first = 2 if task.cta.regions else 1
+    return [id for id in range(first, _NAMED_BARRIERS) if id not in taken]
+
+
 def _named(sim: Simulator, bar: Any, arrive_count: Any, waits: bool) -> None:
     task, id, count = sim.task, int_of(bar), int_of(arrive_count)
-    # In a region, the compiler syncs the default task on 0, all on 1, and worker k on 2 + k.
-    first_free = 0 if task.replica is None else len(task.cta.tasks) + 1
-    if not first_free <= id < _NAMED_BARRIERS:
-        raise KernelError(
-            f"named barrier {id} is not free; here the compiler leaves ids {first_free} to "
-            f"{_NAMED_BARRIERS - 1}",
-            sim.where(),
-        )
+    if id not in (free := _free_ids(task)):
+        raise KernelError(f"named barrier {id} is not free; here the compiler leaves ids {free}")
     barrier = task.cta.named_barriers.setdefault(id, NamedBarrier(id))
     threads = task.num_warps * sim.target.warp_size
     barrier.arrive(task, sim.where(), threads, count, sim.scheduler if waits else None)

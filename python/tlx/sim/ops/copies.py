@@ -9,8 +9,7 @@ import numpy as np
 from tlx.errors import KernelError
 from tlx.host.interpreter.arrays import array_of, int_of
 from tlx.sim import lifetimes
-from tlx.sim.ops import signals
-from tlx.sim.ops.tma import STORE_WAIT
+from tlx.sim.ops import signals, stores
 from tlx.sim.shared_memory import Array, View
 from tlx.sim.simulator import Simulator, handles
 
@@ -85,15 +84,13 @@ def bulk_load(
 @handles("bulk_store")
 def bulk_store(sim: Simulator, pointer: Any, source: Any, size: Any) -> None:
     buffer: View = sim.used(source)
-    storage, queue = buffer.storage(sim.task.cta), sim.task.queue(STORE_WAIT)
+    storage = buffer.storage(sim.task.cta)
     outside, inside, footprint = _bulk(sim, pointer, buffer, size)
-    event = sim.queued_event("starts a bulk store from", buffer, queue, proxy=True)
+    event = stores.reading(sim, "starts a bulk store from", buffer)
     sim.read("bulk_store", buffer, event, footprint)
-    lifetimes.must_outlive(storage.cta, event)
 
-    def move() -> None:
-        outside[...] = storage.bytes[inside]
+    def write(values: Array) -> None:
+        outside[...] = values
         sim.memory.version += 1
 
-    sim.scheduler.submit(queue.add(move))
-    queue.commit()
+    stores.start(sim, event, lambda: storage.bytes[inside].copy(), write)

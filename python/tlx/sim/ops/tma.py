@@ -9,14 +9,11 @@ from typing import Any
 from tlx.errors import KernelError
 from tlx.host.interpreter.arrays import int_of, numpy_type, scalar_of
 from tlx.host.values import from_handles
-from tlx.sim import lifetimes
 from tlx.sim.machine import Cta
-from tlx.sim.ops import signals
+from tlx.sim.ops import signals, stores
 from tlx.sim.shared_memory import View
 from tlx.sim.simulator import Simulator, handles
 from tlx.sim.tensor_maps import SLOT_BYTES, DescriptorSlot, TensorMap, Tile
-
-STORE_WAIT = "async_descriptor_store_wait"
 
 
 def _tile(sim: Simulator, desc: Any, offsets: Sequence[Any]) -> Tile:
@@ -64,17 +61,10 @@ def descriptor_store(
     **hints: Any,
 ) -> None:
     buffer: View = sim.used(source)
-    cta, queue, tile = sim.task.cta, sim.task.queue(STORE_WAIT), _tile(sim, desc, offsets)
-    event = sim.queued_event("starts a TMA store from", buffer, queue, proxy=True)
+    cta, tile = sim.task.cta, _tile(sim, desc, offsets)
+    event = stores.reading(sim, "starts a TMA store from", buffer)
     sim.read("descriptor_store", buffer, event)
-    lifetimes.must_outlive(cta, event)
-    sim.scheduler.submit(queue.add(lambda: tile.write(buffer.read(cta), reduce)))
-    queue.commit()
-
-
-@handles("store_wait")
-def store_wait(sim: Simulator, *, pendings: int, read_only: bool) -> None:
-    sim.task.queue(STORE_WAIT).wait(pendings, sim.task.clock)
+    stores.start(sim, event, lambda: buffer.read(cta), lambda values: tile.write(values, reduce))
 
 
 @handles("descriptor_prefetch")

@@ -1,0 +1,83 @@
+"""Short cuts for the commonest arithmetic: on 32-bit integer scalars, and on fp32 tensors.
+
+Triton's general rules take far longer to type such an operation than it takes to compute it.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import triton.language as tl
+
+from tlx.host.interpreter.arrays import Array, block_of, scalar_of
+
+_LOWEST = {"int32": -(2**31), "uint32": 0}
+_ARITHMETIC = (operator.add, operator.sub, operator.mul, operator.and_, operator.or_, operator.xor)
+_FLOAT_ARITHMETIC = (operator.add, operator.sub, operator.mul, operator.truediv)
+_DIVISIONS = (operator.floordiv, operator.mod)
+_COMPARISONS = (operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge)
+
+
+def _number(value: Any) -> int | None:
+    """`value`, if it is a 32-bit scalar that all threads agree on, or a constant that fits one."""
+    if type(value) is int:
+        return value if 0 <= value < 2**31 else None
+    if type(value) is tl.tensor and type(value.type) is tl.dtype and value.type.name in _LOWEST:
+        data = value.handle.data
+        return int(data.item()) if data.size == 1 else None
+    return None
+
+
+def _wrapped(value: int, dtype: tl.dtype) -> tl.tensor:
+    lowest = _LOWEST[dtype.name]
+    return scalar_of((value - lowest) % 2**32 + lowest, dtype)
+
+
+def _floats(value: Any) -> Array | None:
+    """The elements of an fp32 block; an fp32 scalar, or a constant that fits one, at rank 0."""
+    if type(value) is float:
+        return np.array(value, np.float32) if 1e-30 < abs(value) < 1e30 else None
+    if type(value) is not tl.tensor or value.dtype.name != "fp32":
+        return None
+    data: Array = value.handle.data
+    return data if value.type.is_block() else data.reshape(()) if data.size == 1 else None
+
+
+def _on_floats(op: Callable[[Any, Any], Any], left: Any, right: Any) -> tl.tensor | None:
+    a, b = _floats(left), _floats(right)
+    if a is None or b is None or not (a.ndim or b.ndim):
+        return None
+    if a.ndim and b.ndim:
+        extents = zip(a.shape, b.shape, strict=False)
+        if a.ndim != b.ndim or any(m != n and 1 not in (m, n) for m, n in extents):
+            return None
+    return block_of(op(a, b), tl.float32)
+
+
+def cast(value: Any, dtype: tl.dtype) -> tl.tensor | None:
+    """`value` as a scalar of `dtype`, or None where Triton's rules must decide."""
+    if type(value) is tl.tensor and value.type is dtype:
+        return value
+    if type(value) is bool and dtype is tl.int1:
+        return scalar_of(value, dtype)
+    number = _number(value)
+    return None if number is None or dtype.name not in _LOWEST else _wrapped(number, dtype)
+
+
+def binary(op: Callable[[Any, Any], Any], left: Any, right: Any) -> tl.tensor | None:
+    """`op` with at least one runtime operand, or None where Triton's rules must decide."""
+    a, b = _number(left), _number(right)
+    if a is None or b is None:
+        return _on_floats(op, left, right) if op in _FLOAT_ARITHMETIC else None
+    types = [value.type for value in (left, right) if type(value) is not int]
+    if not types or types[0].name != types[-1].name:
+        return None
+    if op in _COMPARISONS:
+        return scalar_of(op(a, b), tl.int1)
+    # Python and C divide alike only where neither operand is negative.
+    if op in _ARITHMETIC or (op in _DIVISIONS and a >= 0 and b > 0):
+        return _wrapped(op(a, b), types[0])
+    return None
