@@ -142,6 +142,14 @@ def test_everything_is_restored_even_after_a_failure():
     assert not tlx.is_simulating()
 
 
+def test_the_same_kernel_compiles_after_it_was_simulated():
+    args = torch.zeros(1, dtype=torch.int32), torch.zeros(4, dtype=torch.int32)
+    with tlx.simulate():
+        take_tickets[(1,)](*args)
+    assert args[0].item() == 4
+    assert tlx.compile(take_tickets, *args, target="sm90").binary
+
+
 def test_errors_survive_pickling():
     with pytest.raises(tlx.DeadlockError) as caught, tlx.simulate():
         hang[(1,)]()
@@ -194,7 +202,7 @@ def test_autotune_skips_what_does_not_fit_and_remembers_nothing():
     configs = [
         triton.Config({"BLOCK": 1, "STAGES": 1}),
         triton.Config({"BLOCK": 1024, "STAGES": 64}),
-        triton.Config({"BLOCK": 64, "STAGES": 2, "ctas_per_cga": (2, 1, 1)}),
+        triton.Config({"BLOCK": 64, "STAGES": 2}, ctas_per_cga=(2, 1, 1)),
     ]
     halved = triton.heuristics({"HALF": lambda args: args["BLOCK"] // 2})(add_block)
     tuned, total = triton.autotune(configs, key=[])(halved), torch.zeros(1)
@@ -212,5 +220,5 @@ def test_too_much_shared_memory_names_the_buffer():
 
 
 def test_the_grid_must_hold_whole_clusters():
-    with pytest.raises(tlx.KernelError, match="multiple of ctas_per_cga"), tlx.simulate():
+    with pytest.raises(ValueError, match="multiple of the cluster"), tlx.simulate():
         take_tickets[(3,)](torch.zeros(1), torch.zeros(4), ctas_per_cga=(2, 1, 1))

@@ -1,5 +1,7 @@
 """Generated pipelines: correct ones are never reported, and faulty ones always are."""
 
+import tracemalloc
+
 import pytest
 import tlx
 import torch
@@ -108,3 +110,18 @@ def test_a_fault_is_reported_exactly_when_it_can_matter(fault, **shape):
         check(**shape, fault=fault)
     if fault == "count-1":
         assert caught.value.kind == "too_many_arrivals"
+
+
+def test_the_checkers_memory_does_not_grow_with_the_trips():
+    def peak(trips):
+        x, out = torch.zeros(trips * 16, dtype=torch.int32), torch.empty(2, 16, dtype=torch.int32)
+        tracemalloc.start()
+        try:
+            with tlx.simulate():
+                ring[(1,)](x, TensorDescriptor.from_tensor(x, [16]), out, trips, 3, 2, "tma", None)
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    peak(50)  # Fills the caches.
+    assert peak(500) < 1.25 * peak(50)

@@ -199,6 +199,22 @@ def test_a_named_barriers_counts_disagree():
 
 
 @triton.jit
+def on_named_barrier(id):
+    with tlx.async_tasks():
+        with tlx.async_task("default"):
+            tlx.named_barrier_wait(id, 128)
+        with tlx.async_task(num_warps=4):
+            pass
+
+
+def test_a_runtime_id_that_the_compiler_uses_too():
+    on_named_barrier[(1,)](3)
+    with pytest.raises(tlx.KernelError, match="named barrier 2 is not free") as caught:
+        on_named_barrier[(1,)](2)
+    assert caught.value.line == line_of(on_named_barrier, "barrier_wait")
+
+
+@triton.jit
 def hand_over(flag, out, ORDER: tl.constexpr, FENCES: tl.constexpr):
     buffer = tlx.local_alloc((16,), tl.int32, 1)
     with tlx.async_tasks():

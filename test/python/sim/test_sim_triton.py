@@ -134,6 +134,43 @@ def test_scalars_have_tritons_types():
 
 
 @triton.jit
+def operators(a, b):
+    return a + b, a - b, a * b, a // b, a % b, a & b, a | b, a ^ b, a < b, a >= b, 7 - a, 7 % b
+
+
+@triton.jit
+def scalar_and_block(x, out):
+    a, b = tl.load(x + tl.program_id(0)), tl.load(x + tl.program_id(1))
+    short_cut, general = operators(a, b), operators(a[None], b[None])
+    for i in tl.static_range(len(general)):
+        tl.static_assert(short_cut[i].dtype == general[i].dtype)
+        tl.atomic_add(out, (short_cut[i] == general[i].item()).to(tl.int32))
+
+
+@pytest.mark.parametrize("dtype", [torch.int32, torch.uint32])
+def test_the_short_cut_for_scalars_follows_tritons_rules(dtype):
+    x = torch.tensor([1, 5, -3, 2**31 - 1, 1 - 2**31], dtype=torch.int32).view(dtype)
+    agreements = torch.zeros(1, dtype=torch.int32)
+    scalar_and_block[(5, 5)](x, agreements)
+    assert agreements.item() == 5 * 5 * 12
+
+
+@triton.jit
+def float_arithmetic(x, out, scale):
+    offsets = tl.arange(0, 8)
+    row = tl.load(x + offsets)
+    tile = (row[:, None] * 0.1 - row[None, :]) / scale + 3.7 / row
+    tl.store(out + offsets[:, None] * 8 + offsets[None, :], tile)
+
+
+def test_fp32_arithmetic_stays_in_fp32():
+    x, out = random(8), torch.empty(8, 8)
+    float_arithmetic[(1,)](x, out, 0.3)
+    tenth, scale, numerator = torch.tensor([0.1, 0.3, 3.7])
+    assert torch.equal(out, (x[:, None] * tenth - x) / scale.expand(8) + numerator / x)
+
+
+@triton.jit
 def through_descriptors(source, destination):
     tile = source.load([-2, 4])
     destination.store([0, 0], tile)
