@@ -1,6 +1,7 @@
 //===- LayoutNeeds.cpp - What ops need of their buffers' layouts ----------===//
 
 #include "tlx/Analysis/LayoutNeeds.h"
+#include "tlx/Triton/Ops.h"
 
 namespace mlir::tlx {
 
@@ -80,6 +81,57 @@ static LayoutNeed wholeWords(Operation *op, Value buffer) {
           }};
 }
 
+/// A bit for each dimension along which `tensor` visibly steps by one.
+static uint64_t unitStrides(Value tensor, int depth = 0) {
+  constexpr int kMaxDepth = 12; // Keeps the search short.
+  using triton::is;
+  if (depth == kMaxDepth || !isa<RankedTensorType>(tensor.getType()))
+    return 0;
+  auto of = [&](Operation *op, unsigned operand) -> uint64_t {
+    return operand < op->getNumOperands()
+               ? unitStrides(op->getOperand(operand), depth + 1)
+               : 0;
+  };
+  if (auto carried = dyn_cast<BlockArgument>(tensor)) {
+    Operation *loop = carried.getOwner()->getParentOp();
+    return is(loop, "scf.for") ? of(loop, carried.getArgNumber() + 2) : 0;
+  }
+  Operation *op = tensor.getDefiningOp();
+  if (is(op, "tt.make_range"))
+    return 1;
+  if (is(op, "tt.addptr") || is(op, "arith.addi"))
+    return of(op, 0) | of(op, 1);
+  if (is(op, "tt.broadcast") || is(op, "arith.extsi") || is(op, "arith.remsi"))
+    return of(op, 0);
+  auto axis = dyn_cast_or_null<IntegerAttr>(triton::property(op, "axis"));
+  if (!is(op, "tt.expand_dims") || !axis)
+    return 0;
+  uint64_t bits = of(op, 0),
+           before = (1ull << axis.getValue().getLimitedValue(63)) - 1;
+  return (bits & before) | (bits & ~before) << 1;
+}
+
+/// cp.async moves 4 bytes or more, which must be neighbours at both ends.
+static void wordsAlongPointers(AsyncLoadOp load,
+                               SmallVectorImpl<LayoutNeed> &needs) {
+  Value buffer = load.getBuffer();
+  uint64_t strides = unitStrides(load.getPointers());
+  size_t dim = llvm::countr_zero(strides);
+  if (bufferTypeOf(buffer).getElementBytes() >= 4 ||
+      !llvm::has_single_bit(strides) || dim >= shapeOf(buffer).size() ||
+      shapeOf(buffer)[dim] == 1)
+    return;
+  needs.push_back(
+      {load, buffer,
+       "async_load needs the buffer to be contiguous along dimension " +
+           std::to_string(dim) + ", as its pointers are",
+       [=](const Layout &layout) {
+         Shape next(layout.tile.size());
+         next[dim] = 1;
+         return layout.indexAt(1) == flatten(next, layout.tile);
+       }});
+}
+
 static LayoutNeed wholeSwizzles(SliceOp slice) {
   ArrayRef<int64_t> window = shapeOf(slice);
   return {
@@ -108,6 +160,7 @@ void collectLayoutNeeds(Operation *op, SmallVectorImpl<LayoutNeed> &needs) {
       })
       .Case<DescriptorLoadOp, DescriptorStoreOp>(
           [&](auto copy) { needs.push_back(tmaTile(op, copy.getBuffer())); })
+      .Case([&](AsyncLoadOp load) { wordsAlongPointers(load, needs); })
       .Case<BulkLoadOp, BulkStoreOp>(
           [&](auto copy) { needs.push_back(plainBytes(op, copy.getBuffer())); })
       .Case([&](RemoteStoreOp store) {

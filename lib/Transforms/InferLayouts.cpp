@@ -5,6 +5,9 @@
 // pass tries the usual layouts at each node in turn and keeps the first that
 // meets the needs of every use in the group.
 //
+// A descriptor has one swizzle for all of its buffers. Groups that TMA copies
+// take the widest that they can, and choose again when another takes less.
+//
 //===----------------------------------------------------------------------===//
 
 #include "tlx/Analysis/Flow.h"
@@ -33,10 +36,14 @@ struct Attempt {
   SetVector<Operation *> broken;
 };
 
+using Swizzles = DenseMap<Value, int64_t>;
+
 class Inference {
 public:
-  explicit Inference(ModuleOp module)
-      : module(module), nodes(ValueClasses::byFlow(module)) {}
+  /// With `keepBytes`, reinterpretations are edges too.
+  Inference(ModuleOp module, bool keepBytes)
+      : module(module), keepBytes(keepBytes),
+        nodes(ValueClasses::byFlow(module)) {}
   LogicalResult run();
 
 private:
@@ -51,13 +58,17 @@ private:
                                bool forward);
   Attempt spread(Value start, const Layout &layout);
   SmallVector<Layout> candidates(Value buffer);
+  std::optional<Swizzles> swizzlesOf(const Group &group, Attempt &attempt);
   LogicalResult solve(Group &group);
 
   ModuleOp module;
+  bool keepBytes;
   ValueClasses nodes, groups;
   DenseMap<Value, Shape> tiles;             // By node.
   DenseMap<Value, SmallVector<Edge>> edges; // By node, from both ends.
   DenseMap<Value, Layout> chosen;           // By node.
+  Swizzles widest; // That all of a descriptor's buffers so far can take.
+  bool narrowed = false;
 };
 
 /// The tile of a reshaped window. Only dimensions of extent 1 may come and go.
@@ -95,6 +106,14 @@ FailureOr<Shape> Inference::deriveTile(Operation *op) {
                         "do that to the whole buffer and slice the result";
 }
 
+/// Whether `op` reinterprets all of a buffer's bytes and names no layout. What
+/// is written through one side may then be read through the other.
+bool isPun(Operation *op) {
+  auto cast = dyn_cast<ReinterpretOp>(op);
+  return cast && !explicitLayout(op) &&
+         cast.getType().getBytes() == cast.getSource().getType().getBytes();
+}
+
 void Inference::addEdge(Operation *op, Value from, Value to) {
   Edge edge{op, nodes.leader(from), nodes.leader(to)};
   edges[edge.from].push_back(edge);
@@ -114,7 +133,7 @@ LogicalResult Inference::addBuffer(Operation *op) {
                           "view of a buffer of "
                           "another shape; slice both from buffers of one shape";
   known = *tile;
-  if (!isa<AllocOp, ReinterpretOp>(op))
+  if (!isa<AllocOp, ReinterpretOp>(op) || (keepBytes && isPun(op)))
     addEdge(op, op->getOperand(0), op->getResult(0));
   return success();
 }
@@ -131,7 +150,9 @@ std::optional<Layout> Inference::follow(const Edge &edge, const Layout &layout,
   }
   if (isa<IndexOp>(edge.op))
     return forward ? layout.row(tile) : layout.stacked(tile);
-  return layout.reshaped(tile);
+  if (ShapedType::getNumElements(tile) == layout.size())
+    return layout.reshaped(tile);
+  return layout.padding.empty() ? layout.rescaled(tile) : std::nullopt;
 }
 
 Attempt Inference::spread(Value start, const Layout &layout) {
@@ -160,18 +181,7 @@ Attempt Inference::spread(Value start, const Layout &layout) {
 SmallVector<Layout> Inference::candidates(Value buffer) {
   if (std::optional<Layout> given = explicitLayout(buffer.getDefiningOp()))
     return {*given};
-  SmallVector<Layout> layouts =
-      usualLayouts(tileOf(buffer), bufferTypeOf(buffer).getElementBytes());
-  // A reinterpretation keeps the row-major order of its source's bytes if it
-  // can.
-  auto cast = buffer.getDefiningOp<ReinterpretOp>();
-  if (cast &&
-      cast.getType().getBytes() == cast.getSource().getType().getBytes())
-    if (auto source = chosen.find(nodes.leader(cast.getSource()));
-        source != chosen.end())
-      if (std::optional<Layout> same = source->second.rescaled(tileOf(buffer)))
-        layouts.insert(layouts.begin(), *same);
-  return layouts;
+  return usualLayouts(tileOf(buffer), bufferTypeOf(buffer).getElementBytes());
 }
 
 std::string describe(const Group &group, Operation *op) {
@@ -211,9 +221,30 @@ LogicalResult reportConflict(const Group &group,
   return error;
 }
 
+/// The swizzle that each descriptor of `group` would have, by descriptor class.
+/// Nothing if one would need two.
+std::optional<Swizzles> Inference::swizzlesOf(const Group &group,
+                                              Attempt &attempt) {
+  Swizzles own;
+  for (const LayoutNeed &need : group.needs) {
+    if (!isa<DescriptorLoadOp, DescriptorStoreOp>(need.op))
+      continue;
+    BufferType type = bufferTypeOf(need.buffer);
+    int64_t swizzle = attempt.layouts[nodes.leader(need.buffer)]
+                          .forTma(type.getShape(), type.getElementBytes())
+                          ->swizzle;
+    if (own.try_emplace(nodes.leader(need.op->getOperand(0)), swizzle)
+            .first->second != swizzle)
+      return std::nullopt;
+  }
+  return own;
+}
+
 LogicalResult Inference::solve(Group &group) {
   SmallVector<SetVector<Operation *>> failures;
   DenseSet<std::tuple<Attribute, OperationName, Type>> tried;
+  std::optional<Attempt> best;
+  int64_t bestWidth = 0;
   for (Value buffer : group.buffers) {
     for (const Layout &candidate : candidates(buffer)) {
       // Views made alike give the same attempt; skipping them keeps this
@@ -229,14 +260,37 @@ LogicalResult Inference::solve(Group &group) {
         if (layout != attempt.layouts.end() && !need.isMetBy(layout->second))
           attempt.broken.insert(need.op);
       }
-      if (attempt.broken.empty()) {
-        chosen.insert(attempt.layouts.begin(), attempt.layouts.end());
-        return success();
+      if (!attempt.broken.empty()) {
+        failures.push_back(std::move(attempt.broken));
+        continue;
       }
-      failures.push_back(std::move(attempt.broken));
+      // An attempt that a descriptor rules out is the last resort: the next
+      // pass then names both copies.
+      std::optional<Swizzles> own = swizzlesOf(group, attempt);
+      int64_t width = own ? 0 : -1;
+      for (auto [descriptor, swizzle] : own.value_or(Swizzles()))
+        width = width < 0 || swizzle > widest.lookup_or(descriptor, swizzle)
+                    ? -1
+                    : width + swizzle;
+      if (!best || width > bestWidth)
+        best = std::move(attempt), bestWidth = width;
     }
+    if (best && llvm::none_of(group.needs, [](const LayoutNeed &need) {
+          return isa<DescriptorLoadOp, DescriptorStoreOp>(need.op);
+        }))
+      break;
   }
-  return reportConflict(group, failures);
+  if (!best)
+    return reportConflict(group, failures);
+  for (auto [descriptor, swizzle] :
+       swizzlesOf(group, *best).value_or(Swizzles())) {
+    int64_t &limit = widest.try_emplace(descriptor, swizzle).first->second;
+    narrowed |= swizzle < limit;
+    limit = std::min(limit, swizzle);
+  }
+  for (auto &[node, layout] : best->layouts)
+    chosen[node] = layout;
+  return success();
 }
 
 LogicalResult Inference::run() {
@@ -274,9 +328,12 @@ LogicalResult Inference::run() {
     byLeader[groups.leader(nodes.leader(need.buffer))].needs.push_back(
         std::move(need));
   }
-  for (Group &group : llvm::make_second_range(byLeader))
-    if (failed(solve(group)))
-      return failure();
+  do {
+    narrowed = false;
+    for (Group &group : llvm::make_second_range(byLeader))
+      if (failed(solve(group)))
+        return failure();
+  } while (narrowed);
 
   MLIRContext *context = module.getContext();
   forEachValue(module, [&](Value value) {
@@ -295,8 +352,28 @@ LogicalResult Inference::run() {
 
 struct InferLayouts : impl::InferLayoutsBase<InferLayouts> {
   void runOnOperation() override {
-    if (failed(Inference(getOperation()).run()))
-      signalPassFailure();
+    ModuleOp module = getOperation();
+    SmallVector<ReinterpretOp> puns;
+    module.walk([&](ReinterpretOp op) {
+      if (isPun(op))
+        puns.push_back(op);
+    });
+    if (!puns.empty()) {
+      ScopedDiagnosticHandler silence(&getContext(), [](Diagnostic &) {});
+      if (succeeded(Inference(module, /*keepBytes=*/true).run()))
+        return;
+    }
+    // A kernel that only recycles the bytes is still right.
+    if (failed(Inference(module, /*keepBytes=*/false).run()))
+      return signalPassFailure();
+    for (ReinterpretOp op : puns)
+      if (Layout source = Layout::of(op.getSource().getType());
+          !source.padding.empty() ||
+          !(source.rescaled(shapeOf(op)) == Layout::of(op.getType())))
+        warningAt(op)
+            << "this view and its source need different layouts, so what is "
+               "written through one cannot be read through the other; if it "
+               "only recycles the bytes, use local_alloc(reuse=...)";
   }
 };
 

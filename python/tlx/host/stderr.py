@@ -18,7 +18,8 @@ _ADVICE = {
     "cp.async does not support transfers smaller than 4 bytes": (
         "async_load copies 4 bytes or more at a time, and these pointers are not known to be "
         "that contiguous and aligned, with a mask constant over that width; add tl.multiple_of "
-        "and tl.max_contiguous hints, or use tl.load and tlx.local_store"
+        "and tl.max_contiguous hints, give each thread 4 bytes or more of the tile, or use "
+        "tl.load and tlx.local_store"
     )
 }
 

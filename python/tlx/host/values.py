@@ -55,6 +55,9 @@ class Value(_Nameable):
 
     handle: Any
 
+    def __repr__(self) -> str:
+        return str(self.type)
+
     def _flatten_ir(self, handles: list[Any]) -> None:
         handles.append(self.handle)
 
@@ -92,9 +95,11 @@ class RecordType(core.base_type):
 class Record(_Nameable):
     """A TLX value made of other values (`_parts`) and compile-time `_settings`."""
 
+    _type_class: type[RecordType] = RecordType
+
     def __init__(self, parts: Sequence[Any] = (), settings: Any = None) -> None:
         self._parts, self._settings = list(parts), settings
-        self.type = RecordType(type(self), [part.type for part in parts], settings)
+        self.type = self._type_class(type(self), [part.type for part in parts], settings)
 
     def _flatten_ir(self, handles: list[Any]) -> None:
         for part in self._parts:
@@ -105,6 +110,11 @@ class Record(_Nameable):
         return ()
 
 
+class _ConstantType(core.constexpr_type):
+    def _unflatten_ir(self, handles: Sequence[Any], cursor: int) -> tuple[Any, int]:
+        return self.value, cursor  # Not wrapped, or a loop would see the variable change type.
+
+
 class Constant(_Nameable):
     """A compile-time object that a kernel may assign without a `tl.constexpr` annotation."""
 
@@ -112,7 +122,7 @@ class Constant(_Nameable):
 
     @property
     def type(self) -> Any:
-        return core.constexpr_type(self)
+        return _ConstantType(self)
 
     def _flatten_ir(self, handles: list[Any]) -> None:
         pass
