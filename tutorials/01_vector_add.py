@@ -8,11 +8,10 @@ A worker may use scalars and pointers from outside, but no tensors, because thos
 warps' registers. No value leaves a task, and the region ends when all of its tasks have.
 """
 
+import tlx
 import torch
 import triton
 import triton.language as tl
-
-import tlx
 
 
 @triton.jit

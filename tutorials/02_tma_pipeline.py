@@ -13,12 +13,11 @@ n-th phase, from 0, is awaited with `n & 1`.
 The kernel sums the rows of a matrix. It keeps a ring of `STAGES` buffers, each with its barrier.
 """
 
+import tlx
 import torch
 import triton
 import triton.language as tl
 from triton.tools.tensor_descriptor import TensorDescriptor
-
-import tlx
 
 
 @triton.jit

@@ -11,12 +11,11 @@ it has finished. A consumer keeps one product in flight, so it releases the slot
 The producer needs few registers. `registers=232` moves them to the consumers' accumulators.
 """
 
+import tlx
 import torch
 import triton
 import triton.language as tl
 from triton.tools.tensor_descriptor import TensorDescriptor
-
-import tlx
 
 BLOCK_M, BLOCK_N, BLOCK_K = 128, 256, 64
 STAGES = 3  # A fourth 48 KB stage would leave no room for the 64 KB output tile.

@@ -13,12 +13,11 @@ counts threads. A consumer waits at its own, and arrives at the other's without 
 
 import math
 
+import tlx
 import torch
 import triton
 import triton.language as tl
 from triton.tools.tensor_descriptor import TensorDescriptor
-
-import tlx
 
 ROWS = tl.constexpr(64)  # Queries per consumer: the height of one tensor-core instruction.
 TURN = tl.constexpr(9)  # The first consumer's named barrier. The compiler takes the low ids.

@@ -8,12 +8,11 @@ The producer calls `load`. Each consumer calls `wait`, and `release` once nothin
 The pipe exists only at compile time: it turns into the same barriers and copies.
 """
 
+import tlx
 import torch
 import triton
 import triton.language as tl
 from triton.tools.tensor_descriptor import TensorDescriptor
-
-import tlx
 
 BLOCK_M, BLOCK_N, BLOCK_K = 128, 256, 64
 STAGES = 3  # A fourth 48 KB stage would leave no room for the 64 KB output tile.

@@ -9,12 +9,11 @@ pipe count and signal them all. Two things remain for the kernel: B's descriptor
 one CTA's share, and the producer ends with `drain`, so that no CTA exits while it is signalled.
 """
 
+import tlx
 import torch
 import triton
 import triton.language as tl
 from triton.tools.tensor_descriptor import TensorDescriptor
-
-import tlx
 
 CLUSTER = 2
 BLOCK_M, BLOCK_N, BLOCK_K = 128, 256, 64

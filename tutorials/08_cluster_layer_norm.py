@@ -8,11 +8,10 @@ that CTA's barrier, as a TMA load would. Every CTA sends its part to all the oth
 exit while a store to it is still on its way.
 """
 
+import tlx
 import torch
 import triton
 import triton.language as tl
-
-import tlx
 
 ROWS, CLUSTER = 4, 4
 

@@ -8,12 +8,11 @@ A pipe need not be filled by TMA. The rotating task takes a free slot with `acqu
 two halves through `local_slice` views, and hands the slot on with `commit`.
 """
 
+import tlx
 import torch
 import triton
 import triton.language as tl
 from triton.tools.tensor_descriptor import TensorDescriptor
-
-import tlx
 
 
 @triton.jit

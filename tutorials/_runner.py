@@ -1,8 +1,7 @@
 """Runs a tutorial on a Hopper GPU if there is one, and in the simulator otherwise."""
 
-import torch
-
 import tlx
+import torch
 
 
 def run(check):

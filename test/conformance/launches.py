@@ -1,14 +1,12 @@
 """Observing the launches of a test or tutorial, and loading the tutorials."""
 
 import contextlib
-import functools
 import runpy
 from pathlib import Path
 from unittest import mock
 
-from triton.runtime.jit import JITFunction
-
 import tlx
+from triton.runtime.jit import JITFunction
 
 TUTORIALS = sorted((Path(__file__).resolve().parents[2] / "tutorials").glob("[0-9]*.py"))
 
@@ -28,7 +26,6 @@ def simulated_and_compiled():
             yield compiled
 
 
-@functools.cache
 def tutorial_check(path):
     """A function that runs a tutorial's kernel on a device, checks it and gives its result."""
     return runpy.run_path(str(path))["check"]

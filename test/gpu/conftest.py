@@ -1,0 +1,32 @@
+"""Tests here need a Hopper GPU. One that hangs or faults takes down only its own xdist worker."""
+
+import faulthandler
+import os
+import sys
+
+import pytest
+import torch
+from conformance.common import set_allocator
+
+# Seconds. Only the end of its process stops a kernel that hangs.
+TIME_LIMIT = float(os.environ.get("TLX_TEST_TIME_LIMIT", 60))
+
+
+@pytest.fixture(autouse=True)
+def device(request):
+    if not torch.cuda.is_available():
+        pytest.skip("needs a Hopper GPU, and PyTorch sees no CUDA device")
+    if torch.cuda.get_device_capability()[0] != 9:
+        pytest.skip(f"needs a Hopper GPU, not {torch.cuda.get_device_name()}")
+    torch.manual_seed(0)
+    set_allocator("cuda")
+    faulthandler.dump_traceback_later(TIME_LIMIT, exit=True, file=sys.__stderr__)
+    yield "cuda"
+    try:
+        torch.cuda.synchronize()
+    except RuntimeError:  # After a fault every later launch of this process fails too.
+        if hasattr(request.config, "workerinput"):
+            os._exit(1)  # xdist reports the test, and starts another worker.
+        pytest.exit(f"{request.node.nodeid} faulted on the GPU")
+    finally:
+        faulthandler.cancel_dump_traceback_later()
