@@ -152,8 +152,10 @@ def _tile_type(tile: Any, sharers: int) -> tuple[tuple[int, ...], tl.dtype]:
 
 
 @primitive(NVIDIA)
-def pipe(stages: int, *tiles: Any, consumers: int = 1, multicast: Any = False) -> Pipe:
-    """A ring of `stages` slots between one producer and `consumers` task copies.
+def pipe(stages: int, *tiles: Any, consumers: int = 1, producers: int = 1, multicast: Any = False) -> Pipe:
+    """A ring of `stages` slots from `producers` task copies to `consumers` task copies.
+
+    Several producers each `acquire` an item, write their part of it, and `commit` it.
 
     Each slot holds one buffer per tile. A tile is `(shape, dtype)`, or a descriptor, whose
     block gives both; leading extents of 1 are dropped down to rank 2.
@@ -175,5 +177,6 @@ def pipe(stages: int, *tiles: Any, consumers: int = 1, multicast: Any = False) -
         for tile, flag in zip(tiles, shared, strict=True)
     ]
     releases = check.constant("consumers", consumers, 1) * settings.ctas
-    full, empty = barriers.alloc_barriers(depth), barriers.alloc_barriers(depth, releases)
+    full = barriers.alloc_barriers(depth, check.constant("producers", producers, 1))
+    empty = barriers.alloc_barriers(depth, releases)
     return Pipe([full, empty, *arrays], settings)

@@ -1,82 +1,133 @@
-"""`tlx.ops.attention`: argument checks, the choice of tiles, and the launch."""
+"""`tlx.ops.attention` and `attention_varlen`: argument checks, and the `torch.library` ops."""
 
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from typing import Any
 
 import torch
-import triton
 
-from tlx.ops import _launch
-from tlx.ops._attention_forward import ROWS, attention_forward
+from tlx.ops import _checks, _launch
+from tlx.ops._attention_launch import Problem, backward_launches, forward_launch
 
-_L2_BUDGET = 32 << 20  # Bytes of K and V that stay in a 50 MB L2 beside Q and the output.
-
-
-@dataclass(frozen=True)
-class Config:
-    """The forward kernel's compile-time choices."""
-
-    consumers: int
-    block_n: int
-    stages: int
-    registers: int
-    q_in_registers: bool
+_HEAD_DIMS = (64, 128, 256)
+_BACKWARD_HEAD_DIMS = (64, 128)
+_MOST_POSITIONS = 2**29  # A position plus a window stays far inside 32 bits.
+_PROBLEM = "float scale, int? left, int? right, Tensor? q_offsets, Tensor? k_offsets"
 
 
-def choose_config(head_dim: int, q_len: int, is_causal: bool) -> Config:
-    """The tiles for a problem."""
-    return Config(2, 128, 2, 232, False)
+def _dense_like(tensor: torch.Tensor) -> torch.Tensor:
+    """An uninitialized tensor that is [batch, position, head, dim] in memory if `tensor` is."""
+    batch, heads, length, dim = tensor.shape
+    if tensor.stride(1) < tensor.stride(2):
+        return tensor.new_empty((batch, length, heads, dim)).transpose(1, 2)
+    return tensor.new_empty(tensor.shape)
 
 
-def forward_launch(
-    q: torch.Tensor,
-    k: torch.Tensor,
-    v: torch.Tensor,
-    out: torch.Tensor,
-    is_causal: bool,
-    scale: float,
-    config: Config | None = None,
-) -> _launch.Launch:
-    """The launch that fills `out`, for checked, non-empty tensors that TMA can address."""
-    batch, heads, q_len, head_dim = q.shape
-    kv_heads, kv_len = k.shape[1:3]
-    config = config or choose_config(head_dim, q_len, is_causal)
-    tiles = batch * heads * triton.cdiv(q_len, config.consumers * ROWS.value)
-    group = heads // kv_heads
-    section = min(max(1, _L2_BUDGET // (4 * kv_len * head_dim)) * group, batch * heads)
-    return _launch.Launch(
-        attention_forward,
-        (min(tiles, _launch.multiprocessors(q.device)),),
-        (
-            _launch.tiles(q, ROWS.value, head_dim),
-            _launch.tiles(k, config.block_n, head_dim),
-            _launch.tiles(v, config.block_n, head_dim),
-            _launch.tiles(out, ROWS.value, head_dim),
-            scale * math.log2(math.e),
-            *(batch * heads, heads, group, q_len, kv_len, section),
-        ),
-        {
-            "CAUSAL": is_causal,
-            "CONSUMERS": config.consumers,
-            "STAGES": config.stages,
-            "REGISTERS": config.registers,
-            "Q_IN_REGISTERS": config.q_in_registers,
-        },
-    )
+def _empty_results(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, with_lse: bool, *_: Any) -> tuple[torch.Tensor, torch.Tensor]:
+    return _dense_like(q), q.new_empty(q.shape[:3] if with_lse else (0,), dtype=torch.float32)
 
 
-def _check_shapes(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> None:
-    found = f"tlx.ops.attention: q, k, v are {list(q.shape)}, {list(k.shape)}, {list(v.shape)}"
-    if q.dim() != 4 or k.dim() != 4 or k.shape != v.shape:
-        raise ValueError(f"{found}; each must be [batch, heads, length, head_dim], k and v alike")
-    if q.shape[0] != k.shape[0] or q.shape[3] != k.shape[3]:
-        raise ValueError(f"{found}; batch and head_dim must agree")
-    if q.shape[3] not in (64, 128):
-        raise ValueError(f"{found}; head_dim must be 64 or 128")
-    if q.shape[1] != k.shape[1] and (not k.shape[1] or q.shape[1] % k.shape[1]):
-        raise ValueError(f"{found}; q's heads must be a multiple of k's")
+def _run_forward(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, with_lse: bool, scale: float, *band: Any) -> tuple[torch.Tensor, torch.Tensor]:
+    out, lse = _empty_results(q, k, v, with_lse)
+    if not q.numel() or not k.numel():
+        return out.zero_(), lse.fill_(-math.inf)
+    if not scale > 0:
+        raise ValueError(f"torch.ops.tlx.attention needs a positive scale, not {scale}")
+    q, k, v = map(_launch.for_tma, (q, k, v))
+    forward_launch(q, k, v, out, lse if with_lse else None, Problem(scale, *band)).run(q.device)
+    return out, lse
+
+
+def _empty_gradients(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, *_: Any) -> tuple[torch.Tensor, ...]:
+    return _dense_like(q), _dense_like(k), _dense_like(v)
+
+
+def _run_backward(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, out: torch.Tensor, lse: torch.Tensor, out_grad: torch.Tensor, lse_grad: torch.Tensor | None, *problem: Any) -> tuple[torch.Tensor, ...]:
+    if q.shape[3] not in _BACKWARD_HEAD_DIMS:
+        raise ValueError(f"tlx.ops.attention has gradients for head_dim 64 and 128, not {q.shape[3]}")
+    grads = _empty_gradients(q, k, v)
+    if not q.numel() or not k.numel():
+        return tuple(grad.zero_() for grad in grads)
+    q, k, v, out, out_grad = map(_launch.for_tma, (q, k, v, out, out_grad))
+    lse_grad = None if lse_grad is None else lse_grad.contiguous()
+    for launch in backward_launches((q, k, v), out, lse.contiguous(), out_grad, lse_grad, grads, Problem(*problem)):
+        launch.run(q.device)
+    return grads
+
+
+_forward = torch.library.custom_op(
+    "tlx::attention",
+    _run_forward,
+    mutates_args=(),
+    schema=f"(Tensor q, Tensor k, Tensor v, bool with_lse, {_PROBLEM}) -> (Tensor, Tensor)",
+)
+_gradients = torch.library.custom_op(
+    "tlx::attention_backward",
+    _run_backward,
+    mutates_args=(),
+    schema="(Tensor q, Tensor k, Tensor v, Tensor out, Tensor lse, Tensor out_grad, "
+    f"Tensor? lse_grad, {_PROBLEM}) -> (Tensor, Tensor, Tensor)",
+)
+
+
+def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[torch.Tensor, ...]) -> None:
+    q, k, v, with_lse, *ctx.settings, q_offsets, k_offsets = inputs
+    if not with_lse:
+        raise ValueError("torch.ops.tlx.attention needs with_lse=True for gradients")
+    ctx.save_for_backward(q, k, v, *output, q_offsets, k_offsets)
+    ctx.set_materialize_grads(False)
+
+
+def _backward(ctx: Any, out_grad: torch.Tensor | None, lse_grad: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:
+    q, k, v, out, lse, *offsets = ctx.saved_tensors
+    out_grad = torch.zeros_like(out) if out_grad is None else out_grad
+    return *_gradients(q, k, v, out, lse, out_grad, lse_grad, *ctx.settings, *offsets), *[None] * 6
+
+
+_forward.register_fake(_empty_results)
+_gradients.register_fake(_empty_gradients)
+_forward.register_autograd(_backward, setup_context=_save)
+
+
+def _check_shapes(op: str, axes: tuple[str, ...], q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> None:
+    _launch.check_tensors(op, _launch.HALF_TYPES, q=q, k=k, v=v)
+    if q.dim() != len(axes) or k.dim() != len(axes) or k.shape != v.shape:
+        rule = f"each must be [{', '.join(axes)}], with k and v alike"
+    elif q.shape[-1] != k.shape[-1] or (axes[0] == "batch" and q.shape[0] != k.shape[0]):
+        rule = "they must agree in all but heads and length"
+    elif q.shape[-1] not in _HEAD_DIMS:
+        rule = f"head_dim must be one of {_HEAD_DIMS}"
+    elif q.shape[1] != k.shape[1] and (not k.shape[1] or q.shape[1] % k.shape[1]):
+        rule = "q's heads must be a multiple of k's"
+    elif max(q.shape[axes.index("length")], k.shape[axes.index("length")]) > _MOST_POSITIONS:
+        rule = f"length must be at most {_MOST_POSITIONS}"
+    else:
+        return
+    raise ValueError(f"tlx.ops.{op}: q, k, v are {list(q.shape)}, {list(k.shape)}, {list(v.shape)}; {rule}")
+
+
+def _band(op: str, is_causal: bool, window_size: Any) -> tuple[int | None, int | None]:
+    """How many keys a query sees before and after its own position; None is all."""
+    pair = isinstance(window_size, (tuple, list)) and len(window_size) == 2
+    if not pair or not all(isinstance(side, int) and side >= -1 for side in window_size):
+        raise ValueError(
+            f"tlx.ops.{op}: window_size is {window_size!r}; it must be (left, right), "
+            "each a number of keys or -1 for all"
+        )
+    left, right = (side if 0 <= side < _MOST_POSITIONS else None for side in window_size)
+    return left, 0 if is_causal else right
+
+
+def _attend(op: str, q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, offsets: tuple[Any, Any], is_causal: bool, scale: float | None, window_size: Any, return_lse: bool) -> tuple[torch.Tensor, torch.Tensor]:
+    scale = q.shape[3] ** -0.5 if scale is None else float(scale)
+    if not math.isfinite(scale):
+        raise ValueError(f"tlx.ops.{op}: scale is {scale}; it must be finite")
+    if scale <= 0:  # The kernels take a row's largest score, and mask, before they scale.
+        q, scale = (-q, -scale) if scale else (q * 0, 1.0)
+    trains = torch.is_grad_enabled() and (q.requires_grad or k.requires_grad or v.requires_grad)
+    out, lse = _forward(q, k, v, bool(return_lse) or trains, scale, *_band(op, is_causal, window_size), *offsets)
+    return out, lse
 
 
 def attention(
@@ -86,23 +137,61 @@ def attention(
     *,
     is_causal: bool = False,
     scale: float | None = None,
-) -> torch.Tensor:
+    window_size: tuple[int, int] = (-1, -1),
+    return_lse: bool = False,
+) -> Any:
     """softmax(q kᵀ · scale) v, as `torch.nn.functional.scaled_dot_product_attention` computes it.
 
+    Gradients exist for head_dim 64 and 128. A query that sees no key gives zeros.
+
     Args:
-        q: [batch, heads, q_len, head_dim], fp16 or bf16, with head_dim 64 or 128.
+        q: [batch, heads, q_len, head_dim], fp16 or bf16, with head_dim 64, 128 or 256. Strided
+            views need no copy while their rows are contiguous and 16-byte aligned.
         k, v: [batch, kv_heads, kv_len, head_dim]; `heads` is a multiple of `kv_heads`.
-        is_causal: Query i sees keys 0 to i.
+        is_causal: Query i sees no key after key i.
         scale: Defaults to 1 / sqrt(head_dim).
+        window_size: (left, right): query i sees keys i - left to i + right; -1 is no limit.
+        return_lse: Also return each query's log-sum-exp of scores: fp32 [batch, heads, q_len].
     """
-    _launch.check_tensors("attention", _launch.HALF_TYPES, q=q, k=k, v=v)
-    _check_shapes(q, k, v)
-    if not q.numel() or not k.numel():
-        return torch.zeros_like(q)
-    scale = q.shape[3] ** -0.5 if scale is None else float(scale)
-    if scale <= 0:  # The kernel takes each row's largest score before scaling.
-        q, scale = (-q, -scale) if scale else (torch.zeros_like(q), 1.0)
-    q, k, v = map(_launch.for_tma, (q, k, v))
-    out = torch.empty_like(q)
-    forward_launch(q, k, v, out, bool(is_causal), scale).run(q.device)
-    return out
+    _check_shapes("attention", ("batch", "heads", "length", "head_dim"), q, k, v)
+    out, lse = _attend("attention", q, k, v, (None, None), is_causal, scale, window_size, return_lse)
+    return (out, lse) if return_lse else out
+
+
+def attention_varlen(
+    q: torch.Tensor,
+    k: torch.Tensor,
+    v: torch.Tensor,
+    cu_seqlens_q: torch.Tensor,
+    cu_seqlens_k: torch.Tensor,
+    *,
+    is_causal: bool = False,
+    scale: float | None = None,
+    window_size: tuple[int, int] = (-1, -1),
+    return_lse: bool = False,
+) -> Any:
+    """`attention` on each sequence of a packed batch. Sequences may be empty.
+
+    Tiles read on into the next sequence and weigh it by 0, so all values must be finite.
+
+    Args:
+        q: [total_q, heads, head_dim].
+        k, v: [total_k, kv_heads, head_dim].
+        cu_seqlens_q, cu_seqlens_k: int32 [sequences + 1] on q's device: where each sequence
+            starts, rising from 0, and then the total. They are not read on the host.
+        return_lse: Also return the log-sum-exps, as fp32 [heads, total_q].
+    """
+    op = "attention_varlen"
+    _check_shapes(op, ("length", "heads", "head_dim"), q, k, v)
+    _checks.check_companions(op, [torch.int32], q.device, cu_seqlens_q=cu_seqlens_q, cu_seqlens_k=cu_seqlens_k)
+    least = 2 if q.numel() or k.numel() else 1
+    if cu_seqlens_q.dim() != 1 or cu_seqlens_q.shape != cu_seqlens_k.shape or len(cu_seqlens_q) < least:
+        raise ValueError(
+            f"tlx.ops.{op}: cu_seqlens_q and cu_seqlens_k are {list(cu_seqlens_q.shape)} and "
+            f"{list(cu_seqlens_k.shape)}; both must be [sequences + 1]"
+        )
+    q, k, v = (tensor.unsqueeze(0).transpose(1, 2) for tensor in (q, k, v))
+    offsets = cu_seqlens_q.contiguous(), cu_seqlens_k.contiguous()
+    out, lse = _attend(op, q, k, v, offsets, is_causal, scale, window_size, return_lse)
+    out = out.transpose(1, 2).squeeze(0)
+    return (out, lse.squeeze(0)) if return_lse else out

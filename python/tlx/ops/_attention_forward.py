@@ -11,82 +11,50 @@ import triton
 import triton.language as tl
 
 import tlx
+from tlx.ops._attention_tiles import ROWS, count_steps, deal, first_tile, keep_band, owner, span, store_rows
+from tlx.ops._tiling import strips
 
-ROWS = tl.constexpr(64)  # Queries per consumer: the height of one wgmma.
 _TURN = tl.constexpr(9)  # The named barrier of the first consumer's turn.
 _TURN_THREADS = tl.constexpr(256)  # The consumer whose turn comes, and the one before it.
 _NO_SCORE = tl.constexpr(-1e30)  # A finite start, so that a masked row never computes inf - inf.
+_LN_2 = tl.constexpr(0.6931471805599453)
 
 
 @triton.jit
-def _count_steps(num_tiles: tl.tensor) -> tl.tensor:
-    """How many tiles this CTA computes."""
-    rounds = num_tiles // tl.num_programs(0)
-    return rounds + (_tile_number(rounds) < num_tiles)
+def _locate(step: tl.tensor, problem: tl.tuple, BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr) -> tl.tuple:
+    """This CTA's tile at `step`: its place, its sequence's queries and keys, and its key blocks."""
+    order, lengths, packing, window = problem
+    left, right = window
+    batch, head, tile = deal(step, order, 0 if right is None else 1)
+    sequence = owner(packing[0], tile)
+    q_begin, q_len = span(packing[1], sequence, lengths[0])
+    k_begin, kv_len = span(packing[2], sequence, lengths[1])
+    start = (tile - first_tile(q_begin, sequence, BLOCK_M)) * BLOCK_M
+    end = kv_len if right is None else tl.minimum(kv_len, start + BLOCK_M + right)
+    last = tl.where(start < q_len, tl.maximum(end - 1, 0) // BLOCK_N, 0)
+    first = last * 0 if left is None else tl.minimum(tl.maximum(start - left, 0) // BLOCK_N, last)
+    return (batch, head, start), (q_begin, q_len), (k_begin, kv_len), (first, last)
 
 
 @triton.jit
-def _tile_number(step: tl.tensor) -> tl.tensor:
-    """Tiles are dealt back and forth, which evens out lengths that change steadily."""
-    cta, ctas = tl.program_id(0), tl.num_programs(0)
-    return step * ctas + tl.where(step % 2 == 0, cta, ctas - 1 - cta)
-
-
-@triton.jit
-def _locate(
-    step: tl.tensor,
-    sizes: tl.tuple,
-    BLOCK_M: tl.constexpr,
-    BLOCK_N: tl.constexpr,
-    CAUSAL: tl.constexpr,
-) -> tl.tuple:
-    """The batch, head, first query and last key block of this CTA's tile at `step`."""
-    batch_heads, heads, q_len, kv_len, section = sizes
-    q_tiles = tl.cdiv(q_len, BLOCK_M).to(tl.uint32)
-    number = _tile_number(step).to(tl.uint32)
-    if CAUSAL:
-        # A section is as many heads as keep their keys in L2. Its tiles go by length, falling and
-        # rising in turn from section to section, and falling in the last.
-        first_head = number // (section * q_tiles) * section
-        width = tl.minimum(section, batch_heads - first_head)
-        within = number - first_head * q_tiles
-        falling = (batch_heads - 1 - first_head) // section % 2 == 0
-        q_tile = tl.where(falling, q_tiles - 1 - within // width, within // width)
-        head = first_head + within % width
-    else:
-        head, q_tile = number // q_tiles, number % q_tiles
-    q_start = q_tile.to(tl.int32) * BLOCK_M
-    keys = tl.minimum(kv_len, q_start + BLOCK_M) if CAUSAL else kv_len
-    return (head // heads).to(tl.int32), (head % heads).to(tl.int32), q_start, (keys - 1) // BLOCK_N
-
-
-@triton.jit
-def _produce(
-    descs: tl.tuple,
-    pipes: tl.tuple,
-    sizes: tl.tuple,
-    steps: tl.tensor,
-    group: tl.tensor,
-    CONSUMERS: tl.constexpr,
-    CAUSAL: tl.constexpr,
-) -> None:
+def _produce(descs: tl.tuple, pipes: tl.tuple, problem: tl.tuple, group: tl.tensor, CONSUMERS: tl.constexpr, X: tl.constexpr) -> None:
     q_desc, k_desc, v_desc = descs
     queries, keys, values = pipes
     BLOCK_N: tl.constexpr = k_desc.block_shape[2]
+    steps = count_steps(problem[0])
     item = 0
     v_at = (0, 0, 0, 0)  # V runs one block behind K.
     # The step after the last repeats it, with one block only: consumers always look a tile ahead.
     for step in range(steps + 1):
-        batch, head, q_start, last = _locate(
-            tl.minimum(step, steps - 1), sizes, CONSUMERS * ROWS, BLOCK_N, CAUSAL
-        )
-        for consumer in tl.static_range(CONSUMERS):
-            queries.load(
-                step * CONSUMERS + consumer, (q_desc, (batch, head, q_start + consumer * ROWS, 0))
-            )
-        for block in range(last, tl.where(step < steps, 0, last) - 1, -1):
-            k_at = (batch, head // group, block * BLOCK_N, 0)
+        place, q_span, k_span, blocks = _locate(tl.minimum(step, steps - 1), problem, CONSUMERS * ROWS, BLOCK_N)
+        batch, head, start = place
+        for block in range(blocks[1], tl.where(step < steps, blocks[0], blocks[1]) - 1, -1):
+            k_at = (batch, head // group, k_span[0] + block * BLOCK_N, 0)
             keys.load(item, (k_desc, k_at))
+            if block == blocks[1]:
+                for consumer in tl.static_range(CONSUMERS):
+                    q_at = (batch, head, q_span[0] + start + consumer * ROWS, 0)
+                    queries.load(step * CONSUMERS + consumer, (q_desc, q_at), eviction_policy="evict_first" if X & 32 else "")
             if item > 0:
                 values.load(item - 1, (v_desc, v_at))
             v_at = k_at
@@ -94,47 +62,43 @@ def _produce(
 
 
 @triton.jit
-def _mask(
-    scores: tl.tensor,
-    q_start: tl.tensor,
-    k_start: tl.tensor,
-    kv_len: tl.tensor,
-    CAUSAL: tl.constexpr,
-) -> tl.tensor:
-    columns = tl.arange(0, scores.shape[1])[None, :]
-    if CAUSAL:
-        visible = (
-            columns < (tl.minimum(q_start + tl.arange(0, ROWS) + 1, kv_len) - k_start)[:, None]
-        )
-    else:
-        visible = columns < kv_len - k_start
-    return tl.where(visible, scores, float("-inf"))
+def _mask(scores: tl.tensor, start: tl.tensor, block: tl.tensor, kv_len: tl.tensor, window: tl.tuple) -> tl.tensor:
+    """Hide the keys of `block` that the queries from `start` on must not see."""
+    left, right = window
+    k_start = block * scores.shape[1]
+    diagonal = start - k_start + tl.arange(0, ROWS)
+    end = tl.full([ROWS], kv_len - k_start, tl.int32)
+    if right is not None:
+        end = tl.minimum(end, diagonal + right + 1)
+    return keep_band(scores, None if left is None else diagonal - left, end)
 
 
 @triton.jit
-def _softmax(scores: tl.tensor, peak: tl.tensor, scale: tl.tensor) -> tl.tuple:
-    """Weights relative to the new running peak, and that peak. `scale` includes log2(e)."""
+def _softmax(scores: tl.tensor, peak: tl.tensor, scale: tl.tensor, X: tl.constexpr) -> tl.tuple:
+    """Weights relative to the new running peak, their sums, and that peak."""
     peak = tl.maximum(peak, tl.max(scores, 1))
-    return tl.exp2(scores * scale - (peak * scale)[:, None]), peak
+    p = tl.exp2(scores * scale - (peak * scale)[:, None])
+    if X & 2:
+        # Eight sums a row are two a thread; they cross threads only at the tile's end.
+        return p, tl.sum(p.reshape(ROWS, p.shape[1] // 8, 8), 1), peak
+    else:
+        return p, tl.sum(p, 1)[:, None], peak
 
 
 @triton.jit
-def _start_products(
-    q: tl.tensor,
-    weights: tl.tensor,
-    acc: tl.tensor,
-    pipes: tl.tuple,
-    item: tl.tensor,
-    CONSUMERS: tl.constexpr,
-) -> tl.tuple:
+def _start_products(q: tl.tensor, weights: tl.tensor, acc: tl.tensor, pipes: tl.tuple, item: tl.tensor, CONSUMERS: tl.constexpr, X: tl.constexpr) -> tl.tuple:
     """The finished scores of block `item`, and `acc` with the block before it, in flight."""
     _, keys, values = pipes
     me: tl.constexpr = tlx.async_task_replica_id()
-    k = keys.wait(item)
-    tlx.named_barrier_wait(_TURN + me, _TURN_THREADS)
+    k = keys.buffers(item) if X & 1 else keys.wait(item)
+    if not X & 8:
+        tlx.named_barrier_wait(_TURN + me, _TURN_THREADS)
     scores = tlx.async_dot(q, tlx.local_trans(k))
+    if X & 16:
+        tlx.named_barrier_arrive(_TURN + (me + 1) % CONSUMERS, _TURN_THREADS)
     acc = tlx.async_dot(weights, values.wait(item - 1), acc)
-    tlx.named_barrier_arrive(_TURN + (me + 1) % CONSUMERS, _TURN_THREADS)
+    if not X & 24:
+        tlx.named_barrier_arrive(_TURN + (me + 1) % CONSUMERS, _TURN_THREADS)
     scores = tlx.async_dot_wait(1, scores)
     keys.release(item)
     return scores, acc
@@ -152,121 +116,134 @@ def _take_queries(queries: tlx.Pipe, item: tl.tensor, Q_IN_REGISTERS: tl.constex
 
 
 @triton.jit
-def _consume(
-    o_desc: tl.tensor_descriptor,
-    staging: tlx.buffered_tensor,
-    pipes: tl.tuple,
-    sizes: tl.tuple,
-    steps: tl.tensor,
-    scale: tl.tensor,
-    BLOCK_N: tl.constexpr,
-    CONSUMERS: tl.constexpr,
-    CAUSAL: tl.constexpr,
-    Q_IN_REGISTERS: tl.constexpr,
-) -> None:
+def _stretches(start: tl.tensor, blocks: tl.tuple, window: tl.tuple, BLOCK_N: tl.constexpr, RAGGED: tl.constexpr) -> tl.tuple:
+    """Four falling block numbers, between which lie masked, clear, and masked blocks."""
+    first, last = blocks
+    left, right = window
+    high, low = last, first
+    if RAGGED:
+        high = tl.maximum(tl.minimum((start + right + 1) // BLOCK_N, last), first)
+    if left is not None:
+        low = tl.minimum(tl.maximum(tl.cdiv(start + ROWS - 1 - left, BLOCK_N), first), high)
+    return last, high, low, first
+
+
+@triton.jit
+def _consume(output: tl.tuple, lse: tl.tensor, staging: tlx.buffered_tensor, pipes: tl.tuple, problem: tl.tuple, scale: tl.tensor, HEAD_DIM: tl.constexpr, BLOCK_N: tl.constexpr, CONSUMERS: tl.constexpr, RAGGED: tl.constexpr, Q_IN_REGISTERS: tl.constexpr, X: tl.constexpr) -> None:
     queries, keys, values = pipes
+    order, lengths, _, window = problem
     me: tl.constexpr = tlx.async_task_replica_id()
-    dtype: tl.constexpr = o_desc.dtype
-    HEAD_DIM: tl.constexpr = o_desc.block_shape[3]
+    dtype: tl.constexpr = staging.dtype
     BLOCK_M: tl.constexpr = CONSUMERS * ROWS
-    kv_len = sizes[3]
+    steps = count_steps(order)
     no_peak = tl.full([ROWS], _NO_SCORE, tl.float32)
-    if me == CONSUMERS - 1:
+    if me == CONSUMERS - 1 and not X & 8:
         tlx.named_barrier_arrive(_TURN, _TURN_THREADS)
 
-    batch, head, q_start, last = _locate(0, sizes, BLOCK_M, BLOCK_N, CAUSAL)
+    place, q_span, k_span, blocks = _locate(0, problem, BLOCK_M, BLOCK_N)
     q = _take_queries(queries, me, Q_IN_REGISTERS)
     scores = tlx.async_dot_wait(0, tlx.async_dot(q, tlx.local_trans(keys.wait(0))))
     keys.release(0)
-    p, peak = _softmax(
-        _mask(scores, q_start + me * ROWS, last * BLOCK_N, kv_len, CAUSAL), no_peak, scale
-    )
-    total, weights = tl.sum(p, 1), p.to(dtype)
-    item = 1
+    scores = _mask(scores, place[2] + me * ROWS, blocks[1], k_span[1], window)
+    p, total, peak = _softmax(scores, no_peak, scale, X)
+    weights, item = p.to(dtype), 1
+    if X & 1:
+        keys.wait(1)
 
     for step in range(steps):
+        batch, head, start = place[0], place[1], place[2] + me * ROWS
         acc = tl.zeros([ROWS, HEAD_DIM], tl.float32)
-        # Blocks from `clear` on may hold keys that come after some of the tile's queries.
-        clear = tl.minimum(q_start // BLOCK_N, last) if CAUSAL and BLOCK_N % BLOCK_M != 0 else last
-        for unmasked in tl.static_range(0 if CAUSAL and BLOCK_N % BLOCK_M != 0 else 1, 2):
-            for block in range(
-                (clear if unmasked else last) - 1, (0 if unmasked else clear) - 1, -1
-            ):
-                scores, acc = _start_products(q, weights, acc, pipes, item, CONSUMERS)
-                if not unmasked:
-                    scores = _mask(scores, q_start + me * ROWS, block * BLOCK_N, kv_len, CAUSAL)
-                p, new_peak = _softmax(scores, peak, scale)
-                decay = tl.exp2((peak - new_peak) * scale)
-                total, peak = total * decay + tl.sum(p, 1), new_peak
+        bounds = _stretches(start, blocks, window, BLOCK_N, RAGGED)
+        for stretch in tl.static_range(0 if RAGGED else 1, 2 if window[0] is None else 3):
+            for block in range(bounds[stretch] - 1, bounds[stretch + 1] - 1, -1):
+                scores, acc = _start_products(q, weights, acc, pipes, item, CONSUMERS, X)
+                if stretch != 1:
+                    scores = _mask(scores, start, block, k_span[1], window)
+                p, sums, new_peak = _softmax(scores, peak, scale, X)
+                decay = tl.exp2((peak - new_peak) * scale)[:, None]
+                total, peak = total * decay + sums, new_peak
+                if X & 1:
+                    keys.wait(item + 1)
                 acc = tlx.async_dot_wait(0, acc)
                 values.release(item - 1)
-                acc, weights = acc * decay[:, None], p.to(dtype)
+                acc, weights = acc * decay, p.to(dtype)
                 item += 1
 
-        out_at = (batch, head, q_start + me * ROWS, 0)
-        batch, head, q_start, last = _locate(
-            tl.minimum(step + 1, steps - 1), sizes, BLOCK_M, BLOCK_N, CAUSAL
-        )
+        row, rows = q_span[0] + start, q_span[1] - start
+        row_sum = tl.sum(total, 1)
+        if lse is not None:
+            first = (batch * order[1] + head).to(tl.int64) * lengths[0] + row
+            own = tl.arange(0, ROWS)
+            tl.store(lse + first + own, (peak * scale + tl.log2(row_sum)) * _LN_2, own < rows)
+        norm = tl.where(row_sum == 0, 0, 1 / row_sum)  # A query that sees no key gives zeros.
+
         if not Q_IN_REGISTERS:
             queries.release(step * CONSUMERS + me)
+        place, q_span, k_span, blocks = _locate(tl.minimum(step + 1, steps - 1), problem, BLOCK_M, BLOCK_N)
         q = _take_queries(queries, (step + 1) * CONSUMERS + me, Q_IN_REGISTERS)
-        scores, acc = _start_products(q, weights, acc, pipes, item, CONSUMERS)
-        p, peak = _softmax(
-            _mask(scores, q_start + me * ROWS, last * BLOCK_N, kv_len, CAUSAL), no_peak, scale
-        )
-        norm, total = 1 / total, tl.sum(p, 1)
+        scores, acc = _start_products(q, weights, acc, pipes, item, CONSUMERS, X)
+        scores = _mask(scores, place[2] + me * ROWS, blocks[1], k_span[1], window)
+        p, total, peak = _softmax(scores, no_peak, scale, X)
+        if X & 1:
+            keys.wait(item + 1, step + 1 < steps)
         acc = tlx.async_dot_wait(0, acc)
         values.release(item - 1)
         weights = p.to(dtype)
         item += 1
-        tlx.async_descriptor_store_wait(0, read_only=True)
-        tlx.local_store(staging[me], (acc * norm[:, None]).to(dtype))
-        tlx.async_descriptor_store(o_desc, staging[me], out_at)
+        parts = strips((acc * norm[:, None]).to(dtype), staging.shape[1])
+        for part in tl.static_range(len(parts)):
+            store_rows(output, staging, parts[part], (batch, head, row, part * staging.shape[1]), rows)
 
-    if me == 0:  # Takes the turn that the last consumer's final step gave.
+    if me == 0 and not X & 8:  # Takes the turn that the last consumer's final step gave.
         tlx.named_barrier_wait(_TURN, _TURN_THREADS)
     tlx.async_descriptor_store_wait(0)
 
 
-@triton.jit(do_not_specialize=["batch_heads", "heads", "group", "q_len", "kv_len", "section"])
+@triton.jit(do_not_specialize=["batch_heads", "heads", "tiles", "section", "group", "q_len", "kv_len", "left", "right"])
 def attention_forward(
     q_desc: tl.tensor_descriptor,
     k_desc: tl.tensor_descriptor,
     v_desc: tl.tensor_descriptor,
     o_desc: tl.tensor_descriptor,
-    scale: tl.float32,
+    o_packed: tl.tensor,
+    lse: tl.tensor,
+    owners: tl.tensor,
+    q_offsets: tl.tensor,
+    k_offsets: tl.tensor,
     batch_heads: tl.uint32,
     heads: tl.uint32,
+    tiles: tl.uint32,
+    section: tl.uint32,
     group: tl.int32,
     q_len: tl.int32,
     kv_len: tl.int32,
-    section: tl.uint32,
-    CAUSAL: tl.constexpr,
+    left: tl.tensor,
+    right: tl.tensor,
+    scale: tl.float32,
     CONSUMERS: tl.constexpr,
-    STAGES: tl.constexpr,
     REGISTERS: tl.constexpr,
+    Q_STAGES: tl.constexpr,
+    K_STAGES: tl.constexpr,
+    V_STAGES: tl.constexpr,
+    RAGGED: tl.constexpr,
     Q_IN_REGISTERS: tl.constexpr,
+    X: tl.constexpr,
 ) -> None:
-    """Attention over [batch, head, position, dim] tensors. `scale` is positive, in base 2."""
-    queries = tlx.pipe(CONSUMERS * (1 if Q_IN_REGISTERS else 2), q_desc)
-    keys = tlx.pipe(STAGES, k_desc, consumers=CONSUMERS)
-    values = tlx.pipe(STAGES, v_desc, consumers=CONSUMERS)
+    """Query i attends to keys i - `left` to i + `right`; None is no limit.
+
+    `scale` is positive and includes log2(e). `RAGGED` says that `right` may cut through more
+    blocks of a tile than its last. `lse` may be None, and so may the packed batch's pointers.
+    """
+    queries = tlx.pipe(Q_STAGES * CONSUMERS, q_desc)
+    keys = tlx.pipe(K_STAGES, k_desc, consumers=CONSUMERS)
+    values = tlx.pipe(V_STAGES, v_desc, consumers=CONSUMERS)
     staging = tlx.local_alloc((ROWS, o_desc.block_shape[3]), o_desc.dtype, CONSUMERS)
-    pipes, sizes = (queries, keys, values), (batch_heads, heads, q_len, kv_len, section)
-    steps = _count_steps(batch_heads.to(tl.int32) * tl.cdiv(q_len, CONSUMERS * ROWS))
+    pipes = (queries, keys, values)
+    order = (batch_heads, heads, tiles, section)
+    problem = (order, (q_len, kv_len), (owners, q_offsets, k_offsets), (left, right))
     with tlx.async_tasks():
         with tlx.async_task("default"):
-            _produce((q_desc, k_desc, v_desc), pipes, sizes, steps, group, CONSUMERS, CAUSAL)
+            _produce((q_desc, k_desc, v_desc), pipes, problem, group, CONSUMERS, X)
         with tlx.async_task(num_warps=4, num_regs=REGISTERS, replicate=CONSUMERS):
-            _consume(
-                o_desc,
-                staging,
-                pipes,
-                sizes,
-                steps,
-                scale,
-                k_desc.block_shape[2],
-                CONSUMERS,
-                CAUSAL,
-                Q_IN_REGISTERS,
-            )
+            own = staging[tlx.async_task_replica_id()]
+            _consume((o_desc, o_packed), lse, own, pipes, problem, scale, k_desc.block_shape[3], k_desc.block_shape[2], CONSUMERS, RAGGED, Q_IN_REGISTERS, X)

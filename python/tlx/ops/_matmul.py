@@ -1,16 +1,25 @@
-"""`tlx.ops.matmul`: argument checks, the choice of tiles, and the launch."""
+"""`tlx.ops.matmul`: argument checks, the choice of tiles, and the `torch.library` op."""
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass
+from typing import Any
 
 import torch
-import triton
 
-from tlx.ops import _launch
+from tlx.ops import _checks, _launch
 from tlx.ops._matmul_kernel import CONSUMERS, matmul_kernel
 
 _BLOCK_K = 64  # One row of the widest swizzle.
+
+# The gradient of each activation's input, from that of its output and the input itself.
+_ACTIVATIONS = {
+    "relu": lambda grad, x: torch.ops.aten.threshold_backward(grad, x, 0),
+    "gelu": torch.ops.aten.gelu_backward,
+    "gelu_tanh": functools.partial(torch.ops.aten.gelu_backward, approximate="tanh"),
+    "silu": torch.ops.aten.silu_backward,
+}
 
 
 @dataclass(frozen=True)
@@ -20,14 +29,32 @@ class Config:
     block_m: int
     block_n: int
     stages: int
-    store_n: int  # Columns of the staging buffer.
+    store_n: int  # Columns of a staging buffer.
     cluster: int
     group: int
 
 
+# Each fills shared memory, and has the time per element of C that it takes relative to the first.
+_CANDIDATES = {
+    Config(128, 256, 4, 64, 1, 16): 1.0,
+    Config(128, 128, 6, 64, 1, 16): 1.1,
+    Config(128, 64, 8, 32, 1, 16): 1.6,
+}
+
+
+def _count_tiles(m: int, n: int, config: Config) -> int:
+    return -(-m // (config.block_m * config.cluster)) * -(-n // config.block_n)
+
+
+@functools.lru_cache(maxsize=1024)
 def choose_config(m: int, n: int, multiprocessors: int) -> Config:
-    """The tiles for a problem."""
-    return Config(128, 256, 4, 128, 2, 8)
+    """The tiles with which the busiest multiprocessor finishes first."""
+
+    def cost(config: Config) -> float:
+        rounds = -(-_count_tiles(m, n, config) // (multiprocessors // config.cluster))
+        return rounds * config.block_m * config.block_n * _CANDIDATES[config]
+
+    return min(_CANDIDATES, key=cost)
 
 
 def _operand(matrix: torch.Tensor) -> tuple[torch.Tensor, bool]:
@@ -37,27 +64,28 @@ def _operand(matrix: torch.Tensor) -> tuple[torch.Tensor, bool]:
     return _launch.for_tma(matrix), False
 
 
-def matmul_launch(
-    a: torch.Tensor, b: torch.Tensor, out: torch.Tensor, config: Config | None = None
-) -> _launch.Launch:
-    """The launch that fills `out`, for checked, non-empty matrices."""
+def matmul_launch(a: torch.Tensor, b: torch.Tensor, out: torch.Tensor, bias: torch.Tensor | None = None, activation: str | None = None, linear: torch.Tensor | None = None, config: Config | None = None) -> _launch.Launch:
+    """The launch that fills `out`, and `linear` with the activation's input. Nothing is empty."""
     (m, k), n = a.shape, b.shape[1]
     multiprocessors = _launch.multiprocessors(a.device)
     config = config or choose_config(m, n, multiprocessors)
     (a, a_transposed), (b, b_transposed) = _operand(a), _operand(b)
     a_tile = (_BLOCK_K, config.block_m) if a_transposed else (config.block_m, _BLOCK_K)
     b_tile = (config.block_n, _BLOCK_K) if b_transposed else (_BLOCK_K, config.block_n)
-    tiles = triton.cdiv(m, config.block_m * config.cluster) * triton.cdiv(n, config.block_n)
+    c_tile = config.block_m // CONSUMERS.value, config.store_n
     return _launch.Launch(
         matmul_kernel,
-        (min(tiles, multiprocessors // config.cluster) * config.cluster,),
+        (min(_count_tiles(m, n, config), multiprocessors // config.cluster) * config.cluster,),
         (
             _launch.tiles(a, *a_tile),
             _launch.tiles(b, b_tile[0] // config.cluster, b_tile[1]),
-            _launch.tiles(out, config.block_m // CONSUMERS.value, config.store_n),
+            _launch.tiles(out, *c_tile),
+            None if linear is None else _launch.tiles(linear, *c_tile),
+            None if bias is None else bias.contiguous(),
             *(m, n, k),
         ),
         {
+            "ACTIVATION": activation,
             "BLOCK_M": config.block_m,
             "BLOCK_N": config.block_n,
             "BLOCK_K": _BLOCK_K,
@@ -71,10 +99,66 @@ def matmul_launch(
     )
 
 
-def matmul(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
-    """`a @ b` for fp16 or bf16 matrices [M, K] and [K, N], accumulated in fp32.
+def _empty_results(a: torch.Tensor, b: torch.Tensor, bias: torch.Tensor | None, activation: str | None, with_linear: bool) -> tuple[torch.Tensor, torch.Tensor]:
+    shape = a.shape[0], b.shape[1]
+    return a.new_empty(shape), a.new_empty(shape if with_linear else (0,))
 
-    Either may be a transposed view. One whose rows are not 16-byte aligned is copied first.
+
+@torch.library.custom_op("tlx::matmul", mutates_args=())
+def _matmul(a: torch.Tensor, b: torch.Tensor, bias: torch.Tensor | None, activation: str | None, with_linear: bool) -> tuple[torch.Tensor, torch.Tensor]:
+    shape = a.shape[0], b.shape[1]
+    if 0 in shape:
+        return _empty_results(a, b, bias, activation, with_linear)
+    if not a.shape[1]:  # The bias and activation still apply.
+        a, b = a.new_zeros((shape[0], 1)), b.new_zeros((1, shape[1]))
+    out = _launch.empty_for_tma(shape, a)
+    linear = _launch.empty_for_tma(shape, a) if with_linear else None
+    matmul_launch(a, b, out, bias, activation, linear).run(a.device)
+    return _packed(out), a.new_empty(0) if linear is None else _packed(linear)
+
+
+def _packed(result: torch.Tensor) -> torch.Tensor:
+    """`result` without the padding that TMA needs after odd rows."""
+    return result if result.stride(0) == result.shape[1] else result.new_empty(result.shape).copy_(result)
+
+
+def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[torch.Tensor, ...]) -> None:
+    a, b, bias, ctx.activation, with_linear = inputs
+    if ctx.activation and not with_linear:
+        raise ValueError("torch.ops.tlx.matmul needs with_linear=True for an activation's gradient")
+    ctx.save_for_backward(a, b, output[1])
+    ctx.mark_non_differentiable(output[1])
+    ctx.set_materialize_grads(False)
+
+
+def _backward(ctx: Any, grad: torch.Tensor | None, _: None) -> tuple[torch.Tensor | None, ...]:
+    a, b, linear = ctx.saved_tensors
+    if grad is None:
+        return (None,) * 5
+    if ctx.activation:
+        grad = _ACTIVATIONS[ctx.activation](grad, linear)
+    wants_a, wants_b, wants_bias = ctx.needs_input_grad[:3]
+    return (
+        _matmul(grad, b.T, None, None, False)[0] if wants_a else None,
+        _matmul(a.T, grad, None, None, False)[0] if wants_b else None,
+        grad.sum(0) if wants_bias else None,
+        None,
+        None,
+    )
+
+
+_matmul.register_fake(_empty_results)
+_matmul.register_autograd(_backward, setup_context=_save)
+
+
+def matmul(a: torch.Tensor, b: torch.Tensor, bias: torch.Tensor | None = None, *, activation: str | None = None) -> torch.Tensor:
+    """`activation(a @ b + bias)`, computed in fp32 and rounded once. It has gradients.
+
+    Args:
+        a, b: fp16 or bf16, [M, K] and [K, N]. Either may be a transposed view; one whose rows
+            are not 16-byte aligned is copied first.
+        bias: [N], of the same type.
+        activation: "relu", "gelu", "gelu_tanh" or "silu".
     """
     _launch.check_tensors("matmul", _launch.HALF_TYPES, a=a, b=b)
     if a.dim() != 2 or b.dim() != 2 or a.shape[1] != b.shape[0]:
@@ -82,9 +166,9 @@ def matmul(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
             f"tlx.ops.matmul: a is {list(a.shape)} and b is {list(b.shape)}; "
             "they must be [M, K] and [K, N]"
         )
-    shape = a.shape[0], b.shape[1]
-    if not a.numel() or not b.numel():
-        return a.new_zeros(shape)
-    out = _launch.empty_for_tma(shape, a)
-    matmul_launch(a, b, out).run(a.device)
-    return out.contiguous()
+    _checks.check_counts("matmul", rows=a.shape[0], terms=a.shape[1], columns=b.shape[1])
+    _checks.check_bias("matmul", bias, b.shape[1], a.dtype, a.device)
+    if activation is not None and activation not in _ACTIVATIONS:
+        raise ValueError(f"tlx.ops.matmul: activation is {activation!r}; use None or one of {', '.join(_ACTIVATIONS)}")
+    trains = torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in (a, b, bias))
+    return _matmul(a, b, bias, activation, trains and activation is not None)[0]

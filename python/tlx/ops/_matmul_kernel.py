@@ -9,40 +9,42 @@ import triton
 import triton.language as tl
 
 import tlx
+from tlx.ops._tiling import locate, store, strips
 
 CONSUMERS = tl.constexpr(2)
+_BUFFERS = tl.constexpr(2)  # For each consumer's results: it fills one while TMA reads the other.
 
 
 @triton.jit
-def _locate(
-    tile: tl.tensor, tiles_m: tl.tensor, tiles_n: tl.tensor, GROUP: tl.constexpr
-) -> tl.tuple:
-    """A tile's row and column. Tiles go down `GROUP` rows at a time, so that L2 serves most."""
-    first = tile // (GROUP * tiles_n) * GROUP
-    height = tl.minimum(GROUP, tiles_m - first)
-    within = tile - first * tiles_n
-    return first + within % height, within // height
+def _activate(x: tl.tensor, ACTIVATION: tl.constexpr) -> tl.tensor:
+    if ACTIVATION == "relu":
+        x = tl.where(x < 0, 0, x)
+    elif ACTIVATION == "gelu":
+        x = x * (0.5 + 0.5 * tl.erf(x * 0.7071067811865476))
+    elif ACTIVATION == "gelu_tanh":  # (1 + tanh(y)) / 2 is sigmoid(2y).
+        x = x * tl.sigmoid(x * (1.5957691216057308 + 0.07135481627260025 * x * x))
+    elif ACTIVATION == "silu":
+        x = x * tl.sigmoid(x)
+    return x
 
 
 @triton.jit
-def _store(
-    c_desc: tl.tensor_descriptor,
-    staging: tlx.buffered_tensor,
-    tile: tl.tensor,
-    row: tl.tensor,
-    column: tl.tensor,
-) -> None:
-    """Store `tile` through `staging`, in halves for as long as it is the wider."""
-    ROWS: tl.constexpr = tile.shape[0]
-    WIDTH: tl.constexpr = tile.shape[1]
-    if staging.shape[1] < WIDTH:
-        left, right = tile.reshape(ROWS, 2, WIDTH // 2).permute(0, 2, 1).split()
-        _store(c_desc, staging, left, row, column)
-        _store(c_desc, staging, right, row, column + WIDTH // 2)
-    else:
-        tlx.async_descriptor_store_wait(0, read_only=True)
-        tlx.local_store(staging, tile)
-        tlx.async_descriptor_store(c_desc, staging, (row, column))
+def _finish(acc: tl.tensor, at: tl.tuple, descs: tl.tuple, staging: tlx.buffered_tensor, bias: tl.tensor, N: tl.tensor, ACTIVATION: tl.constexpr) -> None:
+    """Add the bias, activate and store, a strip at a time."""
+    c_desc, linear_desc = descs
+    WIDTH: tl.constexpr = c_desc.block_shape[1]
+    mine: tl.constexpr = tlx.async_task_replica_id() * _BUFFERS
+    parts = strips(acc, WIDTH)
+    for part in tl.static_range(len(parts)):
+        x, column = parts[part], at[1] + part * WIDTH
+        if bias is not None:
+            columns = column + tl.arange(0, WIDTH)
+            x += tl.load(bias + columns, columns < N).to(tl.float32)[None, :]
+        if linear_desc is None:
+            store(c_desc, staging[mine + part % _BUFFERS], _activate(x, ACTIVATION), (at[0], column), _BUFFERS)
+        else:
+            store(linear_desc, staging[mine], x, (at[0], column), _BUFFERS)
+            store(c_desc, staging[mine + 1], _activate(x, ACTIVATION), (at[0], column), _BUFFERS)
 
 
 @triton.jit(do_not_specialize=["M", "N", "K"])
@@ -50,9 +52,12 @@ def matmul_kernel(
     a_desc: tl.tensor_descriptor,
     b_desc: tl.tensor_descriptor,
     c_desc: tl.tensor_descriptor,
+    linear_desc: tl.tensor_descriptor,
+    bias: tl.tensor,
     M: tl.int32,
     N: tl.int32,
     K: tl.int32,
+    ACTIVATION: tl.constexpr,
     BLOCK_M: tl.constexpr,
     BLOCK_N: tl.constexpr,
     BLOCK_K: tl.constexpr,
@@ -62,16 +67,18 @@ def matmul_kernel(
     CLUSTER: tl.constexpr,
     GROUP: tl.constexpr,
 ) -> None:
-    """C = A @ B. A transposed operand's descriptor is that of its transpose."""
+    """C = ACTIVATION(A @ B + bias). `linear_desc`, unless None, gets the activation's input.
+
+    A transposed operand's descriptor is that of its transpose. `BLOCK_N` is an even number of
+    the strips that C's descriptor stores.
+    """
     ROWS: tl.constexpr = BLOCK_M // CONSUMERS
+    tlx.prefetch(a_desc, tensormap=True)
+    tlx.prefetch(b_desc, tensormap=True)
     operands = tlx.pipe(STAGES, a_desc, b_desc, consumers=CONSUMERS, multicast=(False, CLUSTER > 1))
-    staging = tlx.local_alloc(c_desc.block_shape, c_desc.dtype, CONSUMERS)
+    staging = tlx.local_alloc(c_desc.block_shape, c_desc.dtype, CONSUMERS * _BUFFERS)
     # A cluster computes one tall tile.
-    tiles_m, tiles_n, steps = (
-        tl.cdiv(M, BLOCK_M * CLUSTER),
-        tl.cdiv(N, BLOCK_N),
-        tl.cdiv(K, BLOCK_K),
-    )
+    tiles_m, tiles_n = tl.cdiv(M, BLOCK_M * CLUSTER), tl.cdiv(N, BLOCK_N)
     first, stride = tl.program_id(0) // CLUSTER, tl.num_programs(0) // CLUSTER
     rank = tl.program_id(0) % CLUSTER
 
@@ -79,7 +86,7 @@ def matmul_kernel(
         with tlx.async_task("default"):
             item = 0
             for tile in range(first, tiles_m * tiles_n, stride):
-                m, n = _locate(tile, tiles_m, tiles_n, GROUP)
+                m, n = locate(tile, tiles_m, tiles_n, GROUP)
                 row, column = (m * CLUSTER + rank) * BLOCK_M, n * BLOCK_N
                 for k in range(0, K, BLOCK_K):
                     a_at = (k, row) if A_TRANSPOSED else (row, k)
@@ -91,24 +98,21 @@ def matmul_kernel(
 
         with tlx.async_task(num_warps=4, num_regs=232, replicate=CONSUMERS):
             me: tl.constexpr = tlx.async_task_replica_id()
+            tlx.prefetch(c_desc, tensormap=True)
             item = 0
             acc = tl.zeros([ROWS, BLOCK_N], tl.float32)
             for tile in range(first, tiles_m * tiles_n, stride):
-                for step in range(steps):
+                for step in range(tl.cdiv(K, BLOCK_K)):
                     a, b = operands.wait(item)
-                    a_rows = tlx.local_slice(
-                        tlx.local_trans(a) if A_TRANSPOSED else a, (me * ROWS, 0), (ROWS, BLOCK_K)
-                    )
-                    acc = tlx.async_dot(
-                        a_rows, tlx.local_trans(b) if B_TRANSPOSED else b, acc, use_acc=step > 0
-                    )
+                    own = tlx.local_slice(tlx.local_trans(a) if A_TRANSPOSED else a, (me * ROWS, 0), (ROWS, BLOCK_K))
+                    acc = tlx.async_dot(own, tlx.local_trans(b) if B_TRANSPOSED else b, acc, use_acc=step > 0)
                     # This dot stays in flight; the one before is done with its slot.
                     acc = tlx.async_dot_wait(1, acc)
                     operands.release(item - 1, pred=step > 0)
                     item += 1
-                m, n = _locate(tile, tiles_m, tiles_n, GROUP)
+                m, n = locate(tile, tiles_m, tiles_n, GROUP)
                 acc = tlx.async_dot_wait(0, acc)
                 operands.release(item - 1)
-                row = (m * CLUSTER + rank) * BLOCK_M + me * ROWS
-                _store(c_desc, staging[me], acc.to(c_desc.dtype), row, n * BLOCK_N)
+                at = ((m * CLUSTER + rank) * BLOCK_M + me * ROWS, n * BLOCK_N)
+                _finish(acc, at, (c_desc, linear_desc), staging, bias, N, ACTIVATION)
             tlx.async_descriptor_store_wait(0)

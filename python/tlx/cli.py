@@ -1,0 +1,38 @@
+"""The `tlx` command."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from collections.abc import Sequence
+
+import tlx
+from tlx import bench
+
+
+def _demo(_: argparse.Namespace) -> int:
+    try:
+        from tlx import demo
+    except ModuleNotFoundError as missing:
+        print(f"tlx demo: {missing.name} is not installed; run `pip install {missing.name}`", file=sys.stderr)
+        return 2
+    return demo.run()
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command line, and give the exit status."""
+    parser = argparse.ArgumentParser(prog="tlx", description="Low-level extensions for Triton.")
+    parser.add_argument("--version", action="version", version=f"tlx {tlx.__version__}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    summary = "run attention, check it against PyTorch and, on a GPU, time it beside cuDNN"
+    commands.add_parser("demo", help=summary, description=summary).set_defaults(run=_demo)
+    summary = "time tlx.ops beside their peers"
+    benchmarks = commands.add_parser("bench", help=summary, description=summary)
+    bench.add_arguments(benchmarks)
+    benchmarks.set_defaults(run=bench.run)
+    args = parser.parse_args(argv)
+    try:
+        return int(args.run(args))
+    except tlx.Error as error:
+        print(f"tlx: {error}", file=sys.stderr)
+        return 1

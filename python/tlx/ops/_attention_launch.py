@@ -1,0 +1,144 @@
+"""The launches of attention's Hopper kernels, and the choice of their tiles.
+
+Tensors here are checked, not empty, and [batch, head, position, dim]; TMA can address them.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from tlx.ops import _attention_backward as backward
+from tlx.ops._attention_forward import attention_forward
+from tlx.ops._attention_tiles import ROWS, list_owners
+from tlx.ops._launch import Launch, multiprocessors, tiles
+
+_ROWS: int = ROWS.value
+_FINISH_BLOCK = 2048
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Which keys each query sees, and how scores are scaled."""
+
+    scale: float
+    left: int | None = None
+    right: int | None = None
+    q_offsets: torch.Tensor | None = None  # For a packed batch.
+    k_offsets: torch.Tensor | None = None
+
+    def if_packed(self, tensor: torch.Tensor) -> torch.Tensor | None:
+        """`tensor` for a packed batch, else None."""
+        return None if self.q_offsets is None else tensor
+
+
+@dataclass(frozen=True)
+class Config:
+    """The forward kernel's compile-time choices."""
+
+    consumers: int
+    registers: int
+    block_n: int
+    stages: tuple[int, int, int]  # Of Q, K and V.
+    q_in_registers: bool = False
+    x: int = 0
+
+
+def choose_config(head_dim: int, q_len: int, problem: Problem) -> Config:
+    """The forward kernel's tiles for a problem."""
+    if head_dim == 256:  # The output takes 128 registers, which leaves room for 64 keys.
+        return Config(2, 240, 64, (1, 2, 2))
+    if head_dim == 128:
+        return Config(2, 232, 128, (2, 2, 2))
+    return Config(3, 160, 128, (2, 3, 3))
+
+
+def _cut(tensor: torch.Tensor, offsets: torch.Tensor | None, block: int) -> tuple[int, torch.Tensor | None]:
+    """How many tiles of `block` positions a head has and, if packed, each one's sequence."""
+    length = tensor.shape[2]
+    if offsets is None:
+        return -(-length // block), None
+    sequences = len(offsets) - 1
+    count = length // block + sequences
+    owners = offsets.new_zeros(count)
+    Launch(list_owners, (sequences,), (owners, offsets, length, count), {"BLOCK": block}).run(tensor.device)
+    return count, owners
+
+
+def _schedule(tiled: torch.Tensor, offsets: torch.Tensor | None, block: int, q: torch.Tensor, k: torch.Tensor, problem: Problem) -> tuple[tuple[int], tuple[Any, ...]]:
+    """The grid over `tiled`'s tiles, and the arguments from `owners` to `right` of either kernel."""
+    count, owners = _cut(tiled, offsets, block)
+    heads, ctas = tiled.shape[1], multiprocessors(q.device)
+    batch_heads = tiled.shape[0] * heads
+    # Two rounds of tiles balance, as one deals them forwards and one backwards. More would
+    # push the section's operands out of L2.
+    section = min(max(1, round(2 * ctas / count)), batch_heads)
+    arguments = (
+        *(owners, problem.q_offsets, problem.k_offsets),
+        *(batch_heads, heads, count, section, q.shape[1] // k.shape[1]),
+        *(q.shape[2], k.shape[2], problem.left, problem.right),
+    )
+    return (min(batch_heads * count, ctas),), arguments
+
+
+def forward_launch(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, out: torch.Tensor, lse: torch.Tensor | None, problem: Problem, config: Config | None = None) -> Launch:
+    """The launch that fills `out` and `lse`. The scale must be positive."""
+    head_dim = q.shape[3]
+    config = config or choose_config(head_dim, q.shape[2], problem)
+    block_m, block_n = config.consumers * _ROWS, config.block_n
+    grid, schedule = _schedule(q, problem.q_offsets, block_m, q, k, problem)
+    return Launch(
+        attention_forward,
+        grid,
+        (
+            tiles(q, _ROWS, head_dim),
+            tiles(k, block_n, head_dim),
+            tiles(v, block_n, head_dim),
+            tiles(out, _ROWS, min(head_dim, 128)),
+            *(problem.if_packed(out), lse, *schedule),
+            problem.scale * math.log2(math.e),
+        ),
+        {
+            "CONSUMERS": config.consumers,
+            "REGISTERS": config.registers,
+            **dict(zip(("Q_STAGES", "K_STAGES", "V_STAGES"), config.stages, strict=True)),
+            "RAGGED": problem.right is not None and bool(problem.right or block_n % block_m),
+            "Q_IN_REGISTERS": config.q_in_registers,
+            "X": config.x,
+        },
+    )
+
+
+def backward_launches(inputs: tuple[torch.Tensor, ...], out: torch.Tensor, lse: torch.Tensor, out_grad: torch.Tensor, lse_grad: torch.Tensor | None, grads: tuple[torch.Tensor, ...], problem: Problem, stages: tuple[int, int] = (2, 3)) -> list[Launch]:
+    """The launches, in order, that fill `grads`, which are dense, for `inputs`: q, k and v."""
+    (q, k, v), (dq, dk, dv) = inputs, grads
+    batch, heads, q_len, head_dim = q.shape
+    block_m = 2 * _ROWS * _ROWS // head_dim  # Each consumer's part of dQ is then square.
+    q_tiles, q_owners = _cut(q, problem.q_offsets, block_m)
+    stats = lse.new_empty((batch, heads, 2, q_tiles * block_m))
+    dq_sums = torch.empty_like(dq, dtype=torch.float32)
+    grid, schedule = _schedule(k, problem.k_offsets, backward.KEYS.value, q, k, problem)
+    prepare = (
+        *(out, out.stride()[:3], out_grad, out_grad.stride()[:3], dq_sums, dq_sums.stride()[:3]),
+        *(lse, lse_grad, stats, q_owners, problem.q_offsets, heads, q_tiles, q_len),
+    )
+    main = (
+        tiles(q, block_m, head_dim),
+        tiles(k, backward.KEYS.value, head_dim),
+        tiles(v, backward.KEYS.value, head_dim),
+        tiles(out_grad, block_m, head_dim),
+        tiles(stats, 2, block_m),
+        tiles(dq_sums, _ROWS, _ROWS),
+        tiles(dk, _ROWS, head_dim),
+        tiles(dv, _ROWS, head_dim),
+        *(problem.if_packed(dk), problem.if_packed(dv), *schedule, problem.scale),
+    )
+    finish = dq_sums, dq, dq.numel(), problem.scale
+    return [
+        Launch(backward.prepare, (batch * heads * q_tiles,), prepare, {"BLOCK": block_m, "HEAD_DIM": head_dim, "num_warps": 8}),
+        Launch(backward.attention_backward, grid, main, {"STAGES": stages[0], "EXCHANGE_STAGES": stages[1]}),
+        Launch(backward.finish, (-(-dq.numel() // _FINISH_BLOCK),), finish, {"BLOCK": _FINISH_BLOCK}),
+    ]

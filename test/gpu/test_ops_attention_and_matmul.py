@@ -1,0 +1,49 @@
+"""`attention` and `matmul` on a GPU."""
+
+import op_checks
+import pytest
+import tlx
+import torch
+from op_checks.attention import *  # noqa: F403
+from op_checks.attention import make
+from op_checks.matmul import *  # noqa: F403
+from op_checks.matmul import matrix
+from torch.nn.functional import scaled_dot_product_attention as sdpa
+
+
+@pytest.mark.parametrize("is_causal", [False, True])
+@pytest.mark.parametrize("dim", [64, 128])
+def test_many_tiles_beside_pytorchs_kernel(dim, is_causal):
+    inputs = make("cuda", 2047, 2047, dim, heads=(12, 12), batch=3)
+    grad = torch.randn_like(inputs[0])
+
+    def run(function, dtype=None):
+        return op_checks.with_gradients(lambda *qkv: function(*qkv, is_causal=is_causal), inputs, grad, dtype)
+
+    op_checks.assert_as_accurate(run(tlx.ops.attention), run(sdpa), run(sdpa, torch.float32))
+
+
+@pytest.mark.parametrize(("m", "n"), [(4096, 4096), (1500, 1400), (128, 4096)])
+def test_each_tile_shape(m, n):
+    a, b = matrix("cuda", m, 1000), matrix("cuda", 1000, n)
+    op_checks.assert_as_accurate([tlx.ops.matmul(a, b)], [a @ b], [a.double() @ b.double()])
+
+
+def test_past_two_to_the_31():
+    q = torch.randn(4200, 16, 256, 128, dtype=torch.float16, device="cuda")
+    torch.testing.assert_close(tlx.ops.attention(q, q, q)[-1:], sdpa(*[q[-1:]] * 3), atol=4e-3, rtol=2e-3)
+    a, b = q.view(-1, 128), matrix("cuda", 128, 128)
+    torch.testing.assert_close(tlx.ops.matmul(a, b)[-256:], a[-256:] @ b, atol=1e-3, rtol=2e-3)
+
+
+def test_graphs_and_streams():
+    q, k, v = make("cuda", 300, 300, 128)
+    a, b = matrix("cuda", 300, 64), matrix("cuda", 64, 64)
+    offsets = torch.tensor([0, 1, 2], dtype=torch.int32, device="cuda")
+    for call, changing in (
+        (lambda: tlx.ops.attention(q, k, v), q),
+        (lambda: tlx.ops.attention_varlen(q[0], k[0], v[0], offsets, offsets), v),
+        (lambda: tlx.ops.matmul(a, b), a),
+    ):
+        op_checks.assert_replays_in_a_graph(call, changing)
+        op_checks.assert_follows_its_stream(call, changing)

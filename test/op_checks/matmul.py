@@ -1,0 +1,72 @@
+"""Tests of `matmul`, for whichever `device` fixture imports them."""
+
+import functools
+
+import pytest
+import tlx
+import torch
+import torch.nn.functional as F
+
+from op_checks import assert_as_accurate, random, unaligned, with_gradients
+
+ACTIVATIONS = {
+    None: lambda x: x,
+    "relu": F.relu,
+    "gelu": F.gelu,
+    "gelu_tanh": functools.partial(F.gelu, approximate="tanh"),
+    "silu": F.silu,
+}
+
+
+def check(inputs, activation=None):
+    def theirs(a, b, bias=0):
+        return ACTIVATIONS[activation](a @ b + bias)
+
+    grad = random(
+        len(inputs[0]), inputs[1].shape[1], dtype=inputs[0].dtype, device=inputs[0].device
+    )
+    assert_as_accurate(
+        with_gradients(functools.partial(tlx.ops.matmul, activation=activation), inputs, grad),
+        with_gradients(theirs, inputs, grad),
+        with_gradients(theirs, inputs, grad, torch.float64),
+    )
+
+
+def matrix(device, rows, columns, transposed=False, dtype=torch.float16):
+    stored = random(
+        *((columns, rows) if transposed else (rows, columns)), dtype=dtype, device=device
+    )
+    return stored.T if transposed else stored
+
+
+@pytest.mark.parametrize("a_transposed", [False, True])
+@pytest.mark.parametrize("b_transposed", [False, True])
+def test_transposes(device, a_transposed, b_transposed):
+    check([matrix(device, 520, 200, a_transposed), matrix(device, 200, 264, b_transposed)])
+
+
+@pytest.mark.parametrize(("m", "n", "k"), [(1, 1, 1), (3, 301, 77), (257, 5, 130)])
+def test_odd_sizes_and_addresses_in_bf16(device, m, n, k):
+    a, b = matrix(device, m, k, dtype=torch.bfloat16), matrix(device, k, n, dtype=torch.bfloat16)
+    check([unaligned(a), b])
+
+
+@pytest.mark.parametrize("activation", ACTIVATIONS)
+def test_bias_and_activation(device, activation):
+    a, b, bias = matrix(device, 130, 64) / 8, matrix(device, 64, 200), matrix(device, 1, 200)[0]
+    check([a, b, bias], activation)
+    fused = tlx.ops.matmul(a, b, bias, activation=activation)
+    exact = ACTIVATIONS[activation](a.float() @ b.float() + bias)
+    torch.testing.assert_close(fused, exact.half(), atol=1e-4, rtol=2e-3)
+
+
+@pytest.mark.parametrize(("m", "n", "k"), [(0, 8, 8), (8, 0, 8), (8, 8, 0)])
+def test_empty_matrices(device, m, n, k):
+    check([matrix(device, m, k), matrix(device, k, n), matrix(device, 1, n)[0]], "relu")
+
+
+def test_matmul_opcheck(device):
+    inputs = matrix(device, 24, 16), matrix(device, 16, 40), matrix(device, 1, 40)[0].clone()
+    torch.library.opcheck(
+        torch.ops.tlx.matmul, (*(t.requires_grad_() for t in inputs), "gelu", True)
+    )
