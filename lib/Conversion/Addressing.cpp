@@ -72,7 +72,8 @@ Value Lowering::tileAt(Value buffer, const Layout &layout) {
       b.value("ttg.memdesc_reinterpret", storage.memDesc,
               triton::memDescType(array, type.getElementType(), layout));
   return b.value(
-      "ttg.memdesc_index", {tiles, b.arith("divui", buffer, bytes)},
+      "ttg.memdesc_index",
+      {tiles, b.arith("divui", offsetAtUse(buffer), bytes)},
       triton::memDescType(layout.tile, type.getElementType(), layout));
 }
 

@@ -47,6 +47,9 @@ protected:
   using Use = function_ref<SmallVector<Value>(Value)>;
   SmallVector<Value> withMemDesc(Value buffer, TypeRange results, Use use);
 
+  /// The offset that the current op's memdesc of `buffer` is built from.
+  virtual Value offsetAtUse(Value buffer) { return buffer; }
+
   /// `tensor`, through an op whose layout Triton's passes spread and never
   /// change. They must not be able to change that of `tensor` either.
   Value anchored(Value tensor);

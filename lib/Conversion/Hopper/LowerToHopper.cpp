@@ -88,6 +88,15 @@ private:
     return success();
   }
 
+  /// A dot has a 64-bit descriptor for every 32 bytes of K. If LLVM sees that
+  /// they are the same on each trip of a loop, it keeps them all in registers.
+  Value offsetAtUse(Value buffer) override {
+    if (!isa<DotOp>(current))
+      return buffer;
+    Ptx opaque(b, b.getI32Type());
+    return (opaque << "mov.b32 $0, " + opaque[buffer]).emit();
+  }
+
   /// The same registers under another name for their layout.
   Value renamed(Value tensor, Attribute layout) {
     auto type = cast<RankedTensorType>(tensor.getType());
