@@ -30,12 +30,24 @@ int64_t Lowering::byteOffset(BufferType type, ArrayRef<int64_t> coordinates) {
          type.getElementBytes();
 }
 
+/// The byte `offset` into an array of `type`, plus the padding before it.
+static Value padded(triton::Builder &b, Value offset, BufferType type) {
+  Shape padding = Layout::of(type).padding;
+  int64_t bytes = type.getElementBytes();
+  Value result = offset;
+  for (size_t i = 0; i < padding.size(); i += 2)
+    result =
+        b.arith("addi", result,
+                b.arith("muli", b.arith("divui", offset, padding[i] * bytes),
+                        padding[i + 1] * bytes));
+  return result;
+}
+
 Value Lowering::addressOf(Value handle) { return addressesOf(handle, {}); }
 
 Value Lowering::addressesOf(Value handle, Value indices) {
   MLIRContext *context = b.getContext();
   BufferType type = bufferTypeOf(handle);
-  Shape padding = type ? Layout::of(type).padding : Shape();
   Storage storage = storageOf(handle);
   Value fields = b.lowered(storage.memDesc,
                            triton::llvmMemDescType(context, storage.rank));
@@ -49,16 +61,8 @@ Value Lowering::addressesOf(Value handle, Value indices) {
       images.push_back(byteOffset(type, unflatten(index, type.getShape())));
     offset = b.arith("xori", offset, mapBits(indices, images));
   }
-  Value address =
-      b.arith("addi", b.value("llvm.ptrtoint", base, b.getI32Type()), offset);
-  for (size_t i = 0; i < padding.size(); i += 2) {
-    Value intervals =
-        b.arith("divui", offset, padding[i] * type.getElementBytes());
-    address = b.arith(
-        "addi", address,
-        b.arith("muli", intervals, padding[i + 1] * type.getElementBytes()));
-  }
-  return address;
+  return b.arith("addi", b.value("llvm.ptrtoint", base, b.getI32Type()),
+                 type ? padded(b, offset, type) : offset);
 }
 
 /// The whole tile, of `layout`, in which `buffer` starts.
@@ -102,6 +106,11 @@ SmallVector<Value> Lowering::withMemDesc(Value buffer, TypeRange results,
                                          Use use) {
   BufferType type = bufferTypeOf(buffer);
   Layout layout = Layout::of(type);
+  // Triton has no padded layout of one element, so that is half of a pair.
+  if (layout.size() == 1 && !layout.padding.empty()) {
+    layout.tile.back() = 2;
+    layout.bases = {1};
+  }
   if (std::optional<Layout> own = layout.window(type.getShape());
       own && (layout.padding.empty() || *own == layout))
     return use(tileAt(buffer, *own));
@@ -113,7 +122,8 @@ SmallVector<Value> Lowering::withMemDesc(Value buffer, TypeRange results,
         triton::memDescType(type.getShape(), type.getElementType(), layout),
         b.i32sAttr("offsets", unflatten(layout.indexAt(offset), layout.tile))));
   };
-  if (std::optional<int64_t> offset = knownOffset(buffer))
+  if (std::optional<int64_t> offset = knownOffset(buffer);
+      offset && layout == Layout::of(type))
     return useAt(*offset);
 
   SmallVector<int64_t> positions{0};
@@ -124,6 +134,15 @@ SmallVector<Value> Lowering::withMemDesc(Value buffer, TypeRange results,
       for (int64_t earlier : SmallVector<int64_t>(positions))
         positions.push_back(earlier ^
                             layout.offsetOf(flatten(at, layout.tile)));
+  }
+  // With a dot on each side of a branch, ptxas 12.8 leaves descriptors unset.
+  if (isa<DotOp>(current)) {
+    errorAt(current)
+        << "a dot cannot read a slice that has gaps in memory at an offset "
+           "known only at run time; use a compile-time offset, or index an "
+           "array of buffers of the slice's shape";
+    failedToLower = true;
+    return useAt(0);
   }
   if (positions.size() > kMaxWindowPositions) {
     errorAt(current)

@@ -34,8 +34,16 @@ struct Pool {
   SmallVector<AllocOp> arrays;
   /// The ops that end its asynchronous uses, each with the last such use.
   llvm::MapVector<OperationName, Operation *> waits;
-  bool copied = false, remote = false;
+  bool remote = false;
+  Operation *smallestCopy = nullptr; // By TMA, of less than its alignment.
+  int64_t copiedBytes = kCopyAlignment, packedBytes = 0;
   Operation *lastUse = nullptr; // At the function's top level.
+
+  /// Records that views of `bytes` lie end to end, so some are not aligned.
+  void notePacked(int64_t bytes) {
+    if (bytes < kCopyAlignment)
+      packedBytes = std::max(packedBytes, bytes);
+  }
 };
 
 class Planner {
@@ -98,7 +106,13 @@ void Planner::noteUses(Operation *op) {
     pool.lastUse = topLevel(op);
     pool.remote |= isa<RemoteStoreOp, RemoteCopyOp>(op) ||
                    (load && !load.getTargets().empty());
-    pool.copied |= isa<DescriptorLoadOp, DescriptorStoreOp>(op);
+    if (isa<DescriptorLoadOp, DescriptorStoreOp>(op) &&
+        bufferTypeOf(operand).getBytes() < pool.copiedBytes)
+      std::tie(pool.smallestCopy, pool.copiedBytes) =
+          std::pair(op, bufferTypeOf(operand).getBytes());
+    if (isa<IndexOp>(op) && isa<BufferType>(operand.getType()) &&
+        shapeOf(operand).front() > 1)
+      pool.notePacked(bufferTypeOf(op->getResult(0)).getBytes());
     if (!wait.empty())
       pool.waits[OperationName(wait, op->getContext())] = pool.lastUse;
   }
@@ -157,7 +171,9 @@ LogicalResult Planner::place(Pool &pool) {
                                "use a swizzled layout";
     int64_t bytes = slot.getBytes(), last = alloc.getType().getSize() - 1;
     // Aliased arrays promise packed slots; others can be spread out for TMA.
-    bool spread = pool.copied && pool.arrays.size() == 1;
+    bool spread = pool.smallestCopy && pool.arrays.size() == 1;
+    if (!spread && last)
+      pool.notePacked(bytes);
     int64_t stride = spread ? std::max(bytes, kCopyAlignment) : bytes;
     Placement at = placements.insert({alloc, {0, stride, 1}}).first->second;
     int64_t &extent = extents[rootOf(alloc)];
@@ -165,6 +181,14 @@ LogicalResult Planner::place(Pool &pool) {
                                   (last % at.group + 1) * bytes);
     largest = std::max(largest, bytes);
   }
+
+  if (pool.packedBytes >= pool.copiedBytes)
+    return errorAt(pool.smallestCopy)
+           << "a TMA copy starts on a " << kCopyAlignment
+           << "-byte boundary, but this buffer is one of several of "
+           << pool.packedBytes
+           << " bytes that lie end to end; make it a slot of its own "
+              "local_alloc";
 
   DenseMap<Value, int64_t> starts;
   int64_t size = 0;

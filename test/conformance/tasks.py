@@ -367,7 +367,7 @@ def test_autotune_skips_a_config_that_does_not_fit(device):
         for rows, stages in ((256, 4), (32, 2))
     ]
 
-    @triton.autotune(configs, key=[], do_bench=lambda launch, quantiles: launch() and [1.0] * 3)
+    @triton.autotune(configs, key=[], do_bench=lambda launch, quantiles: launch() or [1.0] * 3)
     @triton.jit
     def kernel(x, out, ROWS: tl.constexpr, STAGES: tl.constexpr):
         buffer = tlx.local_view(tlx.local_alloc((ROWS, 64), tlx.dtype_of(x), STAGES), STAGES - 1)

@@ -185,7 +185,7 @@ REDUCTIONS = {
         ("min", torch.float16, True),
         ("max", torch.int64, True),
         ("max", torch.bfloat16, False),
-        ("xor", torch.int64, False),
+        ("xor", torch.int32, True),
     ],
     ids=str,
 )

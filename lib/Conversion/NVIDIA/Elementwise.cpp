@@ -89,16 +89,27 @@ void NvidiaLowering::lowerAsyncRemoteStore(RemoteStoreOp op) {
 
 void NvidiaLowering::lowerBallot(BallotOp op) {
   Value vote = op.getVote();
-  if (auto type = dyn_cast<RankedTensorType>(vote.getType())) {
-    SmallVector<Value> held =
-        elementsOf(vote, llvm::divideCeil(type.getNumElements(), threads()));
+  auto type = dyn_cast<RankedTensorType>(vote.getType());
+  int64_t count = type ? llvm::divideCeil(type.getNumElements(), threads()) : 0;
+  if (type) {
+    SmallVector<Value> held = elementsOf(vote, count);
     vote = held.front();
     for (Value other : llvm::drop_begin(held))
       vote = b.arith("ori", vote, other);
   }
   Ptx code(b, b.getI32Type());
   code << "vote.sync.ballot.b32 $0, " + code[vote] + ", " + code[op.getMask()];
-  yield(b.splatLike(code.emit(), op));
+  Value ballot = code.emit();
+  if (!type)
+    return yield(ballot);
+  // Not a splat: Triton takes that to be the same in every warp, and may give
+  // it another layout than the votes had.
+  Type fields = triton::llvmTensorType(b.getI32Type(), count);
+  Value all = b.value("llvm.mlir.undef", {}, fields);
+  for (int64_t i = 0; i < count; ++i)
+    all = b.value("llvm.insertvalue", {all, ballot}, fields,
+                  b.getNamedAttr("position", b.getDenseI64ArrayAttr(i)));
+  yield(b.lowered(all, op.getType()));
 }
 
 bool NvidiaLowering::lowerElementwise(Operation *op) {

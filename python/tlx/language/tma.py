@@ -8,7 +8,7 @@ from typing import Any
 
 import triton.language as tl
 
-from tlx.host.values import Record, descriptor_type, with_extents
+from tlx.host.values import Record, RecordType, descriptor_type, with_extents
 from tlx.language import _arguments as check
 from tlx.language._core import emit, kernel, primitive
 from tlx.language.types import as_barrier, as_buffer, buffered_tensor, mbarrier, same_bits
@@ -17,14 +17,15 @@ from tlx.targets import NVIDIA
 _ALIGNMENT = 16  # Bytes; TMA's rule for a tile's start in global memory.
 _DESCRIPTOR_BYTES = 128
 
-_INTEGERS = (tl.int32, tl.uint32, tl.int64, tl.uint64)
+_BITS = (tl.int32, tl.uint32, tl.uint64)  # On int64 the GPU faults.
+_INTEGERS = (*_BITS, tl.int64)
 _REDUCIBLE = {
     "add": (tl.float16, tl.bfloat16, tl.float32, tl.int32, tl.uint32, tl.uint64),
     "min": (tl.float16, tl.bfloat16, *_INTEGERS),
     "max": (tl.float16, tl.bfloat16, *_INTEGERS),
-    "and": _INTEGERS,
-    "or": _INTEGERS,
-    "xor": _INTEGERS,
+    "and": _BITS,
+    "or": _BITS,
+    "xor": _BITS,
 }
 
 
@@ -139,8 +140,19 @@ def async_descriptor_prefetch_tensor(
     emit("descriptor_prefetch", desc, coordinates, check.predicate("pred", pred), eviction=policy)
 
 
+class tensor_descriptor_ptr_type(RecordType):
+    """The type of a `tensor_descriptor_ptr`."""
+
+    @property
+    def num(self) -> int:
+        """How many slots it points to."""
+        return int(self.settings)
+
+
 class tensor_descriptor_ptr(Record):
     """Points to descriptor slots in global memory. `p[i]` is slot `i`."""
+
+    _type_class = tensor_descriptor_ptr_type
 
     @primitive(NVIDIA)
     def __getitem__(self, index: Any) -> tensor_descriptor_ptr:
