@@ -21,6 +21,7 @@ class Problem:
     sample: Callable[[torch.Tensor], torch.Tensor] = lambda result: result  # The part it covers.
     # Contenders that compute something else, and what they must give instead.
     exceptions: dict[str, Sequence[torch.Tensor]] | None = None
+    tolerance: float | None = None  # Of the relative error, where the dtype does not decide it.
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,11 @@ SUITES = {
     "attention-forward": ("attention", "forward_cases"),
     "attention-backward": ("attention", "backward_cases"),
     "gemm": ("gemm", "cases"),
+    "fp8": ("fp8", "cases"),
+    "dcat": ("dcat", "cases"),
+    "rope": ("rope", "cases"),
+    "host": ("overhead", "host_cases"),
+    "memory": ("overhead", "memory_cases"),
 }
 DTYPES = {"fp16": "float16", "bf16": "bfloat16"}
 
@@ -17,7 +22,9 @@ PEERS = {
     "torch": "PyTorch",
     "copy": "Device copy",
     "compiled": "torch.compile",
+    "cudnn+compiled": "cuDNN and torch.compile",
+    "flash+compiled": "Flash and torch.compile",
     "flex": "FlexAttention",
     "triton": "Plain Triton",
 }
-SLOW_TO_COMPILE = ("compiled", "flex", "triton")
+SLOW_TO_COMPILE = ("compiled", "cudnn+compiled", "flash+compiled", "flex", "triton")

@@ -23,7 +23,6 @@ from tlx.bench.results import (
 
 _COLUMNS = 4
 _LABELS = {OURS: "TLX", **PEERS}
-# Peers that never share a panel may share a hue.
 _COLORS = {
     OURS: "#0b5cd5",
     "cudnn": "#76a935",
@@ -33,6 +32,8 @@ _COLORS = {
     "torch": "#e0c04c",
     "copy": "#555b63",
     "compiled": "#5bb8b0",
+    "cudnn+compiled": "#b5d17f",
+    "flash+compiled": "#f3cfa0",
     "flex": "#a98bc9",
     "triton": "#a9afb8",
 }

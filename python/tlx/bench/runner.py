@@ -47,7 +47,8 @@ def _reason(error: Exception) -> str:
 
 def check(problem: Problem, names: Sequence[str], dtype: torch.dtype, row: Row) -> dict[str, Call]:
     """The calls of those of `names` that give the right result. `row` records the others."""
-    reference, tolerance = problem.reference(), _TOLERANCE * torch.finfo(dtype).eps
+    reference = problem.reference()
+    tolerance = problem.tolerance or _TOLERANCE * torch.finfo(dtype).eps
     calls = {}
     for name in filter(problem.contenders.__contains__, names):
         try:

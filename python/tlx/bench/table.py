@@ -12,7 +12,8 @@ from tlx.bench.results import BEST, RATES, Results, Row, contenders, geometric_m
 def _value(row: Row, name: str) -> str:
     if name not in row.values:
         return "failed" if name in row.failures else ""
-    return f"{row.values[name]:.{0 if row.values[name] >= 100 else 1}f}"
+    value = row.values[name]
+    return f"{value:.0f}" if value >= 100 else f"{value:.3g}"
 
 
 def _ratio(rows: Sequence[Row], peer: str) -> str:

@@ -1,0 +1,301 @@
+"""The kernels of deduplicated cross-attention on Hopper.
+
+In the forward pass, and for the candidates' gradients, a CTA takes one head of a chunk of one
+user's candidates. A history that fits in its pipe is loaded once and stays for the whole chunk;
+a longer one streams past each round of tiles. For the histories' gradients, a CTA keeps one block
+of keys and sums over all of the user's candidates, so no atomics are needed.
+
+Tensors are [row, head, dim], with the users' rows packed. A tile must not see another user's
+rows, whose NaNs would survive a zero weight. So descriptors are [row, head, tile row, dim], with
+the same stride for both kinds of row, and a short tile starts at a negative tile row: TMA fills
+its top with zeros.
+"""
+
+import triton
+import triton.language as tl
+
+import tlx
+
+ROWS = tl.constexpr(64)  # The height of one wgmma.
+_LOG2_E = tl.constexpr(1.4426950408889634)
+
+
+@triton.jit
+def _rows_of(packing: tl.tuple, user: tl.tensor) -> tl.tuple:
+    """Where a user's rows start and end. Clamped, so that no offsets lead outside the tensor."""
+    offsets, total = packing
+    start = tl.minimum(tl.maximum(tl.load(offsets + user), 0), total)
+    end = tl.minimum(tl.maximum(tl.load(offsets + user + 1), start), total)
+    return start.to(tl.int32), end.to(tl.int32)
+
+
+@triton.jit
+def _find_chunk(packing: tl.tuple, users: tl.tensor, heads: tl.tensor, size: tl.tensor) -> tl.tuple:
+    """This CTA's user, head, and up to `size` rows; for some CTAs there are none.
+
+    User u's chunks are numbered from offsets[u] // size + u. That leaves room for all of them,
+    and needs neither a prefix sum nor the lengths on the host.
+    """
+    number, offsets = tl.program_id(0) // heads, packing[0]
+    user, beyond = 0, users
+    while beyond - user > 1:
+        middle = (user + beyond) // 2
+        reached = tl.load(offsets + middle) < (number - middle + 1).to(tl.int64) * size
+        user, beyond = tl.where(reached, middle, user), tl.where(reached, beyond, middle)
+    start, end = _rows_of(packing, user)
+    skipped = tl.maximum(number - user - start // size, 0).to(tl.int64) * size
+    start += tl.minimum(skipped, end - start).to(tl.int32)
+    return user, tl.program_id(0) % heads, start, start + tl.minimum(end - start, size)
+
+
+@triton.jit
+def _first_row(start: tl.tensor, end: tl.tensor, HEIGHT: tl.constexpr) -> tl.tensor:
+    """Where whole tiles must begin to stop at `end`; the first may be short."""
+    return end - tl.cdiv(end - start, HEIGHT) * HEIGHT
+
+
+@triton.jit
+def _load(
+    pipe: tlx.Pipe,
+    item: tl.tensor,
+    descs: tl.tuple,
+    head: tl.tensor,
+    row: tl.tensor,
+    start: tl.tensor,
+) -> None:
+    """Load each tensor's tile at `row`, with zeros for the rows before `start`."""
+    at = (tl.maximum(row, start), head, tl.minimum(row - start, 0), 0)
+    pipe.load(item, *[(desc, at) for desc in descs])
+
+
+@triton.jit
+def _store(
+    out: tl.tensor,
+    tile: tl.tensor,
+    heads: tl.tensor,
+    head: tl.tensor,
+    row: tl.tensor,
+    start: tl.tensor,
+) -> None:
+    """Store a tile at `row` of a contiguous tensor, but for the rows before `start`."""
+    DIM: tl.constexpr = tile.shape[1]
+    corner, rows = out + (row.to(tl.int64) * heads + head) * DIM, tl.arange(0, ROWS)[:, None]
+    within = rows * heads * DIM + tl.arange(0, DIM)[None, :]
+    tl.store(corner + within, tile.to(out.dtype.element_ty), rows >= start - row)
+
+
+@triton.jit
+def _row_dots(a: tlx.buffered_tensor, b: tlx.buffered_tensor) -> tl.tensor:
+    """Each row of `a` times the same row of `b`. The idle tensor cores beat converting both."""
+    products, rows = tlx.async_dot_wait(0, tlx.async_dot(a, tlx.local_trans(b))), tl.arange(0, ROWS)
+    return tl.sum(tl.where(rows[:, None] == rows[None, :], products, 0.0), 1)
+
+
+@triton.jit
+def _scores(
+    q: tl.tensor, k: tlx.buffered_tensor, padding: tl.tensor, PADDED: tl.constexpr
+) -> tl.tensor:
+    """Scores against a block of keys; if `PADDED`, its first `padding` keys are not there."""
+    scores = tlx.async_dot_wait(0, tlx.async_dot(q, tlx.local_trans(k)))
+    if PADDED:
+        scores = tl.where(tl.arange(0, k.shape[0])[None, :] >= padding, scores, float("-inf"))
+    return scores
+
+
+@triton.jit
+def _attend(
+    own: tlx.Pipe,
+    tile: tl.tensor,
+    history: tlx.Pipe,
+    blocks: tl.tuple,
+    results: tl.tuple,
+    place: tl.tuple,
+    scale: tl.tensor,
+) -> None:
+    """One tile's output and base-2 log-sum-exp. The softmax starts from the candidate's own key."""
+    first, short, count, padding, last_use = blocks
+    out, lse = results
+    _, _, row, start = place
+    own_q, own_k, own_v = own.wait(tile)
+    q, scale = tlx.local_load(own_q), scale * _LOG2_E
+    peak, total = _row_dots(own_q, own_k) * scale, tl.full([ROWS], 1, tl.float32)
+    acc = tlx.local_load(own_v).to(tl.float32)
+    own.release(tile)
+    for whole in tl.static_range(2):
+        for block in range(short if whole else 0, count if whole else short):
+            k, v = history.wait(first + block)
+            scores = _scores(q, k, padding, not whole)
+            new_peak = tl.maximum(peak, tl.max(scores, 1) * scale)
+            p, decay = tl.exp2(scores * scale - new_peak[:, None]), tl.exp2(peak - new_peak)
+            acc = tlx.async_dot(p.to(q.dtype), v, acc * decay[:, None])
+            peak, total = new_peak, total * decay + tl.sum(p, 1)
+            acc = tlx.async_dot_wait(0, acc)
+            history.release(first + block, pred=last_use)
+    _store(out, acc * (1 / total)[:, None], *place)
+    rows = row + tl.arange(0, ROWS)
+    tl.store(lse + rows, peak + tl.log2(total), rows >= start)
+
+
+@triton.jit
+def _differentiate(
+    own: tlx.Pipe,
+    tile: tl.tensor,
+    history: tlx.Pipe,
+    blocks: tl.tuple,
+    results: tl.tuple,
+    place: tl.tuple,
+    scale: tl.tensor,
+) -> None:
+    """One tile's gradients of q, k and v, and `delta`: each row's output times gradient."""
+    first, short, count, padding, last_use = blocks
+    dq, dk, dv, lse, delta = results
+    _, _, row, start = place
+    rows = row + tl.arange(0, ROWS)
+    row_lse = tl.load(lse + rows, rows >= start, 0.0)
+    own_q, own_k, own_v, own_out, own_grad = own.wait(tile)
+    row_delta = _row_dots(own_grad, own_out)
+    own_p = tl.exp2(_row_dots(own_q, own_k) * (scale * _LOG2_E) - row_lse)
+    own_ds = own_p * (_row_dots(own_grad, own_v) - row_delta)
+    _store(dv, own_p[:, None] * tlx.local_load(own_grad), *place)
+    _store(dk, (own_ds * scale)[:, None] * tlx.local_load(own_q), *place)
+    tl.store(delta + rows, row_delta, rows >= start)
+    acc = own_ds[:, None] * tlx.local_load(own_k)
+    q, grad = tlx.local_load(own_q), tlx.local_load(own_grad)
+    own.release(tile)
+    for whole in tl.static_range(2):
+        for block in range(short if whole else 0, count if whole else short):
+            k, v = history.wait(first + block)
+            scores = _scores(q, k, padding, not whole)
+            dp = tlx.async_dot(grad, tlx.local_trans(v))
+            p = tl.exp2(scores * (scale * _LOG2_E) - row_lse[:, None])
+            ds = p * (tlx.async_dot_wait(0, dp) - row_delta[:, None])
+            acc = tlx.async_dot_wait(0, tlx.async_dot(ds.to(q.dtype), k, acc))
+            history.release(first + block, pred=last_use)
+    _store(dq, acc * scale, *place)
+
+
+@triton.jit(do_not_specialize=["num_candidates", "num_history", "users", "heads", "chunk"])
+def candidates_kernel(
+    history_k_desc: tl.tensor_descriptor,
+    history_v_desc: tl.tensor_descriptor,
+    q_desc: tl.tensor_descriptor,
+    k_desc: tl.tensor_descriptor,
+    v_desc: tl.tensor_descriptor,
+    out_desc: tl.tensor_descriptor | None,
+    grad_desc: tl.tensor_descriptor | None,
+    results: tl.tuple,
+    lse: tl.tensor,
+    delta: tl.tensor | None,
+    candidate_offsets: tl.tensor,
+    history_offsets: tl.tensor,
+    scale: tl.float32,
+    num_candidates: tl.int32,
+    num_history: tl.int32,
+    users: tl.int32,
+    heads: tl.int32,
+    chunk: tl.int32,
+    CONSUMERS: tl.constexpr,
+    STAGES: tl.constexpr,
+    REGISTERS: tl.constexpr,
+) -> None:
+    """The forward pass, into `results` (out,) and `lse`; or given `out_desc`, `grad_desc` and
+    `lse`, the backward pass into `results` (dq, dk, dv) and `delta`.
+
+    `lse` and `delta` are [head, candidate]. `scale` is positive.
+    """
+    BLOCK_N: tl.constexpr = history_k_desc.block_shape[2]
+    own_descs: tl.tuple = (q_desc, k_desc, v_desc)
+    if delta is not None:
+        own_descs += (out_desc, grad_desc)
+    history_descs = (history_k_desc, history_v_desc)
+    own = tlx.pipe(CONSUMERS, *own_descs)  # A slot per consumer, emptied as a tile begins.
+    history = tlx.pipe(STAGES, *history_descs, consumers=CONSUMERS)
+    user, head, start, end = _find_chunk((candidate_offsets, num_candidates), users, heads, chunk)
+    k_start, k_end = _rows_of((history_offsets, num_history), user)
+    first_row, first_key = _first_row(start, end, ROWS), _first_row(k_start, k_end, BLOCK_N)
+    tiles, count = (end - first_row) // ROWS, (k_end - first_key) // BLOCK_N
+    rounds, streaming = tl.cdiv(tiles, CONSUMERS), count > STAGES
+
+    with tlx.async_tasks():
+        with tlx.async_task("default"):
+            for turn in range(rounds):
+                for tile in range(turn * CONSUMERS, tl.minimum((turn + 1) * CONSUMERS, tiles)):
+                    _load(own, tile, own_descs, head, first_row + tile * ROWS, start)
+                for block in range(tl.where(streaming | (turn == 0), count, 0)):
+                    key = first_key + block * BLOCK_N
+                    _load(history, turn * count + block, history_descs, head, key, k_start)
+
+        with tlx.async_task(num_warps=4, num_regs=REGISTERS, replicate=CONSUMERS):
+            column, padding = head.to(tl.int64) * num_candidates, k_start - first_key
+            for turn in range(rounds):
+                tile = turn * CONSUMERS + tlx.async_task_replica_id()
+                first = tl.where(streaming, turn * count, 0)
+                blocks = (first, tl.minimum(padding, 1), count, padding, streaming)
+                place = (heads, head, first_row + tile * ROWS, start)
+                if tile >= tiles:  # Only keeps the history moving for the other consumer.
+                    for item in range(first, first + tl.where(streaming, count, 0)):
+                        history.wait(item)
+                        history.release(item)
+                elif delta is None:
+                    _attend(own, tile, history, blocks, (results[0], lse + column), place, scale)
+                else:
+                    targets = results + (lse + column, delta + column)  # noqa: RUF005
+                    _differentiate(own, tile, history, blocks, targets, place, scale)
+
+
+@triton.jit(do_not_specialize=["num_candidates", "num_history", "users", "heads"])
+def history_kernel(
+    history_k_desc: tl.tensor_descriptor,
+    history_v_desc: tl.tensor_descriptor,
+    q_desc: tl.tensor_descriptor,
+    grad_desc: tl.tensor_descriptor,
+    results: tl.tuple,
+    lse: tl.tensor,
+    delta: tl.tensor,
+    candidate_offsets: tl.tensor,
+    history_offsets: tl.tensor,
+    scale: tl.float32,
+    num_candidates: tl.int32,
+    num_history: tl.int32,
+    users: tl.int32,
+    heads: tl.int32,
+    STAGES: tl.constexpr,
+    REGISTERS: tl.constexpr,
+) -> None:
+    """The gradients of the history's keys and values, into the two `results`."""
+    HEIGHT: tl.constexpr = q_desc.block_shape[2]
+    DIM: tl.constexpr = q_desc.block_shape[3]
+    own_descs, history_descs = (q_desc, grad_desc), (history_k_desc, history_v_desc)
+    own, history = tlx.pipe(STAGES, *own_descs), tlx.pipe(1, *history_descs)
+    user, head, k_start, k_end = _find_chunk((history_offsets, num_history), users, heads, ROWS)
+    if k_start == k_end:
+        return
+    start, end = _rows_of((candidate_offsets, num_candidates), user)
+    first_row, tiles = _first_row(start, end, HEIGHT), tl.cdiv(end - start, HEIGHT)
+
+    with tlx.async_tasks():
+        with tlx.async_task("default"):
+            _load(history, 0, history_descs, head, k_end - ROWS, k_start)
+            for tile in range(tiles):
+                _load(own, tile, own_descs, head, first_row + tile * HEIGHT, start)
+
+        with tlx.async_task(num_warps=4, num_regs=REGISTERS):
+            column = head.to(tl.int64) * num_candidates
+            dk, dv = tl.zeros([ROWS, DIM], tl.float32), tl.zeros([ROWS, DIM], tl.float32)
+            k, v = history.wait(0)
+            # Scores are [key, candidate]. A candidate that is not there adds zeros to both sums.
+            for tile in range(tiles):
+                rows = first_row + tile * HEIGHT + tl.arange(0, HEIGHT)
+                row_lse = tl.load(lse + column + rows, rows >= start, 0.0)
+                row_delta = tl.load(delta + column + rows, rows >= start, 0.0)
+                q, grad = own.wait(tile)
+                scores = tlx.async_dot(k, tlx.local_trans(q))
+                dp = tlx.async_dot(v, tlx.local_trans(grad))
+                p = tl.exp2(tlx.async_dot_wait(1, scores) * (scale * _LOG2_E) - row_lse[None, :])
+                ds = p * (tlx.async_dot_wait(0, dp) - row_delta[None, :])
+                weights, slopes = p.to(q.dtype), ds.to(q.dtype)
+                dv, dk = tlx.async_dot(weights, grad, dv), tlx.async_dot(slopes, q, dk)
+                dv, dk = tlx.async_dot_wait(1, dv), tlx.async_dot_wait(0, dk)
+                own.release(tile)
+            _store(results[0], dk * scale, heads, head, k_end - ROWS, k_start)
+            _store(results[1], dv, heads, head, k_end - ROWS, k_start)

@@ -1,0 +1,190 @@
+"""The persistent FP8 GEMM kernel on Hopper.
+
+A producer streams tiles of A and B through one pipe, and two consumers each multiply half of a
+tile's rows. The tensor cores keep only about 14 bits of an FP8 sum, so unless fast accumulation
+is asked for, each step's product is added to an fp32 total outside them, where block scales apply
+too. One consumer does that while the other multiplies.
+"""
+
+import triton
+import triton.language as tl
+
+import tlx
+from tlx.ops._tiling import locate, store, strips
+
+CONSUMERS = tl.constexpr(2)
+ROWS = tl.constexpr(64)  # Per consumer: the height of one wgmma.
+BLOCK_K = tl.constexpr(128)  # One row of the widest swizzle.
+SCALE_BLOCK = tl.constexpr(128)  # What a block scale spans, along K and along N.
+_GROUP = tl.constexpr(8)
+
+
+@triton.jit
+def _my_rows(a: tlx.buffered_tensor) -> tlx.buffered_tensor:
+    return tlx.local_slice(a, (tlx.async_task_replica_id() * ROWS, 0), (ROWS, BLOCK_K))
+
+
+@triton.jit
+def _fast_product(
+    operands: tlx.Pipe, first: tl.tensor, steps: tl.tensor, acc: tl.tensor
+) -> tl.tensor:
+    """A tile summed in the tensor cores. `acc` only lends its registers."""
+    for item in range(first, first + steps):
+        a, b = operands.wait(item)
+        acc = tlx.async_dot(_my_rows(a), tlx.local_trans(b), acc, use_acc=item > first)
+        # This dot stays in flight; the one before is done with its slot.
+        acc = tlx.async_dot_wait(1, acc)
+        operands.release(item - 1, pred=item > first)
+    acc = tlx.async_dot_wait(0, acc)
+    operands.release(first + steps - 1)
+    return acc
+
+
+@triton.jit
+def _block_scales(scales: tl.tuple, step: tl.tensor) -> tl.tuple:
+    """Start loading one step's scales: the rows', then one per part of the tile."""
+    a_scales, a_stride, b_scales, b_stride = scales
+    loaded: tl.tuple = (tl.load(a_scales + step * a_stride),)
+    for part in tl.static_range(len(b_scales)):
+        loaded += (tl.load(b_scales[part] + step * b_stride),)
+    return loaded
+
+
+@triton.jit
+def _promoted_product(
+    operands: tlx.Pipe,
+    first: tl.tensor,
+    steps: tl.tensor,
+    scales: tl.tuple | None,
+    PARTS: tl.constexpr,
+    WIDTH: tl.constexpr,
+) -> tl.tuple:
+    """A tile summed in fp32, in `PARTS` of `WIDTH` columns, as registers hold one product only."""
+    totals: tl.tuple = ()
+    for _ in tl.static_range(PARTS):
+        totals += (tl.zeros([ROWS, WIDTH], tl.float32),)
+    if scales is not None:
+        coming = _block_scales(scales, 0)
+    for step in range(steps):
+        if scales is not None:  # Loaded a step ahead, which hides their latency.
+            current, coming = coming, _block_scales(scales, tl.minimum(step + 1, steps - 1))
+        updated: tl.tuple = ()
+        for part in tl.static_range(PARTS):
+            # Waiting again, here and on the sum, costs nothing. It keeps the assembler from
+            # starting a product before the last is added, for which there are no registers.
+            a, b = operands.wait(first + step)
+            columns = tlx.local_slice(b, (part * WIDTH, 0), (WIDTH, BLOCK_K))
+            product = tlx.async_dot_wait(0, tlx.async_dot(_my_rows(a), tlx.local_trans(columns)))
+            if part == PARTS - 1:
+                operands.release(first + step)
+            if scales is not None:
+                product *= (current[0] * current[1 + part])[:, None]
+            updated += (tlx.async_dot_wait(0, totals[part] + product),)
+        totals = updated
+    return totals
+
+
+@triton.jit
+def _spread(vector: tlx.buffered_tensor, strip: tl.constexpr, WIDTH: tl.constexpr) -> tl.tensor:
+    """A strip's share of a vector that has a value per column."""
+    return tlx.local_load(tlx.local_slice(vector, (strip * WIDTH,), (WIDTH,)))[None, :]
+
+
+@triton.jit(do_not_specialize=["M", "N", "K"])
+def scaled_matmul_kernel(
+    a_desc: tl.tensor_descriptor,
+    b_desc: tl.tensor_descriptor,
+    c_desc: tl.tensor_descriptor,
+    scale_a: tl.tensor,
+    scale_b: tl.tensor,
+    bias: tl.tensor | None,
+    scale_a_strides: tl.tuple,
+    scale_b_strides: tl.tuple,
+    M: tl.int32,
+    N: tl.int32,
+    K: tl.int32,
+    BLOCK_N: tl.constexpr,
+    BLOCK_SCALES: tl.constexpr,
+    FAST_ACCUM: tl.constexpr,
+    STAGES: tl.constexpr,
+    STORES: tl.constexpr,
+    CLUSTER: tl.constexpr,
+) -> None:
+    """C = (A · scale_a) @ (B · scale_b) + bias, where `b_desc` describes B's transpose."""
+    BLOCK_M: tl.constexpr = CONSUMERS * ROWS
+    STRIP: tl.constexpr = c_desc.block_shape[1]
+    WIDTH: tl.constexpr = BLOCK_N if FAST_ACCUM or BLOCK_N < SCALE_BLOCK else SCALE_BLOCK
+    PARTS: tl.constexpr = BLOCK_N // WIDTH
+    operands = tlx.pipe(STAGES, a_desc, b_desc, consumers=CONSUMERS, multicast=(False, CLUSTER > 1))
+    staging = tlx.local_alloc((ROWS, STRIP), c_desc.dtype, CONSUMERS * STORES)
+    if not BLOCK_SCALES:
+        column_scales = tlx.local_alloc((BLOCK_N,), tl.float32, CONSUMERS)
+    if bias is not None:
+        column_biases = tlx.local_alloc((BLOCK_N,), bias.dtype.element_ty, CONSUMERS)
+    # A cluster computes one tall tile, and shares B by multicast.
+    tiles_m, tiles_n = tl.cdiv(M, BLOCK_M * CLUSTER), tl.cdiv(N, BLOCK_N)
+    first, stride = tl.program_id(0) // CLUSTER, tl.num_programs(0) // CLUSTER
+    rank, steps = tl.program_id(0) % CLUSTER, tl.cdiv(K, BLOCK_K)
+
+    with tlx.async_tasks():
+        with tlx.async_task("default"):
+            item = 0
+            for tile in range(first, tiles_m * tiles_n, stride):
+                m, n = locate(tile, tiles_m, tiles_n, _GROUP)
+                row, column = (m * CLUSTER + rank) * BLOCK_M, n * BLOCK_N
+                for k in range(0, K, BLOCK_K):
+                    operands.load(item, (a_desc, (row, k)), (b_desc, (column, k)))
+                    item += 1
+            if CLUSTER > 1:
+                operands.drain(item)
+
+        with tlx.async_task(num_warps=4, num_regs=240, replicate=CONSUMERS):
+            me: tl.constexpr = tlx.async_task_replica_id()
+            item = 0
+            if FAST_ACCUM:
+                acc = tl.zeros([ROWS, BLOCK_N], tl.float32)
+            for tile in range(first, tiles_m * tiles_n, stride):
+                m, n = locate(tile, tiles_m, tiles_n, _GROUP)
+                row, column = (m * CLUSTER + rank) * BLOCK_M + me * ROWS, n * BLOCK_N
+                # What lies past an edge repeats the edge's scale, and is not stored.
+                rows = tl.minimum(row + tl.arange(0, ROWS), M - 1)
+                columns = tl.minimum(column + tl.arange(0, BLOCK_N), N - 1)
+                a_scales = scale_a + rows * scale_a_strides[0]
+                if BLOCK_SCALES:
+                    b_scales: tl.tuple = ()
+                    for part in tl.static_range(PARTS):
+                        block = tl.minimum(column + part * WIDTH, N - 1) // SCALE_BLOCK
+                        b_scales += (scale_b + block * scale_b_strides[1],)
+                    scales = (a_scales, scale_a_strides[1], b_scales, scale_b_strides[0])
+                else:
+                    row_scale = tl.load(a_scales)
+                    column_scale = tl.load(scale_b + columns * scale_b_strides[1])
+                if bias is not None:
+                    column_bias = tl.load(bias + columns)
+
+                if FAST_ACCUM:
+                    acc = _fast_product(operands, item, steps, acc)
+                    parts = (acc,)
+                else:
+                    parts = _promoted_product(
+                        operands, item, steps, scales if BLOCK_SCALES else None, PARTS, WIDTH
+                    )
+                item += steps
+
+                if not BLOCK_SCALES:
+                    tlx.local_store(column_scales[me], column_scale)
+                if bias is not None:
+                    tlx.local_store(column_biases[me], column_bias)
+                results: tl.tuple = ()
+                for part in tl.static_range(PARTS):
+                    results += strips(parts[part], STRIP)
+                for strip in tl.static_range(BLOCK_N // STRIP):
+                    result = results[strip]
+                    if not BLOCK_SCALES:
+                        result *= row_scale[:, None]
+                        result *= _spread(column_scales[me], strip, STRIP)
+                    if bias is not None:
+                        result += _spread(column_biases[me], strip, STRIP)
+                    buffer = staging[me * STORES + strip % STORES]
+                    store(c_desc, buffer, result, (row, column + strip * STRIP), STORES)
+            tlx.async_descriptor_store_wait(0)

@@ -1,0 +1,15 @@
+import pytest
+import torch
+
+import tlx
+
+
+@pytest.fixture(autouse=True)
+def same_inputs():
+    torch.manual_seed(0)
+
+
+@pytest.fixture
+def simulator():
+    with tlx.simulate():
+        yield

@@ -1,0 +1,124 @@
+"""`tlx bench` without a GPU: its checks of contenders, and its reports."""
+
+import argparse
+import math
+import sys
+
+import pytest
+import torch
+from tlx import bench
+from tlx.bench import catalog, results, runner, table, timing
+from tlx.bench.cases import Problem
+from tlx.bench.results import Results, Row
+from tlx.bench.suites import attention, dcat, fp8, gemm, overhead, rope
+
+ROWS = [
+    Row("GEMM", "small", "fp16", "TFLOP/s", {"tlx": 400, "cublas": 100, "triton": 200}),
+    Row("GEMM", "large", "fp16", "TFLOP/s", {"tlx": 100, "cublas": 100}, {}, {"triton": "no room"}),
+    Row("Host time per call", "attention", "fp16", "us", {"tlx": 40, "torch": 10}),
+]
+
+
+def command(*words):
+    parser = argparse.ArgumentParser()
+    bench.add_arguments(parser)
+    return bench.run(parser.parse_args(list(map(str, words))))
+
+
+@pytest.fixture
+def saved(tmp_path):
+    results.save(Results({"device": "Some GPU"}, ROWS), tmp_path / "run.json")
+    return tmp_path / "run.json"
+
+
+@pytest.mark.usefixtures("simulator")
+@pytest.mark.parametrize(
+    ("build", "arguments", "names"),
+    [
+        (attention.problem, ((1, 1, 256, 64), True, False), ["tlx", "flash", "triton"]),
+        (attention.problem, ((1, 1, 128, 64), True, True), ["tlx", "flash", "triton"]),
+        (gemm.problem, (64, 64, 64), ["tlx", "cublas"]),
+        (fp8.problem, (64, 64, 64, True), ["tlx"]),
+        (dcat.problem, (2, 3, 128), ["tlx"]),
+        (rope.problem, ((2, 8, 2, 64), True), ["tlx", "copy"]),
+        (overhead.memory_problem, (320, False), ["flash"]),
+    ],
+)
+def test_contenders_meet_their_suites_reference(build, arguments, names):
+    problem, row = build(*arguments, torch.float16, "cpu"), Row("", "", "", "")
+    calls = runner.check(problem, names, torch.float16, row)
+    assert (list(calls), row.failures) == (names, {})
+    assert set(problem.contenders) <= {catalog.OURS, *catalog.PEERS}
+
+
+def test_a_wrong_or_failing_contender_is_reported_and_left_out():
+    ones, row = torch.ones(4), Row("", "", "", "")
+    contenders = {
+        "fails": lambda: 1 / 0,
+        "wrong": lambda: lambda: ones * 1.01,
+        "nan": lambda: lambda: ones * math.nan,
+        "right": lambda: ones.half,
+    }
+    calls = runner.check(Problem(contenders, lambda: [ones]), list(contenders), torch.float16, row)
+    assert list(calls) == ["right"]
+    assert [reason.split(":")[0] for reason in row.failures.values()] == [
+        "ZeroDivisionError",
+        "wrong result",
+        "wrong result",
+    ]
+
+
+def test_every_contender_goes_first_in_turn():
+    assert "".join(timing._turns(dict.fromkeys("abc"), 3)) == "abcbcacab"
+
+
+def test_selection():
+    everything = runner.Selection(list(catalog.SUITES), list(catalog.DTYPES)).cases()
+    assert len({row.title for _, row in everything}) == len(everything)
+    [(case, _)] = runner.Selection(["attention-backward"], ["bf16"], "128, causal, 4k").cases()
+    assert case.work == 2.5 * 4 * 4 * 16 * 4096**2 * 128 / 2
+
+
+def test_ratios_are_above_one_when_we_do_better():
+    assert [row.ratio(results.BEST) for row in ROWS] == [2, 1, 0.25]
+
+
+def test_a_mean_with_a_failed_case_is_left_blank():
+    text = table.render(Results({}, ROWS))
+    assert "Failed: triton on GEMM, large, fp16: no room" in text
+    cells = [cell.strip() for cell in text.splitlines()[-1].split("|")[1:-1]]
+    assert cells == ["GEMM, fp16", "2.00", "", "1.41"]
+
+
+def test_saved_results_are_shown_and_drawn_again(saved, capsys):
+    pytest.importorskip("matplotlib")
+    assert command("--load", saved, "--plot", saved.with_suffix(".svg")) == 0
+    assert capsys.readouterr().out == table.render(Results({"device": "Some GPU"}, ROWS)) + "\n"
+    assert "2.00x" in saved.with_suffix(".svg").read_text()
+
+
+def test_a_missing_matplotlib_is_named(saved, monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "matplotlib.figure", None)
+    monkeypatch.delitem(sys.modules, "tlx.bench.plot", raising=False)
+    monkeypatch.delattr(bench, "plot", raising=False)
+    assert command("--load", saved, "--plot", saved.with_suffix(".png")) == 2
+    assert "triton-tlx[bench]" in capsys.readouterr().err
+
+
+def test_our_own_failure_is_the_exit_status(saved):
+    results.save(Results({}, [Row("GEMM", "1", "fp16", "TFLOP/s", failures={"tlx": "?"})]), saved)
+    assert command("--load", saved) == 1
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["--load", __file__], "was not written by"),
+        (["--match", "no such case"], "no case's title contains"),
+        (["gemm"], "no Hopper GPU"),
+    ],
+)
+def test_what_cannot_be_done_is_explained(words, message, monkeypatch, capsys):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    assert command(*words) == 2
+    assert message in capsys.readouterr().err

@@ -1,0 +1,111 @@
+"""`tlx.ops.dedup_cross_attention` in the simulator and through the compiler."""
+
+import op_checks
+import pytest
+import tlx
+import torch
+from op_checks.dedup import check, inputs, oracle
+from tlx.ops._dedup import Batch
+
+simulated = pytest.mark.usefixtures("simulator")
+attend = tlx.ops.dedup_cross_attention
+
+
+def test_the_oracle_is_the_last_row_of_causal_attention():
+    (q, k, v, history_k, history_v), offsets = inputs([(2, 3), (1, 5)], 2, 32, torch.float32, "cpu")
+    rows = [torch.cat([past[3:], own[2:]]) for past, own in [(history_k, k), (history_v, v)]]
+    sequence = [t.transpose(0, 1) for t in (q[2:].expand(6, -1, -1), *rows)]
+    causal = torch.nn.functional.scaled_dot_product_attention(*sequence, is_causal=True)
+    torch.testing.assert_close(oracle(q, k, v, history_k, history_v, *offsets)[2], causal[:, -1])
+
+
+@simulated
+@pytest.mark.parametrize(
+    ("dim", "dtype"), [(32, torch.float16), (64, torch.bfloat16), (128, torch.float16)]
+)
+def test_resident_streamed_and_empty_histories(dim, dtype):
+    users = [(16, 256), (0, 40), (140, 260), (5, 0), (0, 0), (1, 1), (70, 100)]
+    check(*inputs(users, 1, dim, dtype, "cpu"))
+
+
+@simulated
+@pytest.mark.parametrize("scale", [0.3, 0, -0.3])
+def test_views_and_any_scale(scale):
+    (_, _, v, *history), offsets = inputs([(3, 20), (4, 9)], 3, 32, torch.float16, "cpu")
+    q, k = torch.randn(7, 2, 3, 32).half().unbind(1)
+    check([q, k, op_checks.unaligned(v), *history], [ends.long() for ends in offsets], scale)
+
+
+@simulated
+def test_a_nan_stays_with_its_user():
+    tensors, offsets = inputs([(2, 5), (3, 4), (2, 6)], 1, 32, torch.float16, "cpu")
+    middles = [slice(2, 5)] * 3 + [slice(5, 9)] * 2
+    for tensor, rows in zip(tensors, middles, strict=True):
+        tensor[rows] = float("nan")
+    grad = torch.ones_like(tensors[0])
+    results = op_checks.with_gradients(lambda *t: attend(*t, *offsets), tensors, grad)
+    for result, source in zip(results, [tensors[0], *tensors], strict=True):
+        assert torch.equal(result.isnan(), source.isnan())
+
+
+@simulated
+def test_wrong_offsets_stay_inside_the_tensors():
+    tensors, _ = inputs([(4, 6)], 1, 32, torch.float16, "cpu")
+    offsets = torch.tensor([-5, 2**40, 1])
+    whole = [torch.tensor([0, len(tensors[number])]) for number in (0, 3)]
+    assert torch.equal(attend(*tensors, offsets, offsets), attend(*tensors, *whole))
+
+
+@simulated
+def test_without_candidates_the_history_has_zero_gradients():
+    tensors, offsets = inputs([(0, 5)], 2, 32, torch.float16, "cpu")
+    out, *grads = op_checks.with_gradients(lambda *t: attend(*t, *offsets), tensors, tensors[0])
+    assert out.shape == (0, 2, 32)
+    assert not any(grad.any() for grad in grads)
+
+
+@simulated
+def test_without_history_a_candidate_gets_its_own_value():
+    tensors, offsets = inputs([(3, 0)], 2, 32, torch.float16, "cpu")
+    grad = torch.randn_like(tensors[0])
+    out, _, _, dv, *_ = op_checks.with_gradients(lambda *t: attend(*t, *offsets), tensors, grad)
+    assert torch.equal(out, tensors[2])
+    assert torch.equal(dv, grad)
+
+
+@simulated
+def test_opcheck():
+    tensors, offsets = inputs([(3, 5)], 1, 32, torch.float16, "cpu")
+    leaves = [tensor.requires_grad_() for tensor in tensors]
+    torch.library.opcheck(torch.ops.tlx.dedup_cross_attention, (*leaves, *offsets, 0.2))
+
+
+@simulated
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({0: torch.zeros(3, 1, 32)}, "q is torch.float32"),
+        ({1: torch.zeros(4, 1, 32).half()}, r"same \[candidates, heads, head_dim\]"),
+        (dict.fromkeys(range(5), torch.zeros(3, 1, 48).half()), "head_dim must be one of"),
+        ({3: torch.zeros(5, 2, 32).half()}, r"same \[tokens, 1, 32\]"),
+        ({5: torch.tensor([0.0, 3.0])}, "candidate_offsets is torch.float32"),
+        ({6: torch.tensor([0, 2, 5])}, r"\[users \+ 1\]"),
+    ],
+)
+def test_refusals_name_the_cause(changes, message):
+    tensors, offsets = inputs([(3, 5)], 1, 32, torch.float16, "cpu")
+    with pytest.raises((TypeError, ValueError), match=message):
+        attend(*(dict(enumerate(tensors + offsets)) | changes).values())
+
+
+@pytest.mark.parametrize("dim", [64, 128])
+@pytest.mark.parametrize("kernel", ["forward", "candidates' gradients", "histories' gradients"])
+def test_compiles_cleanly(kernel, dim):
+    tensors, offsets = inputs([(64, 64)], 2, dim, torch.bfloat16, "cpu")
+    batch, q, rows = Batch(*tensors, *offsets, 1.0), tensors[0], torch.empty(2, 64)
+    launches = {
+        "forward": batch.over_candidates((), [q], rows, None),
+        "candidates' gradients": batch.over_candidates((q, q), [q] * 3, rows, rows),
+        "histories' gradients": batch.over_histories(q, [q] * 2, rows, rows),
+    }
+    op_checks.assert_compiles_cleanly(launches[kernel])
