@@ -7,6 +7,10 @@ class TLX_Pass<string name> : Pass<name, "::mlir::ModuleOp"> {
   let dependentDialects = ["::mlir::tlx::TLXDialect"];
 }
 
+def CheckInput : TLX_Pass<"tlx-check-input"> {
+  let summary = "Check what the other passes assume of Triton's unregistered ops";
+}
+
 def InlineCalls : TLX_Pass<"tlx-inline-calls"> {
   let summary = "Inline the calls that Triton left, so that each task's code is its own";
 }

@@ -112,24 +112,21 @@ static uint64_t unitStrides(Value tensor, int depth = 0) {
 }
 
 /// cp.async moves 4 bytes or more, which must be neighbours at both ends.
-static void wordsAlongPointers(AsyncLoadOp load,
-                               SmallVectorImpl<LayoutNeed> &needs) {
+static LayoutNeed wordsAlongPointers(AsyncLoadOp load) {
   Value buffer = load.getBuffer();
   uint64_t strides = unitStrides(load.getPointers());
   size_t dim = llvm::countr_zero(strides);
-  if (bufferTypeOf(buffer).getElementBytes() >= 4 ||
-      !llvm::has_single_bit(strides) || dim >= shapeOf(buffer).size() ||
-      shapeOf(buffer)[dim] == 1)
-    return;
-  needs.push_back(
-      {load, buffer,
-       "async_load needs the buffer to be contiguous along dimension " +
-           std::to_string(dim) + ", as its pointers are",
-       [=](const Layout &layout) {
-         Shape next(layout.tile.size());
-         next[dim] = 1;
-         return layout.indexAt(1) == flatten(next, layout.tile);
-       }});
+  Shape word(shapeOf(buffer).size(), 1);
+  std::string description = "async_load needs a buffer without padding";
+  if (int64_t perWord = 4 / bufferTypeOf(buffer).getElementBytes();
+      perWord > 1 && llvm::has_single_bit(strides) && dim < word.size()) {
+    word[dim] = std::min(perWord, shapeOf(buffer)[dim]);
+    description += " that is contiguous along dimension " +
+                   std::to_string(dim) + ", as its pointers are";
+  }
+  return {load, buffer, description, [=](const Layout &layout) {
+            return layout.window(word) == Layout::rowMajor(word);
+          }};
 }
 
 static LayoutNeed wholeSwizzles(SliceOp slice) {
@@ -160,7 +157,8 @@ void collectLayoutNeeds(Operation *op, SmallVectorImpl<LayoutNeed> &needs) {
       })
       .Case<DescriptorLoadOp, DescriptorStoreOp>(
           [&](auto copy) { needs.push_back(tmaTile(op, copy.getBuffer())); })
-      .Case([&](AsyncLoadOp load) { wordsAlongPointers(load, needs); })
+      .Case(
+          [&](AsyncLoadOp load) { needs.push_back(wordsAlongPointers(load)); })
       .Case<BulkLoadOp, BulkStoreOp>(
           [&](auto copy) { needs.push_back(plainBytes(op, copy.getBuffer())); })
       .Case([&](RemoteStoreOp store) {

@@ -81,40 +81,71 @@ Value Lowering::tileAt(Value buffer, const Layout &layout) {
       triton::memDescType(layout.tile, type.getElementType(), layout));
 }
 
-/// The offset in elements of a window within its tile, if that is a constant.
-static std::optional<int64_t> knownOffset(Value buffer) {
-  BufferType type = bufferTypeOf(buffer);
-  Layout layout = Layout::of(type);
+namespace {
+/// A window's offset in elements within its tile: `known`, and any of the bits
+/// of `unknown`.
+struct Position {
+  int64_t known = 0, unknown = 0;
+};
+} // namespace
+
+static Position positionOf(Value buffer) {
+  ArrayRef<int64_t> window = shapeOf(buffer);
+  Layout layout = Layout::of(bufferTypeOf(buffer));
   Operation *op = buffer.getDefiningOp();
-  if (type.getShape() == ArrayRef(layout.tile))
-    return 0;
-  if (!isa_and_nonnull<SliceOp, TransOp, ReshapeOp>(op))
-    return std::nullopt;
-  std::optional<int64_t> outer = knownOffset(op->getOperand(0));
-  Shape at;
-  for (Value start : op->getOperands().drop_front()) {
-    if (!triton::constantOf(start))
-      return std::nullopt;
-    at.push_back(*triton::constantOf(start));
+  if (window == ArrayRef(layout.tile))
+    return {};
+  if (isa_and_nonnull<TransOp, ReshapeOp>(op))
+    return positionOf(op->getOperand(0));
+  auto slice = dyn_cast_or_null<SliceOp>(op);
+  Position position = slice ? positionOf(slice.getSource()) : Position();
+  ArrayRef<int64_t> whole =
+      slice ? shapeOf(slice.getSource()) : ArrayRef(layout.tile);
+  for (size_t dim = 0; dim < window.size(); ++dim) {
+    std::optional<int64_t> start =
+        slice ? triton::constantOf(slice.getOffsets()[dim]) : std::nullopt;
+    Shape at(window.size());
+    for (at[dim] = window[dim]; at[dim] < whole[dim]; at[dim] *= 2) {
+      int64_t bit = layout.offsetOf(flatten(at, layout.tile));
+      if (!start)
+        position.unknown |= bit;
+      else if (*start & at[dim])
+        position.known |= bit;
+    }
   }
-  return outer
-             ? std::optional(*outer ^ layout.offsetOf(flatten(at, layout.tile)))
-             : outer;
+  return position;
+}
+
+/// The layout of the smallest contiguous part of a tile that holds `window`.
+static Layout enclosing(const Layout &layout, Shape window) {
+  for (int64_t basis : layout.bases) {
+    if (std::optional<Layout> part = layout.window(window))
+      return *part;
+    for (auto [extent, coordinate] :
+         llvm::zip(window, unflatten(basis, layout.tile)))
+      extent = std::max<int64_t>(extent, llvm::NextPowerOf2(coordinate));
+  }
+  return layout;
 }
 
 SmallVector<Value> Lowering::withMemDesc(Value buffer, TypeRange results,
                                          Use use) {
   BufferType type = bufferTypeOf(buffer);
   Layout layout = Layout::of(type);
+  Position position = positionOf(buffer);
   // Triton has no padded layout of one element, so that is half of a pair.
   if (layout.size() == 1 && !layout.padding.empty()) {
     layout.tile.back() = 2;
     layout.bases = {1};
+    position.unknown = 1;
   }
   if (std::optional<Layout> own = layout.window(type.getShape());
       own && (layout.padding.empty() || *own == layout))
     return use(tileAt(buffer, *own));
 
+  // Indexing finds the part at run time, which leaves fewer cases to branch on.
+  if (position.unknown && layout.padding.empty())
+    layout = enclosing(layout, Shape(type.getShape()));
   Value tile = tileAt(buffer, layout);
   auto useAt = [&](int64_t offset) {
     return use(b.value(
@@ -122,19 +153,14 @@ SmallVector<Value> Lowering::withMemDesc(Value buffer, TypeRange results,
         triton::memDescType(type.getShape(), type.getElementType(), layout),
         b.i32sAttr("offsets", unflatten(layout.indexAt(offset), layout.tile))));
   };
-  if (std::optional<int64_t> offset = knownOffset(buffer);
-      offset && layout == Layout::of(type))
-    return useAt(*offset);
-
-  SmallVector<int64_t> positions{0};
-  for (size_t dim = 0; dim < layout.tile.size(); ++dim) {
-    Shape at(layout.tile.size());
-    for (at[dim] = type.getShape()[dim]; at[dim] < layout.tile[dim];
-         at[dim] *= 2)
+  SmallVector<int64_t> positions{position.known % layout.size()};
+  for (int64_t bit = 1; bit < layout.size(); bit *= 2)
+    if (position.unknown & bit)
       for (int64_t earlier : SmallVector<int64_t>(positions))
-        positions.push_back(earlier ^
-                            layout.offsetOf(flatten(at, layout.tile)));
-  }
+        positions.push_back(earlier | bit);
+  if (positions.size() == 1)
+    return useAt(positions.front());
+
   // With a dot on each side of a branch, ptxas 12.8 leaves descriptors unset.
   if (isa<DotOp>(current)) {
     errorAt(current)

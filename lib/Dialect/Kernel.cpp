@@ -17,7 +17,7 @@ Kernel Kernel::of(Operation *op) {
     op = op->getParentOp();
   auto integer = [&](StringRef name) -> std::optional<int64_t> {
     if (auto attr = op->getAttrOfType<IntegerAttr>(name))
-      return attr.getValue().getSExtValue();
+      return attr.getValue().trySExtValue();
     return std::nullopt;
   };
   auto target = op->getAttrOfType<StringAttr>("tlx.target");
@@ -37,6 +37,15 @@ LogicalResult TLXDialect::verifyOperationAttribute(Operation *op,
                                                    NamedAttribute attr) {
   if (!isa<ModuleOp>(op))
     return success();
+  if (llvm::is_contained<StringRef>(
+          {"tlx.triton", "tlx.num_warps", "tlx.maxnreg", "tlx.watchdog_ns"},
+          attr.getName().getValue())) {
+    auto number = dyn_cast<IntegerAttr>(attr.getValue());
+    if (!number || !number.getValue().isStrictlyPositive() ||
+        number.getValue().ugt(int64_t(1) << 62))
+      return errorAt(op) << attr.getName().getValue()
+                         << " must be an integer from 1 to 2^62";
+  }
   Kernel kernel = Kernel::of(op);
   if (!kernel.target)
     return errorAt(op) << "unknown target " << op->getAttr("tlx.target");

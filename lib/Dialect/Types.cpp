@@ -27,7 +27,7 @@ void TLXDialect::registerTypes() {
 
 using ErrorFn = function_ref<InFlightDiagnostic()>;
 
-static LogicalResult verifyShape(ErrorFn error, ArrayRef<int64_t> shape) {
+LogicalResult mlir::tlx::verifyShape(ErrorFn error, ArrayRef<int64_t> shape) {
   constexpr unsigned kMaxBits = 26; // Keeps byte offsets within 32 bits.
   unsigned bits = 0;
   for (int64_t extent : shape) {
@@ -85,7 +85,9 @@ LogicalResult LayoutAttr::verify(ErrorFn error, DenseI64ArrayAttr tile,
   layout.bases.assign(bases.asArrayRef().begin(), bases.asArrayRef().end());
   if (!layout.isBijective())
     return error() << "the bases must give each element of the tile one offset";
-  auto isPowerOfTwo = [](int64_t n) { return n > 0 && llvm::isPowerOf2_64(n); };
+  auto isPowerOfTwo = [](int64_t n) {
+    return n > 0 && n <= kMaxBytes && llvm::isPowerOf2_64(n);
+  };
   if (padding.size() % 2 || !llvm::all_of(padding.asArrayRef(), isPowerOfTwo))
     return error() << "padding must list pairs of powers of two";
   return success();
@@ -136,6 +138,9 @@ LogicalResult ArrayType::verify(ErrorFn error, int64_t size, Type slot) {
   if (size < 1 || size > kMaxSlots || !isa<BufferType, BarrierType>(slot))
     return error() << "an array holds 1 to " << kMaxSlots
                    << " buffers or barriers";
+  if (auto buffer = dyn_cast<BufferType>(slot);
+      buffer && size * buffer.getBytes() > kMaxBytes)
+    return error() << "an array takes at most 2^29 bytes";
   return success();
 }
 

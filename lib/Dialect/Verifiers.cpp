@@ -63,6 +63,8 @@ LogicalResult TaskOp::verify() {
     return emitOpError() << "has " << *getRegisters()
                          << " registers; use a multiple of "
                          << kRegisterGranule;
+  if (isDefault() && getIdle())
+    return emitOpError("is the default task, so it cannot be idle");
   if (isDefault() && getNumWarps() != Kernel::of(*this).numWarps)
     return emitOpError() << "is the default task, so it needs the launch's "
                          << Kernel::of(*this).numWarps << " warps";
@@ -90,6 +92,8 @@ LogicalResult OverlapOp::verify() {
   for (auto [array, offset, group] :
        llvm::zip(getArrays(), getOffsets(), getGroups())) {
     int64_t bytes = bufferTypeOf(array).getBytes();
+    if (offset > kMaxBytes || group > kMaxBytes / bytes)
+      return emitOpError("places slots beyond 2^29 bytes");
     if (offset < 0 || group < 1 || offset % bytes || getStride() % bytes)
       return emitOpError() << "must place slots of " << bytes
                            << " bytes at multiples of that";
@@ -222,6 +226,12 @@ LogicalResult AsyncLoadOp::verify() {
   if (shapeOf(getPointers()) != shapeOf(getBuffer()) ||
       (getMask() && shapeOf(getMask()) != shapeOf(getBuffer())))
     return emitOpError("needs pointers and a mask of its buffer's shape");
+  return success();
+}
+
+LogicalResult BallotOp::verify() {
+  if (failed(verifyCompatibleShape(getVote().getType(), getType())))
+    return emitOpError("needs a result of its vote's shape");
   return success();
 }
 

@@ -10,7 +10,8 @@
 // The pass therefore needs to know every arrival on a barrier, and that nothing
 // else relied on the sync. Hazards in shared memory get their own syncs later;
 // those in global memory do not, so a task that both reads and writes it
-// through pointers keeps its syncs.
+// through pointers keeps its syncs. So does a kernel whose scalars can differ
+// between threads, as `pred` might then hold in one warp only.
 //
 //===----------------------------------------------------------------------===//
 
@@ -36,8 +37,22 @@ struct GlobalAccess {
   bool reads = false, writes = false;
 };
 
+bool differsByThread(Operation *op) {
+  auto code = dyn_cast_or_null<StringAttr>(triton::property(op, "asm_string"));
+  return isa<ThreadIdOp>(op) ||
+         (code &&
+          llvm::any_of(
+              ArrayRef<StringRef>{"%tid", "%laneid", "%warpid"},
+              [&](StringRef name) { return code.getValue().contains(name); }));
+}
+
 struct ArrivePerWarp : impl::ArrivePerWarpBase<ArrivePerWarp> {
   void runOnOperation() override {
+    bool uniform = true;
+    getOperation().walk(
+        [&](Operation *op) { uniform &= !differsByThread(op); });
+    if (!uniform)
+      return;
     ValueClasses classes = ValueClasses::byMemory(getOperation());
     llvm::MapVector<Value, Barriers> barriers;
     DenseMap<TaskOp, GlobalAccess>
@@ -71,6 +86,8 @@ struct ArrivePerWarp : impl::ArrivePerWarpBase<ArrivePerWarp> {
       }
       for (AllocBarriersOp alloc : group.allocs)
         group.eligible &= alloc.getCount() * scale <= kMaxArrivals;
+      for (BarrierArriveOp arrive : group.arrivals)
+        group.eligible &= arrive.getCount() * scale <= kMaxArrivals;
       if (!group.eligible || group.allocs.empty())
         continue;
       for (AllocBarriersOp alloc : group.allocs)

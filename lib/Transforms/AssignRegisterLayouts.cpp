@@ -74,7 +74,7 @@ private:
   }
   int64_t axis() {
     auto attr = dyn_cast_or_null<IntegerAttr>(triton::property(op, "axis"));
-    return attr ? attr.getValue().getSExtValue() : 0;
+    return attr ? attr.getValue().trySExtValue().value_or(0) : 0;
   }
 
   Operation *op;

@@ -56,7 +56,8 @@ struct InlineCalls : impl::InlineCallsBase<InlineCalls> {
       if (!active.insert(callee))
         return errorAt(call)
                << "a kernel that uses TLX cannot recurse; use a loop";
-      if (callee->getRegion(0).getNumArguments() != call->getNumOperands())
+      if (!llvm::equal(callee->getRegion(0).getArgumentTypes(),
+                       call->getOperandTypes()))
         return errorAt(call)
                << "the call's operands do not match its callee's arguments";
       if (failed(inlineAllIn(expand(call, callee->getRegion(0)))))

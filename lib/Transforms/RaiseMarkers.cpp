@@ -9,6 +9,7 @@
 
 #include "mlir/AsmParser/AsmParser.h"
 #include "tlx/Analysis/Flow.h"
+#include "tlx/ParserGuard.h"
 #include "tlx/Passes.h"
 #include "tlx/Triton/Ops.h"
 
@@ -37,14 +38,19 @@ static LogicalResult takeBody(Operation *marker, Region &region) {
   return success();
 }
 
+static DictionaryAttr parseFields(StringAttr text) {
+  ParserGuard guard;
+  return dyn_cast_or_null<DictionaryAttr>(
+      text ? parseAttribute(text, text.getContext()) : nullptr);
+}
+
 static LogicalResult raise(Operation *marker) {
   MLIRContext *context = marker->getContext();
   StringRef mnemonic = marker->getAttrOfType<StringAttr>("tlx.op");
   auto name =
       RegisteredOperationName::lookup(("tlx." + mnemonic).str(), context);
-  auto text = marker->getAttrOfType<StringAttr>("tlx.attrs");
-  auto fields = dyn_cast_or_null<DictionaryAttr>(
-      text ? parseAttribute(text, context) : nullptr);
+  DictionaryAttr fields =
+      parseFields(marker->getAttrOfType<StringAttr>("tlx.attrs"));
   if (!name || !fields)
     return errorAt(marker)
            << "cannot read the marker of tlx." << mnemonic

@@ -8,6 +8,7 @@
 #include "tlx/Dialect/Kernel.h"
 #include "tlx/Dialect/Layout.h"
 #include "tlx/Passes.h"
+#include "tlx/Triton/Ops.h"
 #include "llvm/Support/JSON.h"
 #include "llvm/Support/ToolOutputFile.h"
 
@@ -125,6 +126,7 @@ struct ReportResources : impl::ReportResourcesBase<ReportResources> {
         layouts.push_back(std::move(entry));
       }
     });
+    SmallVector<Operation *> functions = triton::functionsIn(getOperation());
     std::string problem;
     std::unique_ptr<llvm::ToolOutputFile> output =
         openOutputFile(file, &problem);
@@ -137,6 +139,9 @@ struct ReportResources : impl::ReportResourcesBase<ReportResources> {
                         {"buffers", std::move(buffers)},
                         {"tasks", std::move(tasks)},
                         {"layouts", std::move(layouts)},
+                        {"kernel",
+                         sourceOf(functions.empty() ? getOperation()
+                                                    : functions.front())},
                         {"watchdog", describeWatchdog(getOperation())}})
                  << "\n";
     output->keep();

@@ -33,7 +33,7 @@ std::optional<int64_t> constantOf(Value value) {
   auto attr = dyn_cast_or_null<IntegerAttr>(property(op, "value"));
   if (!attr)
     return std::nullopt;
-  return attr.getValue().isOne() ? 1 : attr.getValue().getSExtValue();
+  return attr.getValue().isOne() ? 1 : attr.getValue().trySExtValue();
 }
 
 bool isPure(Operation *op) {

@@ -72,18 +72,24 @@ std::optional<Descriptor> Descriptor::of(Type type) {
     body->consume_back(">");
   Descriptor result;
   auto [tile, layout] = body->split(',');
-  for (int64_t extent;
-       !tile.consumeInteger(10, extent) && tile.consume_front("x");) {
-    if (extent < 1 || !llvm::isPowerOf2_64(extent))
+  for (int64_t extent, size = 1;
+       !tile.consumeInteger(10, extent) && tile.consume_front("x");
+       size *= extent) {
+    if (extent < 1 || extent > kMaxBytes / size || !llvm::isPowerOf2_64(extent))
       return std::nullopt;
     result.block.push_back(extent);
   }
   result.element = parseType(tile, type.getContext());
   if (result.block.empty() || !result.element ||
-      !result.element.isIntOrFloat() || result.elementBytes() == 0)
+      !result.element.isIntOrFloat() ||
+      !llvm::is_contained({8u, 16u, 32u, 64u},
+                          result.element.getIntOrFloatBitWidth()))
     return std::nullopt;
   (void)layout.split("swizzlingByteWidth = ")
       .second.consumeInteger(10, result.swizzle);
+  if (!llvm::is_contained({0, 32, 64, 128}, result.swizzle) ||
+      result.swizzle > result.block.back() * result.elementBytes())
+    return std::nullopt;
   return result;
 }
 

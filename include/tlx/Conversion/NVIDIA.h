@@ -96,7 +96,9 @@ private:
                    unsigned resultBits);
   Value indexedAddresses(Value buffer, Value indices, int64_t axis);
   void lowerAsyncRemoteStore(RemoteStoreOp op);
+  Value anyHeld(Value flags);
   void lowerBallot(BallotOp op);
+  void lowerTaskAny(TaskAnyOp op);
 
   /// Whether barriers must order ordinary stores between CTAs, which costs
   /// more.

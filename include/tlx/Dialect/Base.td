@@ -99,8 +99,9 @@ def TLX_Pointers : Type<CPred<"::mlir::tlx::triton::holdsPointers($_self)">,
 def TLX_Int : TypedSignlessIntegerAttrBase<I64, "int64_t", "an integer"> {
   let convertFromStorage = "$_self.getInt()";
 }
-def TLX_Count : ConfinedAttr<TLX_Int, [IntNonNegative]>;
-def TLX_Positive : ConfinedAttr<TLX_Int, [IntPositive]>;
+// Each ends up in 32 bits.
+def TLX_Count : ConfinedAttr<TLX_Int, [IntNonNegative, IntMaxValue<2147483647>]>;
+def TLX_Positive : ConfinedAttr<TLX_Int, [IntPositive, IntMaxValue<2147483647>]>;
 
 class TLX_OneOf<list<string> words> : StringBasedAttr<
     CPred<"::llvm::isa<StringAttr>($_self) && ::llvm::is_contained<StringRef>({\"" #

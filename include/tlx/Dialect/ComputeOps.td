@@ -31,11 +31,19 @@ def TLX_DotWaitOp : TLX_Op<"dot_wait", [AllTypesMatch<["value", "result"]>]> {
   let assemblyFormat = "$pendings `,` $value attr-dict `:` type($result)";
 }
 
+def TLX_TaskAnyOp : TLX_Op<"task_any"> {
+  let summary = "whether any element of a tensor is true, in one task sync";
+  let arguments = (ins RankedTensorOf<[I1]>:$flags);
+  let results = (outs I1:$result);
+  let assemblyFormat = "$flags attr-dict `:` type($flags)";
+}
+
 def TLX_BallotOp : TLX_Op<"ballot"> {
   let summary = "a bit for each lane of `mask` that holds a true `vote`";
   let arguments = (ins I32:$mask, AnyTypeOf<[I1, RankedTensorOf<[I1]>]>:$vote);
   let results = (outs AnyTypeOf<[I32, RankedTensorOf<[I32]>]>:$result);
   let assemblyFormat = "$mask `,` $vote attr-dict `:` type($vote) `->` type($result)";
+  let hasVerifier = 1;
 }
 
 #endif

@@ -4,7 +4,7 @@
 include "tlx/Dialect/Base.td"
 
 // An mbarrier keeps its arrival and byte counts in 20 bits each.
-def TLX_BarrierCount : ConfinedAttr<TLX_Count, [IntMaxValue<1048575>]>;
+def TLX_BarrierCount : ConfinedAttr<TLX_Int, [IntNonNegative, IntMaxValue<1048575>]>;
 
 def TLX_AllocBarriersOp : TLX_Op<"alloc_barriers"> {
   let summary = "allocate and initialize an array of mbarriers";

@@ -29,6 +29,13 @@ namespace mlir::tlx {
 
 using Shape = SmallVector<int64_t, 4>;
 
+/// Keeps every offset and size in bytes, and the sum of a few, within 32 bits.
+constexpr int64_t kMaxBytes = 1 << 29;
+
+/// Checks the shape of a buffer, tensor or descriptor's block.
+LogicalResult verifyShape(function_ref<InFlightDiagnostic()> error,
+                          ArrayRef<int64_t> shape);
+
 /// The type of a buffer, or of each buffer in an array; null for other values.
 BufferType bufferTypeOf(Value value);
 

@@ -55,6 +55,14 @@ static int64_t packedElements(DotOp dot) {
   return ShapedType::getNumElements(shapeOf(dot.getA())) / threads;
 }
 
+/// Whether a branch, other than a loop's, can go around `dot`.
+static bool isConditional(DotOp dot) {
+  for (Operation *op = dot; op->getParentRegion(); op = op->getParentOp())
+    if (triton::is(op, "scf.if") || !op->getParentRegion()->hasOneBlock())
+      return true;
+  return triton::constantOf(dot.getPred()) != 1;
+}
+
 namespace {
 
 class HopperLowering : public NvidiaLowering {
@@ -94,7 +102,16 @@ private:
     if (!isa<DotOp>(current))
       return buffer;
     Ptx opaque(b, b.getI32Type());
-    return (opaque << "mov.b32 $0, " + opaque[buffer]).emit();
+    if (!isConditional(cast<DotOp>(current)))
+      return (opaque << "mov.b32 $0, " + opaque[buffer]).emit();
+    // Where dots on two sides of a branch have a descriptor in common, ptxas
+    // 12.8 and 12.9 compute it on one side only. So each adds another multiple
+    // of a zero that ptxas cannot see: shared memory is smaller than 1 MB.
+    opaque << ".reg .b32 zero" << "mov.u32 zero, %dynamic_smem_size"
+           << "shr.u32 zero, zero, 20"
+           << "mad.lo.u32 $0, zero, " + Twine(++conditionalOperands) + ", " +
+                  opaque[buffer];
+    return opaque.emit();
   }
 
   /// The same registers under another name for their layout.

@@ -87,16 +87,52 @@ void NvidiaLowering::lowerAsyncRemoteStore(RemoteStoreOp op) {
   }
 }
 
-void NvidiaLowering::lowerBallot(BallotOp op) {
-  Value vote = op.getVote();
-  auto type = dyn_cast<RankedTensorType>(vote.getType());
-  int64_t count = type ? llvm::divideCeil(type.getNumElements(), threads()) : 0;
-  if (type) {
-    SmallVector<Value> held = elementsOf(vote, count);
-    vote = held.front();
-    for (Value other : llvm::drop_begin(held))
-      vote = b.arith("ori", vote, other);
+/// Whether any of this thread's elements of `flags` is true.
+Value NvidiaLowering::anyHeld(Value flags) {
+  int64_t size = ShapedType::getNumElements(shapeOf(flags));
+  SmallVector<Value> held =
+      elementsOf(flags, llvm::divideCeil(size, threads()));
+  Value any = held.front();
+  for (Value other : llvm::drop_begin(held))
+    any = b.arith("ori", any, other);
+  return any;
+}
+
+void NvidiaLowering::lowerTaskAny(TaskAnyOp op) {
+  // A reshape that may reorder lets the flags stay in whatever layout they get.
+  int64_t size = op.getFlags().getType().getNumElements();
+  Attribute plain =
+      triton::Blocked::spread(size, warpsAt(op), kernel.target->warpSize)
+          .attr(b.getContext());
+  Value any =
+      anyHeld(b.value("tt.reshape", op.getFlags(),
+                      RankedTensorType::get(size, b.getI1Type(), plain),
+                      b.getNamedAttr("allow_reorder", b.getUnitAttr())));
+  // The hardware barrier on which Triton syncs this task: 0, or 2 + k for
+  // worker k.
+  int64_t id = 0;
+  if (auto task = op->getParentOfType<TaskOp>(); task && !task.isDefault()) {
+    id = 2;
+    for (Operation *earlier = task->getPrevNode(); earlier;
+         earlier = earlier->getPrevNode())
+      id += !cast<TaskOp>(earlier).isDefault();
   }
+  if (warpsAt(op) > 1) {
+    Ptx meet(b, b.getI1Type());
+    meet << "bar.red.or.pred $0, " + Twine(id) + ", " + Twine(threads()) +
+                ", " + meet[any];
+    any = meet.emit();
+  }
+  // Only a vote tells ptxas that a branch on the result keeps a warp together.
+  // It would otherwise move the loop's addresses out of the uniform registers.
+  Ptx code(b, b.getI1Type());
+  code << "vote.sync.any.pred $0, " + code[any] + ", -1";
+  yield(code.emit());
+}
+
+void NvidiaLowering::lowerBallot(BallotOp op) {
+  auto type = dyn_cast<RankedTensorType>(op.getVote().getType());
+  Value vote = type ? anyHeld(op.getVote()) : op.getVote();
   Ptx code(b, b.getI32Type());
   code << "vote.sync.ballot.b32 $0, " + code[vote] + ", " + code[op.getMask()];
   Value ballot = code.emit();
@@ -104,6 +140,7 @@ void NvidiaLowering::lowerBallot(BallotOp op) {
     return yield(ballot);
   // Not a splat: Triton takes that to be the same in every warp, and may give
   // it another layout than the votes had.
+  int64_t count = llvm::divideCeil(type.getNumElements(), threads());
   Type fields = triton::llvmTensorType(b.getI32Type(), count);
   Value all = b.value("llvm.mlir.undef", {}, fields);
   for (int64_t i = 0; i < count; ++i)
@@ -160,6 +197,8 @@ bool NvidiaLowering::lowerElementwise(Operation *op) {
                32);
   } else if (auto ballot = dyn_cast<BallotOp>(op)) {
     lowerBallot(ballot);
+  } else if (auto any = dyn_cast<TaskAnyOp>(op)) {
+    lowerTaskAny(any);
   } else {
     return false;
   }

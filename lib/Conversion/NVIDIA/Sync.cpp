@@ -10,7 +10,7 @@ void NvidiaLowering::lowerWait(BarrierWaitOp op) {
   std::string skip = code.guard(op.getPred());
   code << ".reg .pred done";
   if (!skip.empty())
-    code << "@!" + code[op.getPred()] + " bra.uni over";
+    code << "@!" + code[op.getPred()] + " bra over";
   std::string address = code[addressOf(op.getBarrier())];
   Value parity = b.arith("andi", op.getParity(), 1);
   std::string tryWait = std::string("mbarrier.try_wait.parity") +

@@ -2,10 +2,9 @@
 # RUN: env TLX_WATCHDOG=0 %python %s | FileCheck %s --check-prefix=OFF \
 # RUN:   --implicit-check-not=tlx_watchdog --implicit-check-not=globaltimer
 
+import tlx
 import triton
 import triton.language as tl
-
-import tlx
 
 
 @triton.jit

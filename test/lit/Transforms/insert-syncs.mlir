@@ -1,0 +1,94 @@
+// RUN: tlx-opt %s --split-input-file --tlx-insert-syncs | FileCheck %s
+
+// A run of initializations, or of signals by one thread, shares one sync.
+// CHECK: tlx.alloc_barriers
+// CHECK-NEXT: tlx.alloc_barriers
+// CHECK-NEXT: tlx.task_sync
+// CHECK-NEXT: tlx.barrier_wait
+// CHECK-NEXT: tlx.task_sync
+// CHECK-NEXT: tlx.barrier_expect
+// CHECK-NEXT: tlx.barrier_arrive
+// CHECK-NEXT: tlx.barrier_wait
+// CHECK-NEXT: tlx.barrier_arrive {{.*}} {per_warp}
+// CHECK-NEXT: tlx.barrier_arrive {{.*}} {per_thread}
+// CHECK-NEXT: tlx.store_wait
+// CHECK-NEXT: tlx.task_sync
+// CHECK-NEXT: tlx.async_wait
+// CHECK-NEXT: tlx.task_sync
+"tt.func"() ({
+^entry(%one: !tlx.barrier, %i: i32, %p: i1):
+  %0 = tlx.alloc_barriers count 1 : !tlx.array<1 x !tlx.barrier>
+  %1 = tlx.alloc_barriers count 1 : !tlx.array<1 x !tlx.barrier>
+  tlx.barrier_wait %one parity %i if %p
+  tlx.barrier_expect %one bytes 16 if %p
+  tlx.barrier_arrive %one count 1 if %p
+  tlx.barrier_wait %one parity %i if %p
+  tlx.barrier_arrive %one count 1 if %p {per_warp}
+  tlx.barrier_arrive %one count 1 if %p {per_thread}
+  tlx.store_wait 0
+  tlx.async_wait 0
+}) : () -> ()
+
+// -----
+
+// The writer fences for a reader in another task. A store that no copy reads needs no fence.
+// CHECK: tlx.local_store
+// CHECK-NEXT: tlx.fence "async_shared"
+// CHECK-NEXT: tlx.barrier_wait
+// CHECK-NEXT: tlx.local_store
+// CHECK-NEXT: }
+// CHECK: tlx.task_sync
+// CHECK-NEXT: tlx.descriptor_store
+!row = !tlx.buffer<64xf32>
+!desc = !tt.tensordesc<tensor<64xf32>>
+"tt.func"() ({
+^entry(%copied: !row, %other: !row, %v: tensor<64xf32>, %desc: !desc, %one: !tlx.barrier, %i: i32, %p: i1):
+  tlx.tasks {
+    tlx.task warps 4 from 0 {
+      tlx.local_store %copied, %v : !row, tensor<64xf32>
+      tlx.barrier_wait %one parity %i if %p
+      tlx.local_store %other, %v : !row, tensor<64xf32>
+    }
+    tlx.task warps 4 from 4 {
+      tlx.descriptor_store %desc[%i] from %copied : !desc, !row
+    }
+  }
+}) : () -> ()
+
+// -----
+
+// A copy into bytes that this task's threads read waits for them all. Others start at once.
+// CHECK: tlx.local_load
+// CHECK-NEXT: tlx.fence "async_shared"
+// CHECK-NEXT: tlx.task_sync
+// CHECK-NEXT: tlx.descriptor_load
+// CHECK-NEXT: tlx.barrier_wait
+// CHECK-NEXT: tlx.descriptor_load
+!row = !tlx.buffer<64xf32>
+!desc = !tt.tensordesc<tensor<64xf32>>
+"tt.func"() ({
+^entry(%read: !row, %other: !row, %desc: !desc, %one: !tlx.barrier, %i: i32, %p: i1):
+  %0 = tlx.local_load %read : !row -> tensor<64xf32>
+  tlx.descriptor_load %desc[%i] into %read signal %one if %p : !desc, !row
+  tlx.barrier_wait %one parity %i if %p
+  tlx.descriptor_load %desc[%i] into %other signal %one if %p : !desc, !row
+}) : () -> ()
+
+// -----
+
+// One warp's wait says nothing of the others' dots, and Triton does not see a gather.
+// CHECK: tlx.dot_wait
+// CHECK-NEXT: tlx.task_sync
+// CHECK-NEXT: tlx.local_store
+// CHECK-NEXT: tlx.fence "async_shared"
+// CHECK-NEXT: tlx.task_sync
+// CHECK-NEXT: tlx.gather
+// CHECK-NEXT: tlx.task_sync
+!tile = !tlx.buffer<64x64xf16>
+"tt.func"() ({
+^entry(%tile: !tile, %acc: tensor<64x64xf32>, %v: tensor<64x64xf16>, %at: tensor<8x8xi32>, %p: i1):
+  %0 = tlx.dot %tile, %tile, %acc use_acc %p if %p : !tile, !tile -> tensor<64x64xf32>
+  %1 = tlx.dot_wait 0, %0 : tensor<64x64xf32>
+  tlx.local_store %tile, %v : !tile, tensor<64x64xf16>
+  %2 = tlx.gather %tile[%at] axis 0 : (!tile, tensor<8x8xi32>) -> tensor<8x8xf16>
+}) : () -> ()
