@@ -43,6 +43,6 @@ _install()
 
 
 def __getattr__(name: str) -> object:
-    if name == "ops":  # Imported on first use, because it imports torch.
-        return importlib.import_module("tlx.ops")
+    if name in ("ops", "warp_spec"):  # Imported on first use: `ops` imports torch.
+        return importlib.import_module(f"tlx.{name}")
     raise AttributeError(f"module 'tlx' has no attribute {name!r}")

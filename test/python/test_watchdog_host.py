@@ -4,10 +4,9 @@ import linecache
 import types
 
 import pytest
+import tlx
 import triton
 import triton.language as tl
-
-import tlx
 from tlx.compiler import watchdog
 from tlx.host import launcher
 

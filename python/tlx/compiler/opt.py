@@ -25,11 +25,10 @@ def program() -> Path:
 @functools.cache
 def fingerprint() -> str:
     """A hash of everything in TLX that decides what code a kernel compiles to."""
-    sources = [
-        path for part in ("language", "compiler", "host") for path in (_PACKAGE / part).glob("*.py")
-    ]
+    patterns = ("*.py", "compiler/**/*.py", "extra/**/*.py", "host/*.py", "language/**/*.py")
+    sources = [path for pattern in patterns for path in _PACKAGE.glob(pattern)]
     digest = hashlib.sha256()
-    for path in (*sorted(sources), _PACKAGE / "targets.py", program()):
+    for path in (*sorted(sources), program()):
         if path.is_file():  # Without tlx-opt, ordinary Triton kernels must still compile.
             digest.update(path.read_bytes())
     return digest.hexdigest()

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import json
-import tempfile
-from pathlib import Path
 from typing import Any
 
 from tlx.compiler import opt, watchdog
@@ -18,14 +16,12 @@ DIALECT_STAGES = {"tlx": "tlx-raise", "tlx-planned": "tlx-plan"}
 
 def lower(text: str, target: Target) -> tuple[str, dict[str, Any]]:
     """A kernel's GPU IR, and the facts for its report, in one run of `tlx-opt`."""
-    with tempfile.TemporaryDirectory(prefix="tlx-") as folder:
-        facts = Path(folder, "report.json")
-        passes = [*DIALECT_STAGES.values()]
-        if nanoseconds := watchdog.time_limit():
-            passes.append(f"tlx-watch-waits=nanoseconds={nanoseconds}")
-        passes += [f"tlx-report-resources=file='{facts}'", f"tlx-lower-{target.name}"]
-        lowered = opt.run(text, passes)
-        return lowered, json.loads(facts.read_text(encoding="utf-8"))
+    passes = [*DIALECT_STAGES.values()]
+    if nanoseconds := watchdog.time_limit():
+        passes.append(f"tlx-watch-waits=nanoseconds={nanoseconds}")
+    output = opt.run(text, [*passes, "tlx-report-resources", f"tlx-lower-{target.name}"])
+    facts, _, lowered = output.partition("\n")
+    return lowered, json.loads(facts)
 
 
 def check_shared_memory(report: Report, kernel: SourceLine | None) -> None:
@@ -35,7 +31,7 @@ def check_shared_memory(report: Report, kernel: SourceLine | None) -> None:
     largest = max(report.buffers, key=lambda buffer: buffer.nbytes, default=None)
     raise ResourceError(
         f"the kernel needs {report.shared_bytes:,} bytes of shared memory, but {report.target} has "
-        f"{report.shared_limit:,}; use fewer stages or smaller tiles, or alias buffers with reuse=\n"
+        f"{report.shared_limit:,}; use fewer stages or smaller tiles, or alias with reuse=\n"
         f"{report.memory_table()}",
         largest.where if largest else kernel,
     )

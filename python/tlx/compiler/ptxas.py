@@ -6,9 +6,10 @@ import re
 from typing import Any
 
 _SERIALIZED = re.compile(
-    r"wgmma\.mma_async instructions are serialized due to (.*?)(?: in (?:the )?function|$)", re.M
+    r"wgmma\.mma_async instructions are serialized due to (.*?)(?: (?:in|for) the function|$)", re.M
 )
-_SPLIT_DROPPED = re.compile(r"'setmaxnreg' ignored (.*?)\.?$", re.M)
+_WAIT_ADDED = "warpgroup.wait is injected"
+_SPLIT_DROPPED = re.compile(r"'setmaxnreg' ignored;? (.*?)\.?$", re.M)
 
 
 def _number(pattern: str, log: str) -> int:
@@ -32,7 +33,13 @@ def facts(log: str) -> dict[str, Any]:
     if match := _SERIALIZED.search(log):
         warnings.append(
             f"ptxas serialized the dots, so none overlaps other work ({match[1]}); until its "
-            "async_dot_wait, pass a result only to another dot, and leave the task enough registers"
+            "async_dot_wait, pass a result only to another dot, leave the task enough registers, "
+            "and remove prints, asserts and debug=True"
+        )
+    elif _WAIT_ADDED in log:
+        warnings.append(
+            "ptxas serialized a dot by adding a wait, because its result is used in flight; until "
+            "its async_dot_wait, pass a result only to another dot"
         )
     return {
         "registers": _number(r"Used (\d+) registers", log),

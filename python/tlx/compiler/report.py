@@ -110,7 +110,7 @@ class Report:
 
 
 def _located(entry: Mapping[str, Any]) -> dict[str, Any]:
-    fields = {
+    fields: dict[str, Any] = {
         key: tuple(value) if isinstance(value, list) else value for key, value in entry.items()
     }
     return {"where": SourceLine(fields.pop("file"), fields.pop("line")), **fields}

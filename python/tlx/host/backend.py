@@ -44,9 +44,9 @@ class _Compilation:
         if not self.uses_tlx:
             return stock(module, metadata)
         options, target = self.options, TARGETS[self.options.arch]
-        self.where = exchange.kernel_line(module)
         marked = exchange.to_text(module, options.arch, options.num_warps, options.maxnreg)
         text, facts = pipeline.lower(marked, target)
+        self.where = SourceLine(**facts.pop("kernel"))
         # Only Triton's alignment analysis can tell whether such a copy is possible.
         self.may_be_refused = '"ttg.async_copy_global_to_local"' in text
         module = exchange.from_text(text, module.context)
@@ -62,9 +62,8 @@ class _Compilation:
         for number, call in enumerate(calls):
             where = SourceLine(call["file"], call["line"])
             if "bases" in call:
-                print(
-                    f"{where}: {notation.shared_layout(call['shape'], call['bases'], call['padding'])}"
-                )
+                layout = notation.shared_layout(call["shape"], call["bases"], call["padding"])
+                print(f"{where}: {layout}")
             elif number in tensors:
                 print(f"{where}: {notation.register_layout(*tensors[number])}")
 
@@ -82,6 +81,8 @@ class _Compilation:
 
     def ptx(self, stock: Stage, module: Any, metadata: dict[str, Any]) -> Any:
         text = stock(module, metadata)
+        if self.uses_tlx:  # Comments name the source file, and ptxas reads only ASCII.
+            text = text.encode("ascii", "backslashreplace").decode()
         cluster = getattr(self.options, "ctas_per_cga", None)
         if not cluster:
             return text

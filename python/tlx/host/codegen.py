@@ -1,4 +1,4 @@
-"""Teaches Triton's code generator `with tlx.async_tasks()`, and to report errors by file and line."""
+"""Teaches Triton's code generator `with tlx.async_tasks()`."""
 
 from __future__ import annotations
 
@@ -8,15 +8,12 @@ from contextlib import contextmanager
 from typing import Any
 
 import triton.language as tl
-from triton.compiler import CompilationError
-from triton.compiler.code_generator import CodeGenerator, ContainsReturnChecker, enter_sub_region
-from triton.compiler.compiler import ASTSource
-from triton.compiler.errors import CompileTimeAssertionFailure
+from triton.compiler.code_generator import CodeGenerator, enter_sub_region
 from triton.language.core import base_value
 
 from tlx.errors import CompileError
 from tlx.host import task_rules
-from tlx.host.markers import USES_TLX, MarkerEmitter, TaskContext, current_line
+from tlx.host.markers import MarkerEmitter, TaskContext, current_line
 from tlx.host.patching import wraps_method
 from tlx.host.values import Record, handles_of, unwrap
 from tlx.language.tasks import TaskCopy, async_task, async_tasks, place_tasks
@@ -60,9 +57,10 @@ def _collect_tasks(generator: Any, body: Sequence[ast.stmt]) -> Iterator[tuple[a
 
 
 @contextmanager
-def _marked_region(generator: Any, op: str, **attrs: Any) -> Iterator[None]:
+def _marked_region(generator: Any, node: ast.With, op: str, **attrs: Any) -> Iterator[None]:
     """Generate the body of an `scf.if` on a marker. No binding leaves it."""
     builder = generator.builder
+    generator.cur_node = node
     taken = MarkerEmitter(generator).emit(op, (), tl.int1, attrs)
     branch = builder.create_if_op([], taken.handle, False)
     with enter_sub_region(generator):
@@ -99,10 +97,9 @@ def _without_block_tensors(generator: Any) -> Iterator[None]:
 
 def _generate_task(generator: Any, copy: TaskCopy, node: Any) -> None:
     task = copy.task
-    generator.builder.set_loc(task.where.file, task.where.line, node.col_offset)
     generator.caller_context = TaskContext(task.num_warps, copy.replica)
     attrs = {"num_warps": task.num_warps, "start_warp": copy.start_warp, "registers": task.num_regs}
-    with _marked_region(generator, "task", **attrs):
+    with _marked_region(generator, node, "task", **attrs):
         if task.is_default and task.replicate == 1:
             generator.visit_compound_statement(node.body)
         else:
@@ -113,7 +110,7 @@ def _generate_task(generator: Any, copy: TaskCopy, node: Any) -> None:
 
 def _generate_region(generator: Any, node: ast.With) -> None:
     region = _open(generator, node, async_tasks)
-    if ContainsReturnChecker(generator.gscope).visit(node):
+    if any(isinstance(inner, ast.Return) for inner in ast.walk(node)):
         raise CompileError(task_rules.RETURN_IN_TASK, region.where)
     bodies = dict(_collect_tasks(generator, node.body))
     copies = place_tasks(region, list(bodies), MarkerEmitter(generator).target.warp_size)
@@ -121,7 +118,7 @@ def _generate_region(generator: Any, node: ast.With) -> None:
         (only,) = bodies.values()
         generator.visit_compound_statement(only.body)
         return
-    with _marked_region(generator, "tasks", exclusive=region.exclusive):
+    with _marked_region(generator, node, "tasks", exclusive=region.exclusive):
         for copy in copies:
             _generate_task(generator, copy, bodies[copy.task])
 
@@ -141,47 +138,7 @@ def _set_value(stock: Callable[..., Any], generator: Any, name: str, value: Any)
             part._set_name(generator.builder, f"{name}.{suffix}")
 
 
-def _innermost_generator(error: BaseException) -> Any:
-    found, frame = None, error.__traceback__
-    while frame is not None:
-        if isinstance(owner := frame.tb_frame.f_locals.get("self"), CodeGenerator):
-            found = owner
-        frame = frame.tb_next
-    return found
-
-
-def _make_ir(stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    try:
-        return stock(*args, **kwargs)
-    except CompilationError as error:
-        # Triton wraps an error once per call on the way out, and counts lines from the `def`.
-        inner = error
-        while isinstance(inner.__cause__, CompilationError):
-            inner = inner.__cause__
-        if isinstance(inner, CompileError):
-            raise inner from inner.__cause__
-        generator = _innermost_generator(inner)
-        if generator is None or generator.module.get_int_attr(USES_TLX) is None:
-            raise
-        if isinstance(inner, CompileTimeAssertionFailure):  # The autotuner knows this class.
-            inner.message = current_line(generator, inner.node).annotate(inner.error_message or "")
-            raise inner from None
-        raise _at_users_line(error, str(inner.error_message)) from inner.__cause__
-
-
-def _at_users_line(error: BaseException | None, reason: str) -> CompileError:
-    """`reason` at the innermost call in `error` that lies outside Triton's own library."""
-    where = None
-    while isinstance(error, CompilationError):
-        generator = _innermost_generator(error)
-        if where is None or not generator.jit_fn.__module__.startswith("triton."):
-            where = current_line(generator, error.node)
-        error = error.__cause__
-    return CompileError(reason, where)
-
-
 def install() -> None:
     """Patch the code generator. Kernels without TLX take the stock paths."""
     wraps_method(CodeGenerator, "visit_With", _visit_with)
     wraps_method(CodeGenerator, "set_value", _set_value)
-    wraps_method(ASTSource, "make_ir", _make_ir)

@@ -4,12 +4,10 @@ from __future__ import annotations
 
 import re
 import tempfile
-from pathlib import Path
 from typing import Any
 
 from triton._C.libtriton import ir
 
-from tlx.errors import SourceLine
 from tlx.host.version import TRITON
 
 _ALIAS = re.compile(r"^(#(?!loc\d* =)\w+) = (.*)\n", re.MULTILINE)
@@ -40,18 +38,9 @@ def _expand_aliases(text: str) -> str:
 
 def from_text(text: str, context: Any) -> Any:
     """The module that `text` spells, in Triton's `context`."""
-    with tempfile.TemporaryDirectory(prefix="tlx-") as folder:
-        path = Path(folder, "kernel.mlir")
-        path.write_text(text, encoding="utf-8")
-        module = ir.parse_mlir_module(str(path), context)
+    with tempfile.NamedTemporaryFile(prefix="tlx-", suffix=".mlir") as file:
+        file.write(text.encode())
+        file.flush()
+        module = ir.parse_mlir_module(file.name, context)
     module.context = context
     return module
-
-
-def kernel_line(module: Any) -> SourceLine | None:
-    """The line of the kernel's `def`."""
-    function = module.get_function(module.get_entry_func_name())
-    if not function.get_num_args():
-        return None
-    found = re.search(r'"([^"]*)":(\d+):\d+', str(function.args(0).get_loc()))
-    return SourceLine(found[1], int(found[2])) if found else None

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from tlx.host import backend, codegen, launcher, options
+from tlx.host import aliases, backend, codegen, extras, launcher, options, source_errors
 from tlx.host.interpreter import hooks
 
 
 def install() -> None:
     """Apply every patch."""
     codegen.install()
+    source_errors.install()
     options.install()
     backend.install()
     launcher.install()
+    extras.install()
+    aliases.install()
     hooks.install()

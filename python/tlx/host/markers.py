@@ -101,6 +101,14 @@ class MarkerEmitter(Emitter):
     def where(self) -> SourceLine:
         return current_line(self._generator)
 
+    def to_tensor(self, value: Any, dtype: tl.dtype) -> tl.tensor:
+        # Most arguments need no conversion, and Triton takes long to find that out.
+        if isinstance(value, tl.tensor) and value.dtype is dtype:
+            return value
+        if isinstance(value, int) and dtype.is_int() and 0 <= value <= dtype.get_int_max_value():
+            return self.semantic.scalar_constant(value, dtype)
+        return super().to_tensor(value, dtype)
+
     def emit(self, op: str, operands: Sequence[Any], result: Any, attrs: dict[str, Any]) -> Any:
         builder = self._generator.builder
         groups = [
@@ -111,6 +119,7 @@ class MarkerEmitter(Emitter):
         result_types: list[Any] = []
         if result is not None:
             result._flatten_ir_types(builder, result_types)
+        self._locate()
         call = builder.call(self._declare([h.get_type() for h in handles], result_types), handles)
 
         present = {
@@ -125,6 +134,13 @@ class MarkerEmitter(Emitter):
         if result is None:
             return None
         return from_handles(result, [call.get_result(i) for i in range(len(result_types))])
+
+    def _locate(self) -> None:
+        """Triton leaves its builder at a call's last argument, which may be on a later line."""
+        generator, where = self._generator, self.where()
+        builder, variable = generator.builder, generator.name_loc_as_prefix
+        here = builder.create_loc(where.file, where.line, generator.cur_node.col_offset)
+        builder.set_loc(builder.create_name_loc(variable, here) if variable else here)
 
     def _declare(self, inputs: list[Any], outputs: list[Any]) -> Any:
         """The empty function of this signature."""

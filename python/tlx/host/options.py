@@ -26,7 +26,7 @@ def cluster_shape(value: Any) -> tuple[int, int, int]:
 
 
 @dataclasses.dataclass(frozen=True)
-class ClusterOptions(CUDAOptions):  # type: ignore[misc]
+class ClusterOptions(CUDAOptions):
     """The options of a launch that names `ctas_per_cga`. Others keep Triton's own class."""
 
     ctas_per_cga: tuple[int, int, int] | None = None

@@ -14,13 +14,19 @@ from tlx.errors import CompileError
 
 _lock = threading.Lock()  # There is one standard error for all threads.
 
+_NARROW_COPY = (
+    "async_load copies 4 bytes or more at a time, and these pointers are not known to be "
+    "that contiguous and aligned, with a mask constant over that width; add tl.multiple_of "
+    "and tl.max_contiguous hints, give each thread 4 bytes or more of the tile, or use "
+    "tl.load and tlx.local_store"
+)
 _ADVICE = {
-    "cp.async does not support transfers smaller than 4 bytes": (
-        "async_load copies 4 bytes or more at a time, and these pointers are not known to be "
-        "that contiguous and aligned, with a mask constant over that width; add tl.multiple_of "
-        "and tl.max_contiguous hints, give each thread 4 bytes or more of the tile, or use "
-        "tl.load and tlx.local_store"
-    )
+    "cp.async does not support transfers smaller than 4 bytes": _NARROW_COPY,
+    "Failures have been detected": (
+        "Triton cannot lower this kernel and gives no reason. It does that for an async_load whose "
+        "pointers are contiguous along another dimension than its buffer; load into a "
+        "tlx.local_trans view of a transposed buffer, or use tl.load and tlx.local_store"
+    ),
 }
 
 

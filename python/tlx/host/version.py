@@ -5,7 +5,10 @@ from __future__ import annotations
 import re
 
 SUPPORTED = ((3, 6), (3, 7), (3, 8), (3, 9))
-_ADVICE = "TLX needs Triton 3.6 to 3.9: install PyTorch 2.11 or later, or `pip install 'triton>=3.6,<3.10'`"
+_ADVICE = (
+    "TLX needs Triton 3.6 to 3.9: "
+    "install PyTorch 2.11 or later, or `pip install 'triton>=3.6,<3.10'`"
+)
 
 
 def _installed() -> tuple[int, int]:

@@ -51,6 +51,7 @@ from tlx.language.layouts import (
     dump_layout,
     layout,
     layout_encoding,
+    nv_mma_shared_layout_encoding,
     padded_shared_layout_encoding,
     shared_layout_encoding,
     swizzled_layout,
@@ -67,6 +68,7 @@ from tlx.language.tma import (
     make_tensor_descriptor,
     reinterpret_tensor_descriptor,
     tensor_descriptor_ptr,
+    tensor_descriptor_ptr_type,
 )
 from tlx.language.types import (
     async_token,
@@ -82,6 +84,7 @@ from tlx.language.utilities import (
     get_fp8_format_name,
     prefetch,
     size_of,
+    task_any,
     thread_id,
     vote_ballot_sync,
 )
@@ -139,6 +142,7 @@ __all__ = [
     "mbarrier_type",
     "named_barrier_arrive",
     "named_barrier_wait",
+    "nv_mma_shared_layout_encoding",
     "padded_shared_layout_encoding",
     "pipe",
     "prefetch",
@@ -155,7 +159,9 @@ __all__ = [
     "storage_kind",
     "swizzled_layout",
     "swizzled_shared_layout_encoding",
+    "task_any",
     "tensor_descriptor_ptr",
+    "tensor_descriptor_ptr_type",
     "thread_id",
     "vote_ballot_sync",
 ]

@@ -7,8 +7,11 @@ from typing import Any
 
 import triton.language as tl
 
+from tlx.errors import ResourceError
 from tlx.host.values import Descriptor
 from tlx.language._core import kernel
+
+_MAX_INT32 = 2**31 - 1
 
 
 def describe(value: Any) -> str:
@@ -35,14 +38,16 @@ def is_power_of_two(value: int) -> bool:
     return value > 0 and value & (value - 1) == 0
 
 
-def constant(name: str, value: Any, low: int = 0, high: int | None = None) -> int:
+def constant(name: str, value: Any, low: int = 0, high: int = _MAX_INT32) -> int:
     """A compile-time integer from `low` to `high`."""
     if not isinstance(value, int):
         raise TypeError(
             f"{name} must be a compile-time integer (tl.constexpr), not {describe(value)}"
         )
-    if value < low or (high is not None and value > high):
-        bounds = f"at least {low}" if high is None else f"from {low} to {high}"
+    if not low <= value <= high:
+        bounds = (
+            f"at least {low}" if value < low and high == _MAX_INT32 else f"from {low} to {high}"
+        )
         raise ValueError(f"{name} is {value}; it must be {bounds}")
     return int(value)
 
@@ -82,6 +87,17 @@ def shape(name: str, value: Any) -> tuple[int, ...]:
     if not extents or not all(is_power_of_two(extent) for extent in extents):
         raise ValueError(f"{name} is {list(extents)}; it must be one or more powers of two")
     return extents
+
+
+def shared_bytes(what: str, size: int, slack: int = 1) -> None:
+    """Refuse one allocation of more than `slack` times all of the target's shared memory."""
+    target = kernel().target
+    if size > slack * target.shared_bytes:
+        raise ResourceError(
+            f"{what} needs {size:,} bytes of shared memory, but {target.name} has "
+            f"{target.shared_bytes:,}; make it smaller",
+            kernel().where(),
+        )
 
 
 def element_type(name: str, value: Any) -> tl.dtype:

@@ -169,7 +169,7 @@ def storage_alias_spec(
 ) -> storage_alias_spec_type_class:
     """Backing bytes for `local_alloc(reuse=...)`, as large as its arrays need unless sized here."""
     if buffer_size_bytes is not None:
-        check.constant("buffer_size_bytes", buffer_size_bytes, 1)
+        check.shared_bytes("the spec", check.constant("buffer_size_bytes", buffer_size_bytes, 1))
     result = storage_alias_spec_type(storage, buffer_size_bytes)
     if storage is not storage_kind.smem:
         raise ValueError(f"storage is {storage}; this target allocates in storage_kind.smem only")
@@ -181,7 +181,7 @@ def tensor_or_spec(reuse: Any, array: buffered_tensor_type) -> Any:
     whole_array = type(reuse) is buffered_tensor and reuse.type.num
     if not whole_array and not isinstance(reuse, storage_alias_spec_type_class):
         raise TypeError(
-            f"reuse must be a whole local_alloc or a storage_alias_spec, not {check.describe(reuse)}"
+            f"reuse takes a whole local_alloc or a storage_alias_spec, not {check.describe(reuse)}"
         )
     if reuse.type.storage is not array.storage:
         raise ValueError(f"reuse lives in {reuse.type.storage}, but this array in {array.storage}")

@@ -15,6 +15,7 @@ _NAMED_BARRIERS = 16
 
 def _alloc(num_barriers: Any, count: int, per_thread: bool) -> mbarrier:
     result = mbarrier_type(check.constant("num_barriers", num_barriers, 1), per_thread)
+    check.shared_bytes(str(result), result.num * result.nbytes)
     count = check.constant("the arrival count", count, 1, _MAX_COUNT)
     return emit("alloc_barriers", result=result, count=count)
 

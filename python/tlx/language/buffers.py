@@ -43,6 +43,8 @@ def local_alloc(
     if storage is not storage_kind.smem:
         raise ValueError(f"storage is {storage}; this target allocates in storage_kind.smem only")
     array_type = buffered_tensor_type(dtype, extents, count, storage, layout)
+    # A kernel that is only somewhat too large is refused later, with a table of all its buffers.
+    check.shared_bytes(str(array_type), count * array_type.nbytes, slack=16)
     backing = None if reuse is None else tensor_or_spec(reuse, array_type)
     return emit("alloc", backing, result=array_type, **layouts.shared_attrs(layout, extents))
 
@@ -162,7 +164,7 @@ def _gather_indices(buffer: buffered_tensor, indices: Any, axis: Any) -> tuple[t
 
 @primitive(NVIDIA)
 def local_gather(src: buffered_tensor, indices: tl.tensor, axis: int, token: Any = None) -> Any:
-    """Read `src` at each position of `indices`, with the `axis` coordinate replaced by the index."""
+    """Read `src` at each position of `indices`, with the index as the `axis` coordinate."""
     buffer = as_buffer("src", src)
     where, along = _gather_indices(buffer, indices, axis)
     result = tl.block_type(buffer.dtype, list(check.shape_of(where)))

@@ -11,6 +11,8 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import triton.language as tl
+
 from tlx.host.values import Constant, unwrap
 from tlx.language import _arguments as check
 from tlx.language._core import anywhere, emit, kernel, primitive
@@ -18,6 +20,9 @@ from tlx.language.types import as_buffer, buffered_tensor
 from tlx.targets import EVERYWHERE
 
 Shape = tuple[int, ...]
+
+# TMA moves boxes of up to 256 a side, whose 16-byte chunks it permutes by their 128-byte line.
+_MAX_BOX, _CHUNK_BYTES, _LINE_BYTES = 256, 16, 128
 
 
 def _powers(extent: int) -> list[int]:
@@ -203,6 +208,67 @@ class padded_shared_layout_encoding(shared_layout_encoding):
             ]
         pairs = zip(self.intervals, self.paddings, strict=True)
         return {"bases": bases, "padding": [number for pair in pairs for number in pair]}
+
+
+class nv_mma_shared_layout_encoding(shared_layout_encoding):
+    """The layout that TMA writes and NVIDIA's tensor cores read, in the widest swizzle that fits.
+
+    `order[0]` is the contiguous axis: the last one, or at rank 2 either. The arguments about
+    CTAs are kept, and have no effect: every CTA holds whole buffers.
+    """
+
+    def __init__(
+        self,
+        shape: Sequence[int],
+        order: Sequence[int],
+        elemType: tl.dtype,
+        numCTAsPerCGA: Any,
+        numCTASplit: Any,
+        numCTAOrder: Any,
+        fp4Padded: bool,
+        swizzled: bool,
+    ) -> None:
+        self.shape = list(check.shape("shape", unwrap(shape)))
+        self.order = list(_order(unwrap(order), len(self.shape)))
+        self.elemType = check.element_type("elemType", unwrap(elemType))
+        self.numCTAsPerCGA = unwrap(numCTAsPerCGA)
+        self.numCTASplit, self.numCTAOrder = unwrap(numCTASplit), unwrap(numCTAOrder)
+        self.fp4Padded = check.flag("fp4Padded", unwrap(fp4Padded))
+        self.swizzled = check.flag("swizzled", unwrap(swizzled))
+
+    @classmethod
+    @anywhere
+    def make_default(
+        cls, shape: Sequence[int], elemType: tl.dtype, fp4Padded: bool = False
+    ) -> nv_mma_shared_layout_encoding:
+        """Row-major and swizzled."""
+        ones, order = [1] * len(shape), _order(None, len(shape))
+        return cls(shape, order, elemType, ones, ones, order, fp4Padded, True)
+
+    def _attrs(self, shape: Shape) -> dict[str, Any]:
+        if list(shape) != self.shape:
+            raise ValueError(f"the layout is for shape {self.shape}, not {list(shape)}")
+        if self.fp4Padded:
+            raise ValueError("fp4Padded layouts cannot be allocated; store FP4 pairs as bytes")
+        if len(shape) > 2 and tuple(self.order) != _order(None, len(shape)):
+            raise ValueError(f"order is {self.order}; above rank 2 this layout is row-major")
+        element_bytes, inner = self.elemType.primitive_bitwidth // 8, self.order[0]
+        box = [min(extent, _MAX_BOX) for extent in shape]
+        width = min(shape[inner] * element_bytes, _LINE_BYTES)
+        if self.swizzled and width >= 2 * _CHUNK_BYTES and math.prod(box) // box[inner] >= 8:
+            box[inner] = width // element_bytes
+        else:
+            width = _CHUNK_BYTES  # A row of one chunk has nothing to permute.
+        strides = _strides(shape)
+        bases: list[int] = []
+        for axis in self.order:
+            for step in _powers(box[axis]):
+                chunk = (element_bytes << len(bases)) // _LINE_BYTES % (width // _CHUNK_BYTES)
+                shift = chunk * _CHUNK_BYTES // element_bytes
+                bases.append(step * strides[axis] ^ shift * strides[inner])
+        for extent, side, stride in zip(shape, box, strides, strict=True):
+            bases += [step * side * stride for step in _powers(extent // side)]
+        return {"bases": bases}
 
 
 def _flatten(modes: Any) -> list[int]:

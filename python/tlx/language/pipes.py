@@ -39,10 +39,11 @@ class Pipe(Record):
         names = ["tile"] if tiles == 1 else [f"tile{number}" for number in range(tiles)]
         return list(zip(["full", "empty", *names], self._parts, strict=True))
 
-    def _position(self, item: Any) -> tuple[tl.tensor, tl.tensor]:
+    def _position(self, item: Any) -> tuple[Any, Any]:
         """The slot of an item, and the parity of its lap around the ring."""
         if isinstance(item, int):
-            check.constant("the item", item)
+            laps, slot = divmod(check.constant("the item", item), self._settings.stages)
+            return slot, laps & 1
         number = check.integer("the item", item, tl.uint32)  # Unsigned division is cheaper.
         stages = check.integer("stages", self._settings.stages, tl.uint32)
         lap = kernel().binary("floordiv", number, stages)
@@ -60,7 +61,8 @@ class Pipe(Record):
 
     def _await_empty(self, item: Any) -> tl.tensor:
         slot, parity = self._position(item)
-        barriers.barrier_wait(self._empty(slot), kernel().binary("xor_", parity, 1))
+        flipped = parity ^ 1 if isinstance(parity, int) else kernel().binary("xor_", parity, 1)
+        barriers.barrier_wait(self._empty(slot), flipped)
         return slot
 
     @primitive(NVIDIA)
@@ -152,7 +154,9 @@ def _tile_type(tile: Any, sharers: int) -> tuple[tuple[int, ...], tl.dtype]:
 
 
 @primitive(NVIDIA)
-def pipe(stages: int, *tiles: Any, consumers: int = 1, producers: int = 1, multicast: Any = False) -> Pipe:
+def pipe(
+    stages: int, *tiles: Any, consumers: int = 1, producers: int = 1, multicast: Any = False
+) -> Pipe:
     """A ring of `stages` slots from `producers` task copies to `consumers` task copies.
 
     Several producers each `acquire` an item, write their part of it, and `commit` it.

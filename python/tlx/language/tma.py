@@ -174,7 +174,7 @@ def slot_address(name: str, value: Any) -> tl.tensor:
 
 @primitive(NVIDIA)
 def allocate_tensor_descriptor(num: int) -> tensor_descriptor_ptr:
-    """`num` descriptor slots of this CTA's own, in global scratch (needs `triton.set_allocator`)."""
+    """`num` descriptor slots for this CTA, in global scratch (needs `triton.set_allocator`)."""
     count = check.constant("num", num, 1)
     address = emit("descriptor_slots", result=tl.pointer_type(tl.int8), num=count)
     return tensor_descriptor_ptr([address], count)

@@ -18,7 +18,8 @@ def dtype_of(v: Any) -> tl.dtype:
     """What a pointer points to, or the element type of a tensor or descriptor."""
     if not isinstance(v, (tl.tensor, Descriptor)):
         raise TypeError(
-            f"expected a pointer, tensor or descriptor, not {check.describe(v)}; a buffer has .dtype"
+            f"v must be a pointer, tensor or descriptor, not {check.describe(v)}; "
+            "a buffer has .dtype"
         )
     return v.dtype.element_ty if v.dtype.is_ptr() else v.dtype
 
@@ -77,3 +78,12 @@ def vote_ballot_sync(mask: Any, pred: Any) -> tl.tensor:
     shape = check.shape_of(vote)
     result = tl.block_type(tl.int32, list(shape)) if shape else tl.int32
     return emit("ballot", check.integer("mask", mask), vote, result=result)
+
+
+@primitive(NVIDIA)
+def task_any(flags: tl.tensor) -> tl.tensor:
+    """Whether any element of a tensor is true, as a scalar that an `if` can test.
+
+    It costs one task sync, where `tl.max` takes several and a trip through shared memory.
+    """
+    return emit("task_any", kernel().to_tensor(check.block("flags", flags), tl.int1), result=tl.int1)

@@ -1,0 +1,1 @@
+"""Modules that existing TLX kernels import from `triton.language.extra`."""

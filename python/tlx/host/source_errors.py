@@ -1,0 +1,92 @@
+"""Restates what Triton's front end finds wrong in a TLX kernel, by file and line.
+
+Triton wraps an error once per call on the way out, and counts lines from each `def`.
+"""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Callable
+from typing import Any
+
+from triton.compiler import CompilationError
+from triton.compiler.code_generator import CodeGenerator
+from triton.compiler.compiler import ASTSource
+from triton.compiler.errors import CompileTimeAssertionFailure
+from triton.runtime.jit import DependenciesFinder
+
+from tlx.errors import CompileError
+from tlx.host.markers import USES_TLX, current_line
+from tlx.host.patching import wraps_method
+
+
+def _innermost_generator(error: BaseException) -> Any:
+    found, frame = None, error.__traceback__
+    while frame is not None:
+        if isinstance(owner := frame.tb_frame.f_locals.get("self"), CodeGenerator):
+            found = owner
+        frame = frame.tb_next
+    return found
+
+
+def _is_unknown_primitive(error: BaseException | None) -> bool:
+    return isinstance(error, AttributeError) and getattr(error.obj, "__name__", "") == "tlx"
+
+
+def _restated(outermost: CompilationError) -> BaseException:
+    chain = [outermost]
+    while isinstance(chain[-1].__cause__, CompilationError):
+        chain.append(chain[-1].__cause__)
+    inner = chain[-1]
+    if isinstance(inner, CompileError):
+        return inner
+    generator, cause = _innermost_generator(inner), inner.__cause__ or inner.__context__
+    if generator is None or (
+        generator.module.get_int_attr(USES_TLX) is None and not _is_unknown_primitive(cause)
+    ):
+        return outermost
+    if isinstance(inner, CompileTimeAssertionFailure):  # The autotuner knows this class.
+        inner.message = current_line(generator, inner.node).annotate(inner.error_message or "")
+        return inner
+
+    # The innermost call that lies outside Triton's library and ours.
+    for error in reversed(chain):
+        generator = _innermost_generator(error)
+        where = current_line(generator, error.node)
+        if not generator.jit_fn.__module__.startswith(("triton.", "tlx.extra.", "tlx.warp_spec")):
+            break
+    reason = str(inner.error_message)
+    if reason == repr(cause) and not isinstance(cause, KeyError):
+        reason = str(cause) or reason
+    if isinstance(cause, AttributeError) and _is_unknown_primitive(cause):
+        for like in difflib.get_close_matches(str(cause.name), vars(cause.obj)["__all__"], 1):
+            reason += f"; did you mean tlx.{like}?"
+    restated = CompileError(reason, where)
+    restated.__cause__ = inner.__cause__
+    return restated
+
+
+def _make_ir(stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    try:
+        return stock(*args, **kwargs)
+    except CompilationError as error:
+        restated = _restated(error)
+        if restated is error:
+            raise
+    raise restated  # Inside the handler it would become the context of its own wrapper: a cycle.
+
+
+def _visit_attribute(stock: Callable[..., Any], finder: Any, node: Any) -> Any:
+    """Leave a misspelt `tlx.name` to the code generator, which knows its line."""
+    try:
+        return stock(finder, node)
+    except AttributeError as error:
+        if not _is_unknown_primitive(error):
+            raise
+        return None
+
+
+def install() -> None:
+    """Patch the front end. Errors in kernels without TLX stay as they are."""
+    wraps_method(ASTSource, "make_ir", _make_ir)
+    wraps_method(DependenciesFinder, "visit_Attribute", _visit_attribute)
