@@ -6,15 +6,7 @@ import torch
 import triton
 import triton.language as tl
 
-from conformance.common import (
-    assert_equal,
-    blank,
-    dump,
-    fetch,
-    fill,
-    sample,
-    tiles,
-)
+from conformance.common import assert_equal, blank, dump, fetch, fill, sample, tiles
 
 
 @pytest.mark.parametrize("backing", ["array", "spec", "sized spec"])

@@ -6,16 +6,7 @@ import torch
 import triton
 import triton.language as tl
 
-from conformance.common import (
-    assert_equal,
-    blank,
-    dump,
-    fill,
-    read,
-    sample,
-    tiles,
-    write,
-)
+from conformance.common import assert_equal, blank, dump, fill, read, sample, tiles, write
 
 
 @pytest.mark.parametrize("per_thread", [False, True], ids=["mbarrier", "warp_barrier"])

@@ -307,6 +307,41 @@ def test_padded_layouts_serve_every_kind_of_access(device, layout):
     assert_equal(out, torch.cat([part.flatten() for part in parts]))
 
 
+def test_a_padded_buffer_is_indexed_down_to_one_element(device):
+    @triton.jit
+    def kernel(x, row, cell, i, LAYOUT: tl.constexpr):
+        buffer = tlx.local_alloc((16, 64), tl.float32, 2, layout=LAYOUT)[1]
+        fill(buffer, x)
+        dump(row, buffer[i])
+        dump(cell, buffer[i][i + 30])
+
+    x, row, cell = sample(device, 16, 64), blank(device, 64), blank(device, 1)
+    kernel[(1,)](x, row, cell, 13, PADDED.with_identity_for([(32, 4), (256, 8)], [16, 64]))
+    assert_equal(row, x[13])
+    assert_equal(cell, x[13, 43:44])
+
+
+@pytest.mark.filterwarnings("ignore:tlx.dump_layout prints nothing")  # In the simulator.
+def test_dump_layout_prints_cute_notation(device, capfd, monkeypatch):
+    @triton.jit
+    def kernel(x, out):
+        buffer = tlx.local_alloc((128, 64), tl.float16, 1)[0]
+        fill(buffer, x)
+        tile = tlx.local_load(buffer, layout=tlx.layout(shape=(128, 64), stride=(64, 1)))
+        tlx.dump_layout(buffer)
+        tlx.dump_layout(tile)
+        write(out, tile)
+
+    monkeypatch.setenv("TRITON_ALWAYS_COMPILE", "1")
+    x, out = sample(device, 128, 64, dtype=torch.float16), blank(device, 128, 64)
+    kernel[(1,)](x, out)
+    printed, errors = capfd.readouterr()
+    layouts = [line.rpartition(": ")[2] for line in printed.splitlines()]
+    assert layouts == ["Swizzle<3,3,3> o (_128,_64):(_64,_1)", "(_128,_64):(_64,_1)"]
+    assert not errors
+    assert_equal(out, x)
+
+
 def test_register_layouts_change_no_value(device):
     @triton.jit
     def kernel(x, out, BY_ROW: tl.constexpr):

@@ -6,14 +6,7 @@ import torch
 import triton
 import triton.language as tl
 
-from conformance.common import (
-    assert_equal,
-    blank,
-    dump,
-    fill,
-    sample,
-    write,
-)
+from conformance.common import assert_equal, blank, dump, fill, sample, write
 
 
 @pytest.mark.parametrize(
@@ -53,7 +46,9 @@ def test_async_load_of_a_vector_a_column_major_tile_and_a_slice(device):
     @triton.jit
     def kernel(x, out, n):
         vector = tlx.local_alloc((1024,), tl.float32, 1)[0]
-        tlx.async_load(x + tl.arange(0, 1024), vector, mask=tl.arange(0, 1024) < n)
+        tlx.async_load(
+            x + tl.arange(0, 1024), vector, mask=tl.arange(0, 1024) < n, is_volatile=True
+        )
         tile, i = tlx.local_alloc((32, 32), tl.float32, 1)[0], tl.arange(0, 32)
         tlx.async_load(x + i[:, None] + i[None, :] * 32, tile)
         halves = tlx.local_alloc((32, 32), tl.float32, 1)[0]

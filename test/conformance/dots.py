@@ -7,15 +7,7 @@ import triton
 import triton.language as tl
 from torch import bfloat16, float8_e4m3fn, float8_e5m2, float16, float32, int8
 
-from conformance.common import (
-    assert_equal,
-    blank,
-    fetch,
-    read,
-    sample,
-    tiles,
-    write,
-)
+from conformance.common import assert_equal, blank, fetch, read, sample, tiles, write
 
 
 @triton.jit
@@ -127,10 +119,8 @@ def test_use_acc_and_pred(device, use_acc, pred, runtime):
 def test_dots_read_slices(device, k, runtime):
     @triton.jit
     def kernel(a, b, c, zero, K: tl.constexpr):
-        left, right = (
-            tlx.local_alloc((128, 128), tl.float16, 1)[0],
-            tlx.local_alloc((128, 128), tl.float16, 1)[0],
-        )
+        left = tlx.local_alloc((128, 128), tl.float16, 1)[0]
+        right = tlx.local_alloc((128, 128), tl.float16, 1)[0]
         fetch(a, left, [0, 0])
         fetch(b, right, [0, 0])
         rows = tlx.local_slice(left, [zero + 64, 128 - K], [64, K])
@@ -143,6 +133,64 @@ def test_dots_read_slices(device, k, runtime):
     kernel[(1,)](tiles(a, 128, 128), tiles(b, 128, 128), c, 0 if runtime else tl.constexpr(0), k)
     product = a[64:, -k:].double() @ b[k : 2 * k, 64:].double()
     assert_equal(c, product + product.T)
+
+
+@pytest.mark.parametrize("wait_inside", [False, True], ids=["wait_after", "wait_inside"])
+def test_a_runtime_if_chooses_between_dots(device, wait_inside):
+    @triton.jit
+    def kernel(a, b, c, trips, WAIT_INSIDE: tl.constexpr):
+        first, second = operand(a, 64, 64, "buffer"), operand(a + 4096, 64, 64, "buffer")
+        right = operand(b, 64, 64, "buffer")
+        acc = tl.zeros((64, 64), tl.float32)
+        for i in range(trips):
+            if i % 3 == 0:
+                acc = tlx.async_dot(first, right, acc)
+                if WAIT_INSIDE:
+                    acc = tlx.async_dot_wait(0, acc)
+            else:
+                acc = tlx.async_dot(second, tlx.local_trans(right), acc)
+                if WAIT_INSIDE:
+                    acc = tlx.async_dot_wait(0, acc)
+        write(c, tlx.async_dot_wait(0, acc))
+
+    a, b = sample(device, 2, 64, 64, dtype=float16), sample(device, 64, 64, dtype=float16)
+    c = blank(device, 64, 64)
+    kernel[(1,)](a, b, c, 5, wait_inside)
+    assert_equal(c, 2 * a[0].double() @ b.double() + 3 * a[1].double() @ b.double().T)
+
+
+@pytest.mark.parametrize("trips", [(0, 2), (2, 0), (0, 0)], ids=str)
+def test_loops_that_may_not_run_share_their_dots_operands(device, trips):
+    @triton.jit
+    def kernel(a, b, c, first, second):
+        left, right = operand(a, 64, 64, "buffer"), operand(b, 64, 64, "buffer")
+        acc = tl.zeros((64, 64), tl.float32)
+        for _ in range(first):
+            acc = tlx.async_dot_wait(0, tlx.async_dot(left, right, acc))
+        for _ in range(second):
+            acc = tlx.async_dot_wait(0, tlx.async_dot(left, tlx.local_trans(right), acc))
+        write(c, tlx.async_dot_wait(0, tlx.async_dot(tlx.local_trans(left), right, acc)))
+
+    (a, b), c = sample(device, 2, 64, 64, dtype=float16), blank(device, 64, 64)
+    kernel[(1,)](a, b, c, *trips)
+    a, b = a.double(), b.double()
+    assert_equal(c, trips[0] * a @ b + trips[1] * a @ b.T + a.T @ b)
+
+
+def test_dots_on_each_side_of_a_branch_read_their_own_slices(device):
+    @triton.jit
+    def kernel(a, b, c):
+        left, right = operand(a, 64, 64, "buffer"), operand(b, 32, 64, "buffer")
+        if tl.program_id(0) == 0:
+            product = tlx.async_dot(tlx.local_slice(left, [0, 0], [64, 32]), right)
+        else:
+            product = tlx.async_dot(tlx.local_slice(left, [0, 32], [64, 32]), right)
+        write(c + tl.program_id(0) * 4096, tlx.async_dot_wait(0, product))
+
+    a, b = sample(device, 64, 64, dtype=float16), sample(device, 32, 64, dtype=float16)
+    c = blank(device, 2, 64, 64)
+    kernel[(2,)](a, b, c)
+    assert_equal(c, torch.stack(a.double().chunk(2, 1)) @ b.double())
 
 
 @pytest.mark.parametrize("dtype", [float8_e4m3fn, int8, float32], ids=str)

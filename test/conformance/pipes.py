@@ -6,16 +6,7 @@ import torch
 import triton
 import triton.language as tl
 
-from conformance.common import (
-    assert_equal,
-    blank,
-    cta_number,
-    dump,
-    fill,
-    sample,
-    tiles,
-    write,
-)
+from conformance.common import assert_equal, blank, cta_number, dump, fill, sample, tiles, write
 
 
 @pytest.mark.parametrize("stages, consumers", [(1, 1), (3, 2), (4, 3)])

@@ -6,17 +6,7 @@ import torch
 import triton
 import triton.language as tl
 
-from conformance.common import (
-    assert_equal,
-    blank,
-    dump,
-    fetch,
-    fill,
-    read,
-    sample,
-    tiles,
-    write,
-)
+from conformance.common import assert_equal, blank, dump, fetch, fill, read, sample, tiles, write
 
 WARPS = [1, 2, 4, 8]
 

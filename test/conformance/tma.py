@@ -6,17 +6,7 @@ import torch
 import triton
 import triton.language as tl
 
-from conformance.common import (
-    assert_equal,
-    blank,
-    count,
-    dump,
-    fetch,
-    fill,
-    sample,
-    tiles,
-    write,
-)
+from conformance.common import assert_equal, blank, count, dump, fetch, fill, sample, tiles, write
 
 BLOCKS = [
     ((64,), torch.float32),

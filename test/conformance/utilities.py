@@ -6,15 +6,7 @@ import torch
 import triton
 import triton.language as tl
 
-from conformance.common import (
-    assert_equal,
-    blank,
-    count,
-    read,
-    sample,
-    tiles,
-    write,
-)
+from conformance.common import assert_equal, blank, count, dump, fill, read, sample, tiles, write
 
 
 def test_type_queries(device):
@@ -46,6 +38,36 @@ def test_thread_ids_count_through_the_cta(device):
     out = blank(device, 192)
     kernel[(1,)](out)
     assert_equal(out, torch.arange(192))
+
+
+def test_one_thread_may_branch_alone(device):
+    @triton.jit
+    def kernel(out):
+        if tlx.thread_id(0) == 0:
+            tl.store(out + tl.arange(0, 128), 5)
+
+    out = blank(device, 128)
+    kernel[(1,)](out)
+    assert out[0] == 5
+    if device == "cuda":  # In the simulator a whole task follows its first thread.
+        assert_equal(out[1:], [111] * 127)
+
+
+def test_a_pred_that_holds_in_the_first_thread_arrives_once(device):
+    @triton.jit
+    def kernel(x, out):
+        buffer, done = tlx.local_alloc((128,), tl.float32, 1)[0], tlx.alloc_barriers(1)[0]
+        with tlx.async_tasks():
+            with tlx.async_task("default"):
+                fill(buffer, x)
+                tlx.barrier_arrive(done, pred=tlx.thread_id(0) == 0)
+            with tlx.async_task(num_warps=1):
+                tlx.barrier_wait(done, 0)
+                dump(out, buffer)
+
+    x, out = sample(device, 128), blank(device, 128)
+    kernel[(1,)](x, out)
+    assert_equal(out, x)
 
 
 def test_the_clock_advances(device):

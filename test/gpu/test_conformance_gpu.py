@@ -4,6 +4,7 @@ from conformance.aliasing import *  # noqa: F403
 from conformance.barriers import *  # noqa: F403
 from conformance.buffers import *  # noqa: F403
 from conformance.clusters import *  # noqa: F403
+from conformance.compatibility import *  # noqa: F403
 from conformance.copies import *  # noqa: F403
 from conformance.dots import *  # noqa: F403
 from conformance.pipes import *  # noqa: F403

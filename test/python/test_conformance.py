@@ -7,6 +7,7 @@ from conformance.barriers import *  # noqa: F403
 from conformance.buffers import *  # noqa: F403
 from conformance.clusters import *  # noqa: F403
 from conformance.common import set_allocator
+from conformance.compatibility import *  # noqa: F403
 from conformance.copies import *  # noqa: F403
 from conformance.dots import *  # noqa: F403
 from conformance.launches import simulated_and_compiled

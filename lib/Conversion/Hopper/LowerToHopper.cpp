@@ -107,10 +107,11 @@ private:
     // Where dots on two sides of a branch have a descriptor in common, ptxas
     // 12.8 and 12.9 compute it on one side only. So each adds another multiple
     // of a zero that ptxas cannot see: shared memory is smaller than 1 MB.
+    // The factor is large, or masking the address would remove the product.
+    int64_t factor = (2 * conditionalOperands++ + 1) << 8;
     opaque << ".reg .b32 zero" << "mov.u32 zero, %dynamic_smem_size"
            << "shr.u32 zero, zero, 20"
-           << "mad.lo.u32 $0, zero, " + Twine(++conditionalOperands) + ", " +
-                  opaque[buffer];
+           << "mad.lo.u32 $0, zero, " + Twine(factor) + ", " + opaque[buffer];
     return opaque.emit();
   }
 
@@ -178,6 +179,7 @@ private:
   }
 
   DenseMap<Operation *, Attribute> waitLayouts;
+  int64_t conditionalOperands = 0;
 };
 
 struct LowerToHopper : impl::LowerToHopperBase<LowerToHopper> {
