@@ -39,6 +39,9 @@ run: setup
 
 # Tests
 
+# The workers are the parallelism. PyTorch's and NumPy's own threads would only spin beside them.
+test test-all test-gpu: export OMP_NUM_THREADS := 1
+test test-all test-gpu: export OPENBLAS_NUM_THREADS := 1
 test test-all test-gpu: export TRITON_CACHE_DIR := $(abspath $(BUILD))/triton-cache
 
 # $(call on-other-tritons,COMMANDS) runs COMMANDS on each, up to the first failure.

@@ -14,7 +14,9 @@ def _demo(_: argparse.Namespace) -> int:
     try:
         from tlx import demo
     except ModuleNotFoundError as missing:
-        print(f"tlx demo: {missing.name} is not installed; run `pip install {missing.name}`", file=sys.stderr)
+        if missing.name != "torch":
+            raise
+        print("tlx demo needs PyTorch; run `pip install torch`", file=sys.stderr)
         return 2
     return demo.run()
 

@@ -20,8 +20,9 @@ def _check(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, is_causal: bool) -
     ours = attention(q, k, v, is_causal=is_causal).float()
     exact = scaled_dot_product_attention(q.float(), k.float(), v.float(), is_causal=is_causal)
     error = float((ours - exact).norm() / exact.norm())
+    kind = "causal" if is_causal else "full"
     verdict = "matches" if error < _TOLERANCE else "DOES NOT MATCH"
-    print(f"  {'causal' if is_causal else 'full':6}  {verdict} PyTorch (relative error {error:.1e} against fp32)")
+    print(f"  {kind:6}  {verdict} PyTorch (relative error {error:.1e} against fp32)")
     return error < _TOLERANCE
 
 

@@ -98,6 +98,25 @@ def test_ballots(device, shape):
     assert out[-1] == 0b111
 
 
+@pytest.mark.parametrize("hot", [None, 0, 1023])
+def test_task_any(device, hot):
+    @triton.jit
+    def kernel(x, out):
+        with tlx.async_tasks():
+            with tlx.async_task(num_warps=1):
+                tl.store(out, tlx.task_any(read(x, (1024,)) > 0))
+            with tlx.async_task("default"):
+                tl.store(out + 1, tlx.task_any(read(x, (32, 32)) > 0))
+            with tlx.async_task(num_warps=8):
+                tl.store(out + 2, tlx.task_any(read(x, (16,)) > 0))
+
+    x, out = torch.zeros(1024, device=device), blank(device, 3, dtype=torch.int32)
+    if hot is not None:
+        x[hot] = 1
+    kernel[(1,)](x, out)
+    assert_equal(out, [hot is not None, hot is not None, hot == 0])
+
+
 @pytest.mark.parametrize("level", ["L1", "L2"])
 def test_prefetches_change_no_value(device, level):
     @triton.jit

@@ -5,7 +5,7 @@ import pytest
 import tlx
 import torch
 from op_checks.attention import *  # noqa: F403
-from op_checks.attention import make
+from op_checks.attention import check_dense, leaping, make
 from op_checks.matmul import *  # noqa: F403
 from op_checks.matmul import matrix
 from torch.nn.functional import scaled_dot_product_attention as sdpa
@@ -18,9 +18,16 @@ def test_many_tiles_beside_pytorchs_kernel(dim, is_causal):
     grad = torch.randn_like(inputs[0])
 
     def run(function, dtype=None):
-        return op_checks.with_gradients(lambda *qkv: function(*qkv, is_causal=is_causal), inputs, grad, dtype)
+        return op_checks.with_gradients(
+            lambda *qkv: function(*qkv, is_causal=is_causal), inputs, grad, dtype
+        )
 
     op_checks.assert_as_accurate(run(tlx.ops.attention), run(sdpa), run(sdpa, torch.float32))
+
+
+@pytest.mark.parametrize("window", [(-1, -1), (-1, 0), (2100, 30)])
+def test_leaping_scores_in_tall_tiles(window):
+    check_dense(leaping("cuda", 2500, 64, 16), gradients=False, window_size=window)
 
 
 @pytest.mark.parametrize(("m", "n"), [(4096, 4096), (1500, 1400), (128, 4096)])
@@ -31,7 +38,9 @@ def test_each_tile_shape(m, n):
 
 def test_past_two_to_the_31():
     q = torch.randn(4200, 16, 256, 128, dtype=torch.float16, device="cuda")
-    torch.testing.assert_close(tlx.ops.attention(q, q, q)[-1:], sdpa(*[q[-1:]] * 3), atol=4e-3, rtol=2e-3)
+    torch.testing.assert_close(
+        tlx.ops.attention(q, q, q)[-1:], sdpa(*[q[-1:]] * 3), atol=4e-3, rtol=2e-3
+    )
     a, b = q.view(-1, 128), matrix("cuda", 128, 128)
     torch.testing.assert_close(tlx.ops.matmul(a, b)[-256:], a[-256:] @ b, atol=1e-3, rtol=2e-3)
 

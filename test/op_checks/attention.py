@@ -49,6 +49,14 @@ def make(device, q_len, kv_len, dim, heads=(2, 2), batch=1, dtype=torch.float16)
     return [random(batch, *shape, dim, dtype=dtype, device=device) for shape in shapes]
 
 
+def leaping(device, length, dim, heads):
+    """Some early keys, which come last, outscore all later ones by far more than fp16's range."""
+    q, k, v = make(device, length, length, dim, heads=(heads, heads))
+    k[:, :, 140] *= 12
+    k[:, :, 3] *= 24
+    return [q, k, v]
+
+
 @pytest.mark.parametrize("is_causal", [False, True])
 @pytest.mark.parametrize("dim", [64, 128])
 @pytest.mark.parametrize("length", [63, 65, 450])
@@ -82,6 +90,18 @@ def test_sliding_window(device, dim, window):
 @pytest.mark.parametrize("scale", [-0.1, 0.0])
 def test_any_scale(device, scale):
     check_dense(make(device, 100, 100, 128), is_causal=True, scale=scale)
+
+
+@pytest.mark.parametrize("is_causal", [False, True])
+@pytest.mark.parametrize(("dim", "length"), [(64, 500), (128, 500), (256, 300)])
+def test_scores_that_leap_from_block_to_block(device, dim, length, is_causal):
+    check_dense(leaping(device, length, dim, 1), gradients=dim < 256, is_causal=is_causal)
+
+
+def test_tall_tiles(device):
+    # Enough queries for four consumers, on the simulator's few multiprocessors.
+    check_dense(leaping(device, 1000, 64, 2), gradients=False)
+    check_dense(leaping(device, 2100, 64, 1), gradients=False, is_causal=True)
 
 
 def test_views_and_unaligned_tensors(device):

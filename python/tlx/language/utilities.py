@@ -86,4 +86,6 @@ def task_any(flags: tl.tensor) -> tl.tensor:
 
     It costs one task sync, where `tl.max` takes several and a trip through shared memory.
     """
-    return emit("task_any", kernel().to_tensor(check.block("flags", flags), tl.int1), result=tl.int1)
+    return emit(
+        "task_any", kernel().to_tensor(check.block("flags", flags), tl.int1), result=tl.int1
+    )

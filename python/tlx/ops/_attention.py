@@ -24,11 +24,15 @@ def _dense_like(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.new_empty(tensor.shape)
 
 
-def _empty_results(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, with_lse: bool, *_: Any) -> tuple[torch.Tensor, torch.Tensor]:
+def _empty_results(
+    q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, with_lse: bool, *_: Any
+) -> tuple[torch.Tensor, torch.Tensor]:
     return _dense_like(q), q.new_empty(q.shape[:3] if with_lse else (0,), dtype=torch.float32)
 
 
-def _run_forward(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, with_lse: bool, scale: float, *band: Any) -> tuple[torch.Tensor, torch.Tensor]:
+def _run_forward(
+    q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, with_lse: bool, scale: float, *band: Any
+) -> tuple[torch.Tensor, torch.Tensor]:
     out, lse = _empty_results(q, k, v, with_lse)
     if not q.numel() or not k.numel():
         return out.zero_(), lse.fill_(-math.inf)
@@ -39,19 +43,34 @@ def _run_forward(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, with_lse: bo
     return out, lse
 
 
-def _empty_gradients(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, *_: Any) -> tuple[torch.Tensor, ...]:
+def _empty_gradients(
+    q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, *_: Any
+) -> tuple[torch.Tensor, ...]:
     return _dense_like(q), _dense_like(k), _dense_like(v)
 
 
-def _run_backward(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, out: torch.Tensor, lse: torch.Tensor, out_grad: torch.Tensor, lse_grad: torch.Tensor | None, *problem: Any) -> tuple[torch.Tensor, ...]:
+def _run_backward(
+    q: torch.Tensor,
+    k: torch.Tensor,
+    v: torch.Tensor,
+    out: torch.Tensor,
+    lse: torch.Tensor,
+    out_grad: torch.Tensor,
+    lse_grad: torch.Tensor | None,
+    *problem: Any,
+) -> tuple[torch.Tensor, ...]:
     if q.shape[3] not in _BACKWARD_HEAD_DIMS:
-        raise ValueError(f"tlx.ops.attention has gradients for head_dim 64 and 128, not {q.shape[3]}")
+        raise ValueError(
+            f"tlx.ops.attention has gradients for head_dim 64 and 128, not {q.shape[3]}"
+        )
     grads = _empty_gradients(q, k, v)
     if not q.numel() or not k.numel():
         return tuple(grad.zero_() for grad in grads)
     q, k, v, out, out_grad = map(_launch.for_tma, (q, k, v, out, out_grad))
     lse_grad = None if lse_grad is None else lse_grad.contiguous()
-    for launch in backward_launches((q, k, v), out, lse.contiguous(), out_grad, lse_grad, grads, Problem(*problem)):
+    for launch in backward_launches(
+        (q, k, v), out, lse.contiguous(), out_grad, lse_grad, grads, Problem(*problem)
+    ):
         launch.run(q.device)
     return grads
 
@@ -79,7 +98,9 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[torch.Tensor, ...]) -
     ctx.set_materialize_grads(False)
 
 
-def _backward(ctx: Any, out_grad: torch.Tensor | None, lse_grad: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:
+def _backward(
+    ctx: Any, out_grad: torch.Tensor | None, lse_grad: torch.Tensor | None
+) -> tuple[torch.Tensor | None, ...]:
     q, k, v, out, lse, *offsets = ctx.saved_tensors
     out_grad = torch.zeros_like(out) if out_grad is None else out_grad
     return *_gradients(q, k, v, out, lse, out_grad, lse_grad, *ctx.settings, *offsets), *[None] * 6
@@ -90,7 +111,9 @@ _gradients.register_fake(_empty_gradients)
 _forward.register_autograd(_backward, setup_context=_save)
 
 
-def _check_shapes(op: str, axes: tuple[str, ...], q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> None:
+def _check_shapes(
+    op: str, axes: tuple[str, ...], q: torch.Tensor, k: torch.Tensor, v: torch.Tensor
+) -> None:
     _launch.check_tensors(op, _launch.HALF_TYPES, q=q, k=k, v=v)
     if q.dim() != len(axes) or k.dim() != len(axes) or k.shape != v.shape:
         rule = f"each must be [{', '.join(axes)}], with k and v alike"
@@ -104,7 +127,9 @@ def _check_shapes(op: str, axes: tuple[str, ...], q: torch.Tensor, k: torch.Tens
         rule = f"length must be at most {_MOST_POSITIONS}"
     else:
         return
-    raise ValueError(f"tlx.ops.{op}: q, k, v are {list(q.shape)}, {list(k.shape)}, {list(v.shape)}; {rule}")
+    raise ValueError(
+        f"tlx.ops.{op}: q, k, v are {list(q.shape)}, {list(k.shape)}, {list(v.shape)}; {rule}"
+    )
 
 
 def _band(op: str, is_causal: bool, window_size: Any) -> tuple[int | None, int | None]:
@@ -119,14 +144,26 @@ def _band(op: str, is_causal: bool, window_size: Any) -> tuple[int | None, int |
     return left, 0 if is_causal else right
 
 
-def _attend(op: str, q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, offsets: tuple[Any, Any], is_causal: bool, scale: float | None, window_size: Any, return_lse: bool) -> tuple[torch.Tensor, torch.Tensor]:
+def _attend(
+    op: str,
+    q: torch.Tensor,
+    k: torch.Tensor,
+    v: torch.Tensor,
+    offsets: tuple[Any, Any],
+    is_causal: bool,
+    scale: float | None,
+    window_size: Any,
+    return_lse: bool,
+) -> tuple[torch.Tensor, torch.Tensor]:
     scale = q.shape[3] ** -0.5 if scale is None else float(scale)
     if not math.isfinite(scale):
         raise ValueError(f"tlx.ops.{op}: scale is {scale}; it must be finite")
     if scale <= 0:  # The kernels take a row's largest score, and mask, before they scale.
         q, scale = (-q, -scale) if scale else (q * 0, 1.0)
     trains = torch.is_grad_enabled() and (q.requires_grad or k.requires_grad or v.requires_grad)
-    out, lse = _forward(q, k, v, bool(return_lse) or trains, scale, *_band(op, is_causal, window_size), *offsets)
+    out, lse = _forward(
+        q, k, v, bool(return_lse) or trains, scale, *_band(op, is_causal, window_size), *offsets
+    )
     return out, lse
 
 
@@ -154,7 +191,9 @@ def attention(
         return_lse: Also return each query's log-sum-exp of scores: fp32 [batch, heads, q_len].
     """
     _check_shapes("attention", ("batch", "heads", "length", "head_dim"), q, k, v)
-    out, lse = _attend("attention", q, k, v, (None, None), is_causal, scale, window_size, return_lse)
+    out, lse = _attend(
+        "attention", q, k, v, (None, None), is_causal, scale, window_size, return_lse
+    )
     return (out, lse) if return_lse else out
 
 
@@ -183,9 +222,15 @@ def attention_varlen(
     """
     op = "attention_varlen"
     _check_shapes(op, ("length", "heads", "head_dim"), q, k, v)
-    _checks.check_companions(op, [torch.int32], q.device, cu_seqlens_q=cu_seqlens_q, cu_seqlens_k=cu_seqlens_k)
+    _checks.check_companions(
+        op, [torch.int32], q.device, cu_seqlens_q=cu_seqlens_q, cu_seqlens_k=cu_seqlens_k
+    )
     least = 2 if q.numel() or k.numel() else 1
-    if cu_seqlens_q.dim() != 1 or cu_seqlens_q.shape != cu_seqlens_k.shape or len(cu_seqlens_q) < least:
+    if (
+        cu_seqlens_q.dim() != 1
+        or cu_seqlens_q.shape != cu_seqlens_k.shape
+        or len(cu_seqlens_q) < least
+    ):
         raise ValueError(
             f"tlx.ops.{op}: cu_seqlens_q and cu_seqlens_k are {list(cu_seqlens_q.shape)} and "
             f"{list(cu_seqlens_k.shape)}; both must be [sequences + 1]"

@@ -10,7 +10,16 @@ import triton
 import triton.language as tl
 
 import tlx
-from tlx.ops._attention_tiles import ROWS, count_steps, deal, first_tile, keep_band, owner, span, store_rows
+from tlx.ops._attention_tiles import (
+    ROWS,
+    count_steps,
+    deal,
+    first_tile,
+    keep_band,
+    owner,
+    span,
+    store_rows,
+)
 
 CONSUMERS = tl.constexpr(2)
 KEYS = tl.constexpr(128)
@@ -19,7 +28,9 @@ _NEVER = tl.constexpr(2**30)  # A column that no block reaches.
 
 
 @triton.jit
-def _rows(tensor: tl.tensor, strides: tl.tuple, at: tl.tuple, BLOCK: tl.constexpr, HEAD_DIM: tl.constexpr) -> tl.tensor:
+def _rows(
+    tensor: tl.tensor, strides: tl.tuple, at: tl.tuple, BLOCK: tl.constexpr, HEAD_DIM: tl.constexpr
+) -> tl.tensor:
     """Pointers to `BLOCK` rows from (batch, head, position)."""
     corner = tensor + at[0].to(tl.int64) * strides[0] + at[1].to(tl.int64) * strides[1]
     starts = corner + (at[2] + tl.arange(0, BLOCK)).to(tl.int64)[:, None] * strides[2]
@@ -27,7 +38,24 @@ def _rows(tensor: tl.tensor, strides: tl.tuple, at: tl.tuple, BLOCK: tl.constexp
 
 
 @triton.jit(do_not_specialize=["heads", "tiles", "length"])
-def prepare(out: tl.tensor, out_strides: tl.tuple, grad: tl.tensor, grad_strides: tl.tuple, dq_sums: tl.tensor, dq_strides: tl.tuple, lse: tl.tensor, lse_grad: tl.tensor, stats: tl.tensor, owners: tl.tensor, offsets: tl.tensor, heads: tl.int32, tiles: tl.int32, length: tl.int32, BLOCK: tl.constexpr, HEAD_DIM: tl.constexpr) -> None:
+def prepare(
+    out: tl.tensor,
+    out_strides: tl.tuple,
+    grad: tl.tensor,
+    grad_strides: tl.tuple,
+    dq_sums: tl.tensor,
+    dq_strides: tl.tuple,
+    lse: tl.tensor,
+    lse_grad: tl.tensor,
+    stats: tl.tensor,
+    owners: tl.tensor,
+    offsets: tl.tensor,
+    heads: tl.int32,
+    tiles: tl.int32,
+    length: tl.int32,
+    BLOCK: tl.constexpr,
+    HEAD_DIM: tl.constexpr,
+) -> None:
     """Zero a tile of `dq_sums`, and write its two rows of `stats`: [batch, head, 2, position].
 
     Row 0 is the log-sum-exp in base 2, and infinite for a query that is absent or sees no key,
@@ -53,7 +81,9 @@ def prepare(out: tl.tensor, out_strides: tl.tuple, grad: tl.tensor, grad_strides
 
 
 @triton.jit
-def finish(dq_sums: tl.tensor, dq: tl.tensor, count: tl.tensor, scale: tl.float32, BLOCK: tl.constexpr) -> None:
+def finish(
+    dq_sums: tl.tensor, dq: tl.tensor, count: tl.tensor, scale: tl.float32, BLOCK: tl.constexpr
+) -> None:
     """Scale and round `dq_sums` into `dq`, which has the same strides."""
     at = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
     tl.store(dq + at, tl.load(dq_sums + at, at < count) * scale, at < count)
@@ -99,7 +129,9 @@ def _produce(descs: tl.tuple, pipes: tl.tuple, problem: tl.tuple, group: tl.tens
 
 
 @triton.jit
-def _mask(scores: tl.tensor, start: tl.tensor, q_start: tl.tensor, kv_len: tl.tensor, window: tl.tuple) -> tl.tensor:
+def _mask(
+    scores: tl.tensor, start: tl.tensor, q_start: tl.tensor, kv_len: tl.tensor, window: tl.tuple
+) -> tl.tensor:
     """Hide the keys from `start` on from the queries that must not see them, if there are any."""
     left, right = window
     cut = start + ROWS > kv_len
@@ -126,14 +158,25 @@ def _start_dq(exchange: tlx.Pipe, item: tl.tensor, k: tlx.buffered_tensor) -> tl
 
 
 @triton.jit
-def _add_dq(dq_desc: tl.tensor_descriptor, staging: tlx.buffered_tensor, dq: tl.tensor, at: tl.tuple) -> None:
+def _add_dq(
+    dq_desc: tl.tensor_descriptor, staging: tlx.buffered_tensor, dq: tl.tensor, at: tl.tuple
+) -> None:
     tlx.async_descriptor_store_wait(0, read_only=True)
     tlx.local_store(staging, dq)
     tlx.async_descriptor_store(dq_desc, staging, at, store_reduce="add")
 
 
 @triton.jit
-def _step(sums: tl.tuple, tile: tl.tuple, pipes: tl.tuple, dq_output: tl.tuple, item: tl.tensor, q_start: tl.tensor, late_at: tl.tuple, scale: tl.tensor) -> tl.tuple:
+def _step(
+    sums: tl.tuple,
+    tile: tl.tuple,
+    pipes: tl.tuple,
+    dq_output: tl.tuple,
+    item: tl.tensor,
+    q_start: tl.tensor,
+    late_at: tl.tuple,
+    scale: tl.tensor,
+) -> tl.tuple:
     """Add an item to dK and dV. Unless `late_at` is None, also finish the dQ of the one before."""
     _, queries, grads, exchange = pipes
     k, v, start, kv_len, window = tile
@@ -168,7 +211,16 @@ def _step(sums: tl.tuple, tile: tl.tuple, pipes: tl.tuple, dq_output: tl.tuple, 
 
 
 @triton.jit
-def _consume(outputs: tl.tuple, staging: tlx.buffered_tensor, pipes: tl.tuple, problem: tl.tuple, group: tl.tensor, scale: tl.tensor, BLOCK_M: tl.constexpr, HEAD_DIM: tl.constexpr) -> None:
+def _consume(
+    outputs: tl.tuple,
+    staging: tlx.buffered_tensor,
+    pipes: tl.tuple,
+    problem: tl.tuple,
+    group: tl.tensor,
+    scale: tl.tensor,
+    BLOCK_M: tl.constexpr,
+    HEAD_DIM: tl.constexpr,
+) -> None:
     keys, _, _, exchange = pipes
     dq_desc, dk_output, dv_output = outputs
     me: tl.constexpr = tlx.async_task_replica_id()
@@ -183,18 +235,27 @@ def _consume(outputs: tl.tuple, staging: tlx.buffered_tensor, pipes: tl.tuple, p
         tile = (k, v, start, k_span[1], problem[3])
         zeros = tl.zeros([ROWS, HEAD_DIM], tl.float32)
         head, block = kv_head * group, blocks[0]
-        sums = _step((zeros, zeros), tile, pipes, dq_output, item, block * BLOCK_M, None, scale * _LOG2_E)
+        sums = _step(
+            (zeros, zeros), tile, pipes, dq_output, item, block * BLOCK_M, None, scale * _LOG2_E
+        )
         for _later in range(group * (blocks[1] - blocks[0] + 1) - 1):
             late_at = (batch, head, q_begins[0] + block * BLOCK_M + DQ_ROW, DQ_COLUMN)
-            head, block = head + (block == blocks[1]), tl.where(block == blocks[1], blocks[0], block + 1)
+            head, block = (
+                head + (block == blocks[1]),
+                tl.where(block == blocks[1], blocks[0], block + 1),
+            )
             item += 1
-            sums = _step(sums, tile, pipes, dq_output, item, block * BLOCK_M, late_at, scale * _LOG2_E)
+            sums = _step(
+                sums, tile, pipes, dq_output, item, block * BLOCK_M, late_at, scale * _LOG2_E
+            )
 
         dq = tlx.async_dot_wait(0, _start_dq(exchange, item, k))
         exchange.release(item)
         keys.release(step)
         item += 1
-        _add_dq(dq_desc, staging, dq, (batch, head, q_begins[0] + block * BLOCK_M + DQ_ROW, DQ_COLUMN))
+        _add_dq(
+            dq_desc, staging, dq, (batch, head, q_begins[0] + block * BLOCK_M + DQ_ROW, DQ_COLUMN)
+        )
         narrow = tlx.local_reinterpret(staging, k.dtype, (ROWS, HEAD_DIM))
         at, rows = (batch, kv_head, k_span[0] + start, 0), k_span[1] - start
         store_rows(dk_output, narrow, sums[0] * scale, at, rows)
@@ -202,7 +263,19 @@ def _consume(outputs: tl.tuple, staging: tlx.buffered_tensor, pipes: tl.tuple, p
     tlx.async_descriptor_store_wait(0)
 
 
-@triton.jit(do_not_specialize=["batch_heads", "heads", "tiles", "section", "group", "q_len", "kv_len", "left", "right"])
+@triton.jit(
+    do_not_specialize=[
+        "batch_heads",
+        "heads",
+        "tiles",
+        "section",
+        "group",
+        "q_len",
+        "kv_len",
+        "left",
+        "right",
+    ]
+)
 def attention_backward(
     q_desc: tl.tensor_descriptor,
     k_desc: tl.tensor_descriptor,
@@ -227,16 +300,17 @@ def attention_backward(
     left: tl.tensor,
     right: tl.tensor,
     scale: tl.float32,
-    STAGES: tl.constexpr,
-    EXCHANGE_STAGES: tl.constexpr,
 ) -> None:
-    """dK, dV and the unscaled sums of dQ. The arguments are the forward kernel's, over K's heads."""
+    """dK, dV and the unscaled sums of dQ. Arguments are the forward kernel's, over K's heads."""
     BLOCK_M: tl.constexpr = q_desc.block_shape[2]
     HEAD_DIM: tl.constexpr = q_desc.block_shape[3]
     keys = tlx.pipe(1, k_desc, v_desc, consumers=CONSUMERS)
-    queries = tlx.pipe(STAGES, q_desc, stats_desc, consumers=CONSUMERS)
+    # Q is needed first in a step and released last, so it gets the spare shared memory.
+    queries = tlx.pipe(3, q_desc, stats_desc, consumers=CONSUMERS)
     grads = tlx.pipe(2, do_desc, consumers=CONSUMERS)
-    exchange = tlx.pipe(EXCHANGE_STAGES, ((KEYS, BLOCK_M), q_desc.dtype), producers=CONSUMERS, consumers=CONSUMERS)
+    exchange = tlx.pipe(
+        2, ((KEYS, BLOCK_M), q_desc.dtype), producers=CONSUMERS, consumers=CONSUMERS
+    )
     staging = tlx.local_alloc((ROWS, ROWS), tl.float32, CONSUMERS)
     pipes = (keys, queries, grads, exchange)
     order = (batch_heads, heads, tiles, section)

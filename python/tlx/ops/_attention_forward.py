@@ -5,23 +5,39 @@ first. Each consumer owns 64 queries; in every step it starts the scores of one 
 output of the block before, and computes a softmax while the tensor cores work. Consumers take
 turns to start, so that one's softmax runs beside another's products. The overlap carries across
 tiles: a tile's last output is started together with the next tile's first scores.
+
+A softmax may subtract any number from a row, so long as nothing overflows. Unmasked blocks
+therefore keep the peak that they find, and look for a new one, and rescale the output, only when
+their weights come out large. That spares a third of the arithmetic outside the tensor cores.
 """
 
 import triton
 import triton.language as tl
 
 import tlx
-from tlx.ops._attention_tiles import ROWS, count_steps, deal, first_tile, keep_band, owner, span, store_rows
+from tlx.ops._attention_tiles import (
+    ROWS,
+    count_steps,
+    deal,
+    first_tile,
+    keep_band,
+    owner,
+    span,
+    store_rows,
+)
 from tlx.ops._tiling import strips
 
 _TURN = tl.constexpr(9)  # The named barrier of the first consumer's turn.
 _TURN_THREADS = tl.constexpr(256)  # The consumer whose turn comes, and the one before it.
 _NO_SCORE = tl.constexpr(-1e30)  # A finite start, so that a masked row never computes inf - inf.
+_LARGE = tl.constexpr(4096.0)  # For a sum of weights; each must stay below fp16's 65504.
 _LN_2 = tl.constexpr(0.6931471805599453)
 
 
 @triton.jit
-def _locate(step: tl.tensor, problem: tl.tuple, BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr) -> tl.tuple:
+def _locate(
+    step: tl.tensor, problem: tl.tuple, BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr
+) -> tl.tuple:
     """This CTA's tile at `step`: its place, its sequence's queries and keys, and its key blocks."""
     order, lengths, packing, window = problem
     left, right = window
@@ -37,7 +53,9 @@ def _locate(step: tl.tensor, problem: tl.tuple, BLOCK_M: tl.constexpr, BLOCK_N: 
 
 
 @triton.jit
-def _produce(descs: tl.tuple, pipes: tl.tuple, problem: tl.tuple, group: tl.tensor, CONSUMERS: tl.constexpr, X: tl.constexpr) -> None:
+def _produce(
+    descs: tl.tuple, pipes: tl.tuple, problem: tl.tuple, group: tl.tensor, CONSUMERS: tl.constexpr
+) -> None:
     q_desc, k_desc, v_desc = descs
     queries, keys, values = pipes
     BLOCK_N: tl.constexpr = k_desc.block_shape[2]
@@ -46,7 +64,9 @@ def _produce(descs: tl.tuple, pipes: tl.tuple, problem: tl.tuple, group: tl.tens
     v_at = (0, 0, 0, 0)  # V runs one block behind K.
     # The step after the last repeats it, with one block only: consumers always look a tile ahead.
     for step in range(steps + 1):
-        place, q_span, k_span, blocks = _locate(tl.minimum(step, steps - 1), problem, CONSUMERS * ROWS, BLOCK_N)
+        place, q_span, k_span, blocks = _locate(
+            tl.minimum(step, steps - 1), problem, CONSUMERS * ROWS, BLOCK_N
+        )
         batch, head, start = place
         for block in range(blocks[1], tl.where(step < steps, blocks[0], blocks[1]) - 1, -1):
             k_at = (batch, head // group, k_span[0] + block * BLOCK_N, 0)
@@ -54,7 +74,7 @@ def _produce(descs: tl.tuple, pipes: tl.tuple, problem: tl.tuple, group: tl.tens
             if block == blocks[1]:
                 for consumer in tl.static_range(CONSUMERS):
                     q_at = (batch, head, q_span[0] + start + consumer * ROWS, 0)
-                    queries.load(step * CONSUMERS + consumer, (q_desc, q_at), eviction_policy="evict_first" if X & 32 else "")
+                    queries.load(step * CONSUMERS + consumer, (q_desc, q_at))
             if item > 0:
                 values.load(item - 1, (v_desc, v_at))
             v_at = k_at
@@ -62,7 +82,9 @@ def _produce(descs: tl.tuple, pipes: tl.tuple, problem: tl.tuple, group: tl.tens
 
 
 @triton.jit
-def _mask(scores: tl.tensor, start: tl.tensor, block: tl.tensor, kv_len: tl.tensor, window: tl.tuple) -> tl.tensor:
+def _mask(
+    scores: tl.tensor, start: tl.tensor, block: tl.tensor, kv_len: tl.tensor, window: tl.tuple
+) -> tl.tensor:
     """Hide the keys of `block` that the queries from `start` on must not see."""
     left, right = window
     k_start = block * scores.shape[1]
@@ -74,34 +96,51 @@ def _mask(scores: tl.tensor, start: tl.tensor, block: tl.tensor, kv_len: tl.tens
 
 
 @triton.jit
-def _softmax(scores: tl.tensor, peak: tl.tensor, scale: tl.tensor, X: tl.constexpr) -> tl.tuple:
-    """Weights relative to the new running peak, their sums, and that peak."""
-    peak = tl.maximum(peak, tl.max(scores, 1))
+def _weigh(scores: tl.tensor, peak: tl.tensor, scale: tl.tensor, dtype: tl.constexpr) -> tl.tuple:
+    """Weights relative to `peak`, and their sums: eight a row, so that none crosses threads."""
     p = tl.exp2(scores * scale - (peak * scale)[:, None])
-    if X & 2:
-        # Eight sums a row are two a thread; they cross threads only at the tile's end.
-        return p, tl.sum(p.reshape(ROWS, p.shape[1] // 8, 8), 1), peak
-    else:
-        return p, tl.sum(p, 1)[:, None], peak
+    return p.to(dtype), tl.sum(p.reshape(ROWS, p.shape[1] // 8, 8), 1)
 
 
 @triton.jit
-def _start_products(q: tl.tensor, weights: tl.tensor, acc: tl.tensor, pipes: tl.tuple, item: tl.tensor, CONSUMERS: tl.constexpr, X: tl.constexpr) -> tl.tuple:
+def _reweigh(
+    scores: tl.tensor,
+    peak: tl.tensor,
+    acc: tl.tensor,
+    total: tl.tensor,
+    scale: tl.tensor,
+    dtype: tl.constexpr,
+) -> tl.tuple:
+    """`_weigh` under a peak that includes `scores`, that peak, and `acc` and `total` under it."""
+    raised = tl.maximum(peak, tl.max(scores, 1))
+    decay = tl.exp2((peak - raised) * scale)[:, None]
+    weights, sums = _weigh(scores, raised, scale, dtype)
+    return weights, sums, raised, acc * decay, total * decay
+
+
+@triton.jit
+def _score(q: tl.tensor, k: tlx.buffered_tensor) -> tl.tensor:
+    return tlx.async_dot_wait(0, tlx.async_dot(q, tlx.local_trans(k)))
+
+
+@triton.jit
+def _start_products(
+    q: tl.tensor,
+    weights: tl.tensor,
+    acc: tl.tensor,
+    pipes: tl.tuple,
+    item: tl.tensor,
+    CONSUMERS: tl.constexpr,
+) -> tl.tuple:
     """The finished scores of block `item`, and `acc` with the block before it, in flight."""
     _, keys, values = pipes
     me: tl.constexpr = tlx.async_task_replica_id()
-    k = keys.buffers(item) if X & 1 else keys.wait(item)
-    if not X & 8:
-        tlx.named_barrier_wait(_TURN + me, _TURN_THREADS)
+    k = keys.wait(item)
+    tlx.named_barrier_wait(_TURN + me, _TURN_THREADS)
     scores = tlx.async_dot(q, tlx.local_trans(k))
-    if X & 16:
-        tlx.named_barrier_arrive(_TURN + (me + 1) % CONSUMERS, _TURN_THREADS)
     acc = tlx.async_dot(weights, values.wait(item - 1), acc)
-    if not X & 24:
-        tlx.named_barrier_arrive(_TURN + (me + 1) % CONSUMERS, _TURN_THREADS)
-    scores = tlx.async_dot_wait(1, scores)
-    keys.release(item)
-    return scores, acc
+    tlx.named_barrier_arrive(_TURN + (me + 1) % CONSUMERS, _TURN_THREADS)
+    return tlx.async_dot_wait(1, scores), acc
 
 
 @triton.jit
@@ -116,7 +155,13 @@ def _take_queries(queries: tlx.Pipe, item: tl.tensor, Q_IN_REGISTERS: tl.constex
 
 
 @triton.jit
-def _stretches(start: tl.tensor, blocks: tl.tuple, window: tl.tuple, BLOCK_N: tl.constexpr, RAGGED: tl.constexpr) -> tl.tuple:
+def _stretches(
+    start: tl.tensor,
+    blocks: tl.tuple,
+    window: tl.tuple,
+    BLOCK_N: tl.constexpr,
+    RAGGED: tl.constexpr,
+) -> tl.tuple:
     """Four falling block numbers, between which lie masked, clear, and masked blocks."""
     first, last = blocks
     left, right = window
@@ -129,26 +174,36 @@ def _stretches(start: tl.tensor, blocks: tl.tuple, window: tl.tuple, BLOCK_N: tl
 
 
 @triton.jit
-def _consume(output: tl.tuple, lse: tl.tensor, staging: tlx.buffered_tensor, pipes: tl.tuple, problem: tl.tuple, scale: tl.tensor, HEAD_DIM: tl.constexpr, BLOCK_N: tl.constexpr, CONSUMERS: tl.constexpr, RAGGED: tl.constexpr, Q_IN_REGISTERS: tl.constexpr, X: tl.constexpr) -> None:
+def _consume(
+    output: tl.tuple,
+    lse: tl.tensor,
+    staging: tlx.buffered_tensor,
+    pipes: tl.tuple,
+    problem: tl.tuple,
+    scale: tl.tensor,
+    HEAD_DIM: tl.constexpr,
+    BLOCK_N: tl.constexpr,
+    CONSUMERS: tl.constexpr,
+    RAGGED: tl.constexpr,
+    Q_IN_REGISTERS: tl.constexpr,
+) -> None:
     queries, keys, values = pipes
     order, lengths, _, window = problem
     me: tl.constexpr = tlx.async_task_replica_id()
     dtype: tl.constexpr = staging.dtype
     BLOCK_M: tl.constexpr = CONSUMERS * ROWS
     steps = count_steps(order)
-    no_peak = tl.full([ROWS], _NO_SCORE, tl.float32)
-    if me == CONSUMERS - 1 and not X & 8:
+    if me == CONSUMERS - 1:
         tlx.named_barrier_arrive(_TURN, _TURN_THREADS)
 
     place, q_span, k_span, blocks = _locate(0, problem, BLOCK_M, BLOCK_N)
     q = _take_queries(queries, me, Q_IN_REGISTERS)
-    scores = tlx.async_dot_wait(0, tlx.async_dot(q, tlx.local_trans(keys.wait(0))))
+    scores = _score(q, keys.wait(0))
     keys.release(0)
     scores = _mask(scores, place[2] + me * ROWS, blocks[1], k_span[1], window)
-    p, total, peak = _softmax(scores, no_peak, scale, X)
-    weights, item = p.to(dtype), 1
-    if X & 1:
-        keys.wait(1)
+    peak = tl.maximum(tl.max(scores, 1), _NO_SCORE)
+    weights, total = _weigh(scores, peak, scale, dtype)
+    item = 1
 
     for step in range(steps):
         batch, head, start = place[0], place[1], place[2] + me * ROWS
@@ -156,17 +211,25 @@ def _consume(output: tl.tuple, lse: tl.tensor, staging: tlx.buffered_tensor, pip
         bounds = _stretches(start, blocks, window, BLOCK_N, RAGGED)
         for stretch in tl.static_range(0 if RAGGED else 1, 2 if window[0] is None else 3):
             for block in range(bounds[stretch] - 1, bounds[stretch + 1] - 1, -1):
-                scores, acc = _start_products(q, weights, acc, pipes, item, CONSUMERS, X)
-                if stretch != 1:
-                    scores = _mask(scores, start, block, k_span[1], window)
-                p, sums, new_peak = _softmax(scores, peak, scale, X)
-                decay = tl.exp2((peak - new_peak) * scale)[:, None]
-                total, peak = total * decay + sums, new_peak
-                if X & 1:
-                    keys.wait(item + 1)
+                scores, acc = _start_products(q, weights, acc, pipes, item, CONSUMERS)
                 acc = tlx.async_dot_wait(0, acc)
                 values.release(item - 1)
-                acc, weights = acc * decay, p.to(dtype)
+                if stretch == 1:
+                    weights, sums = _weigh(scores, peak, scale, dtype)
+                    if tlx.task_any(sums > _LARGE):
+                        # Keeping the scores for this rare case would take as many registers again.
+                        scores = _score(q, keys.buffers(item))
+                        weights, sums, peak, acc, total = _reweigh(
+                            scores, peak, acc, total, scale, dtype
+                        )
+                    keys.release(item)
+                else:
+                    keys.release(item)
+                    scores = _mask(scores, start, block, k_span[1], window)
+                    weights, sums, peak, acc, total = _reweigh(
+                        scores, peak, acc, total, scale, dtype
+                    )
+                total += sums
                 item += 1
 
         row, rows = q_span[0] + start, q_span[1] - start
@@ -179,27 +242,42 @@ def _consume(output: tl.tuple, lse: tl.tensor, staging: tlx.buffered_tensor, pip
 
         if not Q_IN_REGISTERS:
             queries.release(step * CONSUMERS + me)
-        place, q_span, k_span, blocks = _locate(tl.minimum(step + 1, steps - 1), problem, BLOCK_M, BLOCK_N)
+        place, q_span, k_span, blocks = _locate(
+            tl.minimum(step + 1, steps - 1), problem, BLOCK_M, BLOCK_N
+        )
         q = _take_queries(queries, (step + 1) * CONSUMERS + me, Q_IN_REGISTERS)
-        scores, acc = _start_products(q, weights, acc, pipes, item, CONSUMERS, X)
+        scores, acc = _start_products(q, weights, acc, pipes, item, CONSUMERS)
+        keys.release(item)
         scores = _mask(scores, place[2] + me * ROWS, blocks[1], k_span[1], window)
-        p, total, peak = _softmax(scores, no_peak, scale, X)
-        if X & 1:
-            keys.wait(item + 1, step + 1 < steps)
+        peak = tl.maximum(tl.max(scores, 1), _NO_SCORE)
         acc = tlx.async_dot_wait(0, acc)
         values.release(item - 1)
-        weights = p.to(dtype)
+        weights, total = _weigh(scores, peak, scale, dtype)
         item += 1
         parts = strips((acc * norm[:, None]).to(dtype), staging.shape[1])
         for part in tl.static_range(len(parts)):
-            store_rows(output, staging, parts[part], (batch, head, row, part * staging.shape[1]), rows)
+            store_rows(
+                output, staging, parts[part], (batch, head, row, part * staging.shape[1]), rows
+            )
 
-    if me == 0 and not X & 8:  # Takes the turn that the last consumer's final step gave.
+    if me == 0:  # Takes the turn that the last consumer's final step gave.
         tlx.named_barrier_wait(_TURN, _TURN_THREADS)
     tlx.async_descriptor_store_wait(0)
 
 
-@triton.jit(do_not_specialize=["batch_heads", "heads", "tiles", "section", "group", "q_len", "kv_len", "left", "right"])
+@triton.jit(
+    do_not_specialize=[
+        "batch_heads",
+        "heads",
+        "tiles",
+        "section",
+        "group",
+        "q_len",
+        "kv_len",
+        "left",
+        "right",
+    ]
+)
 def attention_forward(
     q_desc: tl.tensor_descriptor,
     k_desc: tl.tensor_descriptor,
@@ -227,7 +305,6 @@ def attention_forward(
     V_STAGES: tl.constexpr,
     RAGGED: tl.constexpr,
     Q_IN_REGISTERS: tl.constexpr,
-    X: tl.constexpr,
 ) -> None:
     """Query i attends to keys i - `left` to i + `right`; None is no limit.
 
@@ -243,7 +320,19 @@ def attention_forward(
     problem = (order, (q_len, kv_len), (owners, q_offsets, k_offsets), (left, right))
     with tlx.async_tasks():
         with tlx.async_task("default"):
-            _produce((q_desc, k_desc, v_desc), pipes, problem, group, CONSUMERS, X)
+            _produce((q_desc, k_desc, v_desc), pipes, problem, group, CONSUMERS)
         with tlx.async_task(num_warps=4, num_regs=REGISTERS, replicate=CONSUMERS):
             own = staging[tlx.async_task_replica_id()]
-            _consume((o_desc, o_packed), lse, own, pipes, problem, scale, k_desc.block_shape[3], k_desc.block_shape[2], CONSUMERS, RAGGED, Q_IN_REGISTERS, X)
+            _consume(
+                (o_desc, o_packed),
+                lse,
+                own,
+                pipes,
+                problem,
+                scale,
+                k_desc.block_shape[3],
+                k_desc.block_shape[2],
+                CONSUMERS,
+                RAGGED,
+                Q_IN_REGISTERS,
+            )

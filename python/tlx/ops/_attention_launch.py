@@ -18,6 +18,7 @@ from tlx.ops._launch import Launch, multiprocessors, tiles
 
 _ROWS: int = ROWS.value
 _FINISH_BLOCK = 2048
+_MOST_WASTE = 1 / 8  # About what four consumers gain over two.
 
 
 @dataclass(frozen=True)
@@ -43,20 +44,32 @@ class Config:
     registers: int
     block_n: int
     stages: tuple[int, int, int]  # Of Q, K and V.
-    q_in_registers: bool = False
-    x: int = 0
+    q_in_registers: bool
 
 
-def choose_config(head_dim: int, q_len: int, problem: Problem) -> Config:
+def choose_config(q: torch.Tensor, problem: Problem) -> Config:
     """The forward kernel's tiles for a problem."""
+    batch, heads, q_len, head_dim = q.shape
     if head_dim == 256:  # The output takes 128 registers, which leaves room for 64 keys.
-        return Config(2, 240, 64, (1, 2, 2))
-    if head_dim == 128:
-        return Config(2, 232, 128, (2, 2, 2))
-    return Config(3, 160, 128, (2, 3, 3))
+        return Config(2, 240, 64, (1, 2, 2), q_in_registers=False)
+    # At head dim 64 the exponentials take as long as the products, and more consumers hide more
+    # of them. But their taller tiles must fill the GPU, and a mask or a sequence's end wastes
+    # up to a tile's height of work in each.
+    tall = Config(4, 112, 64, (2, 4, 4), q_in_registers=False)
+    height = tall.consumers * _ROWS
+    length = q_len if problem.q_offsets is None else q_len // (len(problem.q_offsets) - 1)
+    reach = min(length, length if problem.left is None else problem.left)
+    masked = problem.left is not None or problem.right is not None
+    waste = height / max(reach, 1) if masked else -length % height / max(length, 1)
+    fills = batch * heads * q_len >= height * multiprocessors(q.device)
+    if head_dim == 64 and fills and length >= height and waste <= _MOST_WASTE:
+        return tall
+    return Config(2, 240, 128, (1, 3, 2), q_in_registers=True)
 
 
-def _cut(tensor: torch.Tensor, offsets: torch.Tensor | None, block: int) -> tuple[int, torch.Tensor | None]:
+def _cut(
+    tensor: torch.Tensor, offsets: torch.Tensor | None, block: int
+) -> tuple[int, torch.Tensor | None]:
     """How many tiles of `block` positions a head has and, if packed, each one's sequence."""
     length = tensor.shape[2]
     if offsets is None:
@@ -64,12 +77,21 @@ def _cut(tensor: torch.Tensor, offsets: torch.Tensor | None, block: int) -> tupl
     sequences = len(offsets) - 1
     count = length // block + sequences
     owners = offsets.new_zeros(count)
-    Launch(list_owners, (sequences,), (owners, offsets, length, count), {"BLOCK": block}).run(tensor.device)
+    Launch(list_owners, (sequences,), (owners, offsets, length, count), {"BLOCK": block}).run(
+        tensor.device
+    )
     return count, owners
 
 
-def _schedule(tiled: torch.Tensor, offsets: torch.Tensor | None, block: int, q: torch.Tensor, k: torch.Tensor, problem: Problem) -> tuple[tuple[int], tuple[Any, ...]]:
-    """The grid over `tiled`'s tiles, and the arguments from `owners` to `right` of either kernel."""
+def _schedule(
+    tiled: torch.Tensor,
+    offsets: torch.Tensor | None,
+    block: int,
+    q: torch.Tensor,
+    k: torch.Tensor,
+    problem: Problem,
+) -> tuple[tuple[int], tuple[Any, ...]]:
+    """The grid over `tiled`'s tiles, and either kernel's arguments from `owners` to `right`."""
     count, owners = _cut(tiled, offsets, block)
     heads, ctas = tiled.shape[1], multiprocessors(q.device)
     batch_heads = tiled.shape[0] * heads
@@ -84,10 +106,18 @@ def _schedule(tiled: torch.Tensor, offsets: torch.Tensor | None, block: int, q: 
     return (min(batch_heads * count, ctas),), arguments
 
 
-def forward_launch(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, out: torch.Tensor, lse: torch.Tensor | None, problem: Problem, config: Config | None = None) -> Launch:
+def forward_launch(
+    q: torch.Tensor,
+    k: torch.Tensor,
+    v: torch.Tensor,
+    out: torch.Tensor,
+    lse: torch.Tensor | None,
+    problem: Problem,
+    config: Config | None = None,
+) -> Launch:
     """The launch that fills `out` and `lse`. The scale must be positive."""
     head_dim = q.shape[3]
-    config = config or choose_config(head_dim, q.shape[2], problem)
+    config = config or choose_config(q, problem)
     block_m, block_n = config.consumers * _ROWS, config.block_n
     grid, schedule = _schedule(q, problem.q_offsets, block_m, q, k, problem)
     return Launch(
@@ -107,12 +137,19 @@ def forward_launch(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, out: torch
             **dict(zip(("Q_STAGES", "K_STAGES", "V_STAGES"), config.stages, strict=True)),
             "RAGGED": problem.right is not None and bool(problem.right or block_n % block_m),
             "Q_IN_REGISTERS": config.q_in_registers,
-            "X": config.x,
         },
     )
 
 
-def backward_launches(inputs: tuple[torch.Tensor, ...], out: torch.Tensor, lse: torch.Tensor, out_grad: torch.Tensor, lse_grad: torch.Tensor | None, grads: tuple[torch.Tensor, ...], problem: Problem, stages: tuple[int, int] = (2, 3)) -> list[Launch]:
+def backward_launches(
+    inputs: tuple[torch.Tensor, ...],
+    out: torch.Tensor,
+    lse: torch.Tensor,
+    out_grad: torch.Tensor,
+    lse_grad: torch.Tensor | None,
+    grads: tuple[torch.Tensor, ...],
+    problem: Problem,
+) -> list[Launch]:
     """The launches, in order, that fill `grads`, which are dense, for `inputs`: q, k and v."""
     (q, k, v), (dq, dk, dv) = inputs, grads
     batch, heads, q_len, head_dim = q.shape
@@ -138,7 +175,14 @@ def backward_launches(inputs: tuple[torch.Tensor, ...], out: torch.Tensor, lse: 
     )
     finish = dq_sums, dq, dq.numel(), problem.scale
     return [
-        Launch(backward.prepare, (batch * heads * q_tiles,), prepare, {"BLOCK": block_m, "HEAD_DIM": head_dim, "num_warps": 8}),
-        Launch(backward.attention_backward, grid, main, {"STAGES": stages[0], "EXCHANGE_STAGES": stages[1]}),
-        Launch(backward.finish, (-(-dq.numel() // _FINISH_BLOCK),), finish, {"BLOCK": _FINISH_BLOCK}),
+        Launch(
+            backward.prepare,
+            (batch * heads * q_tiles,),
+            prepare,
+            {"BLOCK": block_m, "HEAD_DIM": head_dim, "num_warps": 8},
+        ),
+        Launch(backward.attention_backward, grid, main, {}),
+        Launch(
+            backward.finish, (-(-dq.numel() // _FINISH_BLOCK),), finish, {"BLOCK": _FINISH_BLOCK}
+        ),
     ]

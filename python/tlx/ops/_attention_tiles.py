@@ -77,7 +77,9 @@ def first_tile(begin: tl.tensor, sequence: tl.tensor, BLOCK: tl.constexpr) -> tl
 
 
 @triton.jit(do_not_specialize=["length", "tiles"])
-def list_owners(owners: tl.tensor, offsets: tl.tensor, length: tl.int32, tiles: tl.int32, BLOCK: tl.constexpr) -> None:
+def list_owners(
+    owners: tl.tensor, offsets: tl.tensor, length: tl.int32, tiles: tl.int32, BLOCK: tl.constexpr
+) -> None:
     """Write each sequence's number at its tiles' places in `owners`. One program a sequence."""
     sequence = tl.program_id(0)
     begin, size = span(offsets, sequence, length)
@@ -101,7 +103,9 @@ def keep_band(scores: tl.tensor, low: tl.tensor, high: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def store_rows(output: tl.tuple, staging: tlx.buffered_tensor, tile: tl.tensor, at: tl.tuple, rows: tl.tensor) -> None:
+def store_rows(
+    output: tl.tuple, staging: tlx.buffered_tensor, tile: tl.tensor, at: tl.tuple, rows: tl.tensor
+) -> None:
     """Start storing the first `rows` rows of `tile` through `staging`.
 
     `output` is a descriptor and, for a packed batch, a pointer: TMA stops only at the end of the
@@ -111,9 +115,7 @@ def store_rows(output: tl.tuple, staging: tlx.buffered_tensor, tile: tl.tensor, 
     WIDTH: tl.constexpr = staging.shape[1]
     tlx.async_descriptor_store_wait(0, read_only=True)
     tlx.local_store(staging, tile.to(desc.dtype))
-    if pointer is None:
-        tlx.async_descriptor_store(desc, staging, at)
-    elif rows >= ROWS:
+    if pointer is None or rows >= ROWS:
         tlx.async_descriptor_store(desc, staging, at)
     else:
         corner = pointer + at[1] * desc.strides[1] + at[2] * desc.strides[2] + at[3]

@@ -64,7 +64,15 @@ def _operand(matrix: torch.Tensor) -> tuple[torch.Tensor, bool]:
     return _launch.for_tma(matrix), False
 
 
-def matmul_launch(a: torch.Tensor, b: torch.Tensor, out: torch.Tensor, bias: torch.Tensor | None = None, activation: str | None = None, linear: torch.Tensor | None = None, config: Config | None = None) -> _launch.Launch:
+def matmul_launch(
+    a: torch.Tensor,
+    b: torch.Tensor,
+    out: torch.Tensor,
+    bias: torch.Tensor | None = None,
+    activation: str | None = None,
+    linear: torch.Tensor | None = None,
+    config: Config | None = None,
+) -> _launch.Launch:
     """The launch that fills `out`, and `linear` with the activation's input. Nothing is empty."""
     (m, k), n = a.shape, b.shape[1]
     multiprocessors = _launch.multiprocessors(a.device)
@@ -99,13 +107,25 @@ def matmul_launch(a: torch.Tensor, b: torch.Tensor, out: torch.Tensor, bias: tor
     )
 
 
-def _empty_results(a: torch.Tensor, b: torch.Tensor, bias: torch.Tensor | None, activation: str | None, with_linear: bool) -> tuple[torch.Tensor, torch.Tensor]:
+def _empty_results(
+    a: torch.Tensor,
+    b: torch.Tensor,
+    bias: torch.Tensor | None,
+    activation: str | None,
+    with_linear: bool,
+) -> tuple[torch.Tensor, torch.Tensor]:
     shape = a.shape[0], b.shape[1]
     return a.new_empty(shape), a.new_empty(shape if with_linear else (0,))
 
 
 @torch.library.custom_op("tlx::matmul", mutates_args=())
-def _matmul(a: torch.Tensor, b: torch.Tensor, bias: torch.Tensor | None, activation: str | None, with_linear: bool) -> tuple[torch.Tensor, torch.Tensor]:
+def _matmul(
+    a: torch.Tensor,
+    b: torch.Tensor,
+    bias: torch.Tensor | None,
+    activation: str | None,
+    with_linear: bool,
+) -> tuple[torch.Tensor, torch.Tensor]:
     shape = a.shape[0], b.shape[1]
     if 0 in shape:
         return _empty_results(a, b, bias, activation, with_linear)
@@ -119,11 +139,15 @@ def _matmul(a: torch.Tensor, b: torch.Tensor, bias: torch.Tensor | None, activat
 
 def _packed(result: torch.Tensor) -> torch.Tensor:
     """`result` without the padding that TMA needs after odd rows."""
-    return result if result.stride(0) == result.shape[1] else result.new_empty(result.shape).copy_(result)
+    return (
+        result
+        if result.stride(0) == result.shape[1]
+        else result.new_empty(result.shape).copy_(result)
+    )
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[torch.Tensor, ...]) -> None:
-    a, b, bias, ctx.activation, with_linear = inputs
+    a, b, _, ctx.activation, with_linear = inputs
     if ctx.activation and not with_linear:
         raise ValueError("torch.ops.tlx.matmul needs with_linear=True for an activation's gradient")
     ctx.save_for_backward(a, b, output[1])
@@ -151,7 +175,13 @@ _matmul.register_fake(_empty_results)
 _matmul.register_autograd(_backward, setup_context=_save)
 
 
-def matmul(a: torch.Tensor, b: torch.Tensor, bias: torch.Tensor | None = None, *, activation: str | None = None) -> torch.Tensor:
+def matmul(
+    a: torch.Tensor,
+    b: torch.Tensor,
+    bias: torch.Tensor | None = None,
+    *,
+    activation: str | None = None,
+) -> torch.Tensor:
     """`activation(a @ b + bias)`, computed in fp32 and rounded once. It has gradients.
 
     Args:
@@ -169,6 +199,11 @@ def matmul(a: torch.Tensor, b: torch.Tensor, bias: torch.Tensor | None = None, *
     _checks.check_counts("matmul", rows=a.shape[0], terms=a.shape[1], columns=b.shape[1])
     _checks.check_bias("matmul", bias, b.shape[1], a.dtype, a.device)
     if activation is not None and activation not in _ACTIVATIONS:
-        raise ValueError(f"tlx.ops.matmul: activation is {activation!r}; use None or one of {', '.join(_ACTIVATIONS)}")
-    trains = torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in (a, b, bias))
+        raise ValueError(
+            f"tlx.ops.matmul: activation is {activation!r}; "
+            f"use None or one of {', '.join(_ACTIVATIONS)}"
+        )
+    trains = torch.is_grad_enabled() and any(
+        t is not None and t.requires_grad for t in (a, b, bias)
+    )
     return _matmul(a, b, bias, activation, trains and activation is not None)[0]

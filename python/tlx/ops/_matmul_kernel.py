@@ -29,7 +29,15 @@ def _activate(x: tl.tensor, ACTIVATION: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
-def _finish(acc: tl.tensor, at: tl.tuple, descs: tl.tuple, staging: tlx.buffered_tensor, bias: tl.tensor, N: tl.tensor, ACTIVATION: tl.constexpr) -> None:
+def _finish(
+    acc: tl.tensor,
+    at: tl.tuple,
+    descs: tl.tuple,
+    staging: tlx.buffered_tensor,
+    bias: tl.tensor,
+    N: tl.tensor,
+    ACTIVATION: tl.constexpr,
+) -> None:
     """Add the bias, activate and store, a strip at a time."""
     c_desc, linear_desc = descs
     WIDTH: tl.constexpr = c_desc.block_shape[1]
@@ -41,7 +49,13 @@ def _finish(acc: tl.tensor, at: tl.tuple, descs: tl.tuple, staging: tlx.buffered
             columns = column + tl.arange(0, WIDTH)
             x += tl.load(bias + columns, columns < N).to(tl.float32)[None, :]
         if linear_desc is None:
-            store(c_desc, staging[mine + part % _BUFFERS], _activate(x, ACTIVATION), (at[0], column), _BUFFERS)
+            store(
+                c_desc,
+                staging[mine + part % _BUFFERS],
+                _activate(x, ACTIVATION),
+                (at[0], column),
+                _BUFFERS,
+            )
         else:
             store(linear_desc, staging[mine], x, (at[0], column), _BUFFERS)
             store(c_desc, staging[mine + 1], _activate(x, ACTIVATION), (at[0], column), _BUFFERS)
@@ -100,12 +114,14 @@ def matmul_kernel(
             me: tl.constexpr = tlx.async_task_replica_id()
             tlx.prefetch(c_desc, tensormap=True)
             item = 0
-            acc = tl.zeros([ROWS, BLOCK_N], tl.float32)
             for tile in range(first, tiles_m * tiles_n, stride):
+                acc = tl.zeros([ROWS, BLOCK_N], tl.float32)
                 for step in range(tl.cdiv(K, BLOCK_K)):
                     a, b = operands.wait(item)
-                    own = tlx.local_slice(tlx.local_trans(a) if A_TRANSPOSED else a, (me * ROWS, 0), (ROWS, BLOCK_K))
-                    acc = tlx.async_dot(own, tlx.local_trans(b) if B_TRANSPOSED else b, acc, use_acc=step > 0)
+                    own = tlx.local_slice(
+                        tlx.local_trans(a) if A_TRANSPOSED else a, (me * ROWS, 0), (ROWS, BLOCK_K)
+                    )
+                    acc = tlx.async_dot(own, tlx.local_trans(b) if B_TRANSPOSED else b, acc)
                     # This dot stays in flight; the one before is done with its slot.
                     acc = tlx.async_dot_wait(1, acc)
                     operands.release(item - 1, pred=step > 0)

@@ -140,6 +140,9 @@
   %0 = tlx.dot %tile, %tile, %acc use_acc %true if %true : !tile, !tile -> tensor<64x64xf32>
   // CHECK: tlx.dot_wait 1, %{{.+}} : tensor<64x64xf32>
   %1 = tlx.dot_wait 1, %0 : tensor<64x64xf32>
+  %flags = "arith.constant"() : () -> tensor<64xi1>
+  // CHECK: tlx.task_any %{{.+}} : tensor<64xi1>
+  %any = tlx.task_any %flags : tensor<64xi1>
   // CHECK: tlx.ballot %{{.+}}, %{{.+}} : i1 -> i32
   %2 = tlx.ballot %i, %true : i1 -> i32
 }) : () -> ()

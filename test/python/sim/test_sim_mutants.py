@@ -28,8 +28,9 @@ def check_matmul():
 
 def check_attention():
     outs = []
-    for causal, shape in ((True, (3, 1, 3, 384, 64)), (False, (3, 1, 1, 200, 64))):
-        qkv = inputs(*shape)
+    for causal, shape in ((True, (3, 1, 1, 640, 64)), (False, (3, 1, 17, 40, 64))):
+        qkv = inputs(*shape).clone()
+        qkv[1, :, :, 3] *= 8  # A key that makes the kernel look for a new peak.
         outs.append(tlx.ops.attention(*qkv, is_causal=causal))
         expected = scaled_dot_product_attention(*qkv.float(), is_causal=causal)
         torch.testing.assert_close(outs[-1].float(), expected, atol=2e-3, rtol=2e-3)
@@ -40,9 +41,15 @@ CHECKS = [check_matmul, check_attention, check_gemm, check_multicast, check_exch
 
 # The mutants that may pass, with how many of each and why.
 HARMLESS = {
-    # The wait after the loop, which takes the turn that nobody uses. It guards no memory, and
-    # only leaves the barrier idle for the exit.
-    check_attention: {("delete", "named_barrier_wait"): 1},
+    check_attention: {
+        # The wait after the loop, which takes the turn that nobody uses. It guards no memory,
+        # and only leaves the barrier idle for the exit.
+        ("delete", "named_barrier_wait"): 1,
+        # Within a tile, the wait for the scores is followed by one for both dots. It is there to
+        # let ptxas start the exponentials between the two.
+        ("delete", "dot_wait"): 1,
+        ("raise the count of", "dot_wait"): 1,
+    },
 }
 
 

@@ -33,6 +33,11 @@ def ballot(sim: Simulator, mask: Any, pred: Any, *, result: Any) -> Any:
     return tensor_of(np.resize(np.repeat(by_warp, warp_size), votes.shape), result)
 
 
+@handles("task_any")
+def task_any(sim: Simulator, flags: Any, *, result: Any) -> Any:
+    return scalar_of(bool(array_of(flags).any()), result)
+
+
 @handles("clock")
 def clock(sim: Simulator, *, result: Any) -> Any:
     return scalar_of(next(sim.cycles), result)
