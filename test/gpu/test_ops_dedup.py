@@ -16,6 +16,12 @@ def test_ragged_users(dim, dtype):
     check(*inputs(USERS, 3, dim, dtype, "cuda"))
 
 
+@pytest.mark.parametrize("dim", [64, 128])
+def test_many_small_users(dim):
+    users = [(number % 19, number * 37 % 300) for number in range(300)]
+    check(*inputs(users, 8, dim, torch.bfloat16, "cuda"))
+
+
 def test_a_nan_stays_with_its_user():
     tensors, offsets = inputs([(5, 70), (9, 33), (4, 100)], 2, 64, torch.bfloat16, "cuda")
     for tensor, rows in zip(tensors, [slice(5, 14)] * 3 + [slice(70, 103)] * 2, strict=True):

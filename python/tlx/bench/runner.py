@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import importlib
 import multiprocessing
+import os
 from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from dataclasses import dataclass
@@ -78,8 +79,10 @@ def _values(case: Case, calls: dict[str, Call], rounds: int, seconds: float) -> 
 
 def _warm(selection: Selection, number: int, name: str) -> None:
     """Call one contender once, which leaves its kernels in the compilers' caches on disk."""
+    os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"  # The other workers have the other cores.
     with contextlib.suppress(Exception):  # It fails again, and is reported, when it is checked.
-        selection.cases()[number][0].build("cuda").contenders[name]()()
+        if prepare := selection.cases()[number][0].build("cuda").contenders.get(name):
+            prepare()()
         torch.cuda.synchronize()
 
 
@@ -88,12 +91,11 @@ def _compile(selection: Selection, names: Sequence[str], jobs: int) -> None:
     # A group's shapes mostly share kernels, so the first of every group goes before any second.
     kinds = [(row.group, row.dtype) for row in rows]
     order = sorted(range(len(rows)), key=lambda number: kinds[:number].count(kinds[number]))
-    compiling = [name for name in names if name in (catalog.OURS, *catalog.SLOW_TO_COMPILE)]
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload([__name__, "tlx.ops"])
     with ProcessPoolExecutor(jobs, context) as pool:
         futures = [
-            pool.submit(_warm, selection, number, name) for number in order for name in compiling
+            pool.submit(_warm, selection, number, name) for number in order for name in names
         ]
         for _ in tqdm(as_completed(futures), "Compiling", len(futures), leave=False, disable=None):
             pass

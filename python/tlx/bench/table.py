@@ -42,14 +42,16 @@ def _group_table(rows: Sequence[Row]) -> str:
 
 
 def _summary(rows: Sequence[Row]) -> str:
-    peers = [*(name for name in contenders(rows) if name != OURS), BEST]
-    return _table(
-        ["Our speed over the peer's (geometric mean)", *peers],
-        [
-            [", ".join(key), *(_ratio(group, peer) for peer in peers)]
-            for key, group in sorted(grouped(rows, lambda row: (row.group, row.dtype)).items())
-        ],
-    )
+    dtypes, lines = list(grouped(rows, lambda row: row.dtype)), []
+    for title, group in grouped(rows, lambda row: row.group).items():
+        peers = [name for name in contenders(group) if name != OURS]
+        by_dtype = grouped(group, lambda row: row.dtype)
+        for peer in peers + [BEST] * (len(peers) > 1):
+            ratios = (
+                _ratio(by_dtype[dtype], peer) if dtype in by_dtype else "" for dtype in dtypes
+            )
+            lines.append([f"{title} vs {peer}", *ratios])
+    return _table(["Ratio of speeds, geometric mean", *dtypes], lines)
 
 
 def render(results: Results) -> str:

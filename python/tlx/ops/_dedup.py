@@ -10,16 +10,14 @@ import torch
 import triton
 from triton.tools.tensor_descriptor import TensorDescriptor
 
-from tlx.ops import _checks, _launch
+from tlx.ops import _checks, _launch, _registers
 from tlx.ops._dedup_kernels import ROWS, candidates_kernel, history_kernel
 
 _OP = "dedup_cross_attention"
 _HEAD_DIMS = (32, 64, 128)
 _RESIDENT_KEYS = 256  # As many as fit in shared memory at head dim 128, or twice at 64.
-_MOST_TILES = 16  # Per chunk: by then, loading the history is a small share of the traffic.
-_CTAS_EACH = 8  # Chunks per multiprocessor that leave only a short tail.
-# Two CTAs fit a multiprocessor's registers if each consumer takes what its producer can spare.
-_TWO_CTAS = {"maxnreg": 128, "REGISTERS": 232}
+_MOST_TILES = 16  # Per CTA. By then, starting it and loading a history are a small share.
+_WAVES = 3  # Of CTAs, at least, so that the GPU can even out users of different sizes.
 
 
 @dataclass(frozen=True)
@@ -29,7 +27,9 @@ class Config:
     consumers: int
     block_n: int
     stages: int
-    chunk: int
+    residents: int  # CTAs per multiprocessor.
+    chunk: int  # Candidates that share one load of their history, at most.
+    span: int  # Chunks per CTA.
 
 
 def _backward_block(q: torch.Tensor) -> int:
@@ -37,13 +37,26 @@ def _backward_block(q: torch.Tensor) -> int:
     return 64 if q.shape[2] <= 64 else 32
 
 
-def choose_config(q: torch.Tensor, backward: bool) -> Config:
-    """The tiles for a problem."""
-    tiles = triton.cdiv(q.shape[0], ROWS.value) * q.shape[1]
-    each = tiles // (_CTAS_EACH * _launch.multiprocessors(q.device))
-    chunk = ROWS.value * min(_MOST_TILES, max(2, 1 << each.bit_length() >> 1))
+def _share(count: int, ctas: int, most: int) -> int:
+    """How many of `count` pieces of work a CTA takes: a power of two up to `most`."""
+    return 1 << max(1, min(most, count // ctas)).bit_length() - 1
+
+
+def choose_config(q: torch.Tensor, users: int, backward: bool) -> Config:
+    """The tiles for a problem, from its mean user."""
+    candidates, heads, dim = q.shape
     block_n = _backward_block(q) if backward else 128
-    return Config(1, block_n, _RESIDENT_KEYS // block_n, chunk)
+    # Two consumers hide each other's latencies: in two CTAs, if two histories fit.
+    consumers, stages, residents = 1, _RESIDENT_KEYS // block_n, 2 if dim <= 64 else 1
+    if residents == 1 and not backward:
+        if candidates > users * ROWS.value:
+            consumers = 2
+        else:  # Each history is used once, so it need not fit.
+            block_n, stages, residents = 64, 2, 2
+    ctas = _WAVES * residents * _launch.multiprocessors(q.device)
+    tiles = max(2, _share(candidates // ROWS.value * heads, ctas, _MOST_TILES))
+    span = _share(users * heads, ctas, _MOST_TILES // tiles)
+    return Config(consumers, block_n, stages, residents, tiles * ROWS.value, span)
 
 
 def _packed_tiles(tensors: Sequence[torch.Tensor], height: int) -> tuple[TensorDescriptor, ...]:
@@ -73,21 +86,23 @@ class Batch:
     history_offsets: torch.Tensor
     scale: float
 
+    @property
+    def users(self) -> int:
+        """How many users the offsets describe."""
+        return int(self.candidate_offsets.shape[0]) - 1
+
     def _sizes(self) -> tuple[Any, ...]:
         offsets = self.candidate_offsets.contiguous(), self.history_offsets.contiguous()
         candidates, heads, _ = self.q.shape
-        users = self.candidate_offsets.shape[0] - 1
-        return *offsets, self.scale, candidates, self.history_k.shape[0], users, heads
+        return *offsets, self.scale, candidates, self.history_k.shape[0], self.users, heads
 
-    def _grid(self, rows: int, chunk: int) -> tuple[int]:
-        ctas = ((rows - 1) // chunk + self.candidate_offsets.shape[0] - 1) * self.q.shape[1]
+    def _grid(self, rows: int, chunk: int, span: int = 1) -> tuple[int]:
+        _, heads, dim = self.q.shape
+        chunks = (rows - 1) // chunk + self.users
         _checks.check_counts(
-            _OP,
-            rows=rows,
-            tiles=ctas,
-            elements_in_a_tile=ROWS.value * self.q.shape[1] * self.q.shape[2],
+            _OP, rows=rows, tiles=chunks * heads, elements_in_a_tile=ROWS.value * heads * dim
         )
-        return (ctas,)
+        return (triton.cdiv(chunks, span) * heads,)
 
     def over_candidates(
         self,
@@ -98,26 +113,20 @@ class Batch:
         config: Config | None = None,
     ) -> _launch.Launch:
         """The forward pass; or with `delta` and (out, grad), the candidates' gradients."""
-        config = config or choose_config(self.q, backward=delta is not None)
+        config = config or choose_config(self.q, self.users, backward=delta is not None)
         return _launch.Launch(
             candidates_kernel,
-            self._grid(self.q.shape[0], config.chunk),
+            self._grid(self.q.shape[0], config.chunk, config.span),
             (
                 *_packed_tiles((self.history_k, self.history_v), config.block_n),
                 *_packed_tiles((self.q, self.k, self.v), ROWS.value),
                 *(_packed_tiles(extra_inputs, ROWS.value) or (None, None)),
-                *(tuple(results), lse, delta, *self._sizes(), config.chunk),
+                *(tuple(results), lse, delta, *self._sizes(), config.chunk, config.span),
             ),
             {
                 "CONSUMERS": config.consumers,
                 "STAGES": config.stages,
-                **(
-                    {"REGISTERS": 232}
-                    if config.consumers > 1
-                    else _TWO_CTAS
-                    if self.q.shape[2] <= 64
-                    else {"REGISTERS": None}
-                ),
+                **_registers.split(config.consumers, config.residents),
             },
         )
 
@@ -137,7 +146,7 @@ class Batch:
                 *_packed_tiles((self.q, grad), _backward_block(self.q)),
                 *(tuple(results), lse, delta, *self._sizes()),
             ),
-            {"STAGES": 4, **_TWO_CTAS},
+            {"STAGES": 4, **_registers.split(consumers=1, residents=2)},
         )
 
 

@@ -1,9 +1,9 @@
 """The kernels of deduplicated cross-attention on Hopper.
 
-In the forward pass, and for the candidates' gradients, a CTA takes one head of a chunk of one
-user's candidates. A history that fits in its pipe is loaded once and stays for the whole chunk;
-a longer one streams past each round of tiles. For the histories' gradients, a CTA keeps one block
-of keys and sums over all of the user's candidates, so no atomics are needed.
+In the forward pass, and for the candidates' gradients, a CTA takes one head of some chunks, each
+of one user's candidates. A history that fits in its pipe is loaded once and stays for the whole
+chunk; a longer one streams past each round of tiles. For the histories' gradients, a CTA keeps one
+block of keys and sums over all of the user's candidates, so no atomics are needed.
 
 Tensors are [row, head, dim], with the users' rows packed. A tile must not see another user's
 rows, whose NaNs would survive a zero weight. So descriptors are [row, head, tile row, dim], with
@@ -30,22 +30,52 @@ def _rows_of(packing: tl.tuple, user: tl.tensor) -> tl.tuple:
 
 
 @triton.jit
-def _find_chunk(packing: tl.tuple, users: tl.tensor, heads: tl.tensor, size: tl.tensor) -> tl.tuple:
-    """This CTA's user, head, and up to `size` rows; for some CTAs there are none.
+def _has_begun(packing: tl.tuple, user: tl.tensor, chunk: tl.tensor, size: tl.tensor) -> tl.tensor:
+    """Whether `chunk` is `user`'s or a later user's.
 
-    User u's chunks are numbered from offsets[u] // size + u. That leaves room for all of them,
-    and needs neither a prefix sum nor the lengths on the host.
+    User u's chunks of `size` rows are numbered from offsets[u] // size + u. That leaves room for
+    all of them, and some empty ones, and needs neither a prefix sum nor the lengths on the host.
     """
-    number, offsets = tl.program_id(0) // heads, packing[0]
+    return tl.load(packing[0] + user) < (chunk - user + 1).to(tl.int64) * size
+
+
+@triton.jit
+def _find_user(packing: tl.tuple, users: tl.tensor, chunk: tl.tensor, size: tl.tensor) -> tl.tensor:
     user, beyond = 0, users
     while beyond - user > 1:
         middle = (user + beyond) // 2
-        reached = tl.load(offsets + middle) < (number - middle + 1).to(tl.int64) * size
-        user, beyond = tl.where(reached, middle, user), tl.where(reached, beyond, middle)
+        begun = _has_begun(packing, middle, chunk, size)
+        user, beyond = tl.where(begun, middle, user), tl.where(begun, beyond, middle)
+    return user
+
+
+@triton.jit
+def _rows_of_chunk(
+    packing: tl.tuple, user: tl.tensor, chunk: tl.tensor, size: tl.tensor
+) -> tl.tuple:
     start, end = _rows_of(packing, user)
-    skipped = tl.maximum(number - user - start // size, 0).to(tl.int64) * size
+    skipped = tl.maximum(chunk - user - start // size, 0).to(tl.int64) * size
     start += tl.minimum(skipped, end - start).to(tl.int32)
-    return user, tl.program_id(0) % heads, start, start + tl.minimum(end - start, size)
+    return start, start + tl.minimum(end - start, size)
+
+
+@triton.jit
+def _plan(
+    packings: tl.tuple,
+    user: tl.tensor,
+    chunk: tl.tensor,
+    ROUND: tl.constexpr,
+    BLOCK_N: tl.constexpr,
+) -> tl.tuple:
+    """The user of the next chunk; then for this chunk's candidates and for its keys: the start,
+    where the first tile begins, and how many rounds or blocks there are."""
+    candidates, histories, users, size = packings
+    start, end = _rows_of_chunk(candidates, user, chunk, size)
+    k_start, k_end = _rows_of(histories, user)
+    next_user = tl.minimum(user + _has_begun(candidates, user + 1, chunk + 1, size), users - 1)
+    rows = (start, _first_row(start, end, ROUND), tl.cdiv(end - start, ROUND))
+    keys = (k_start, _first_row(k_start, k_end, BLOCK_N), tl.cdiv(k_end - k_start, BLOCK_N))
+    return next_user, rows, keys
 
 
 @triton.jit
@@ -114,13 +144,15 @@ def _attend(
 ) -> None:
     """One tile's output and base-2 log-sum-exp. The softmax starts from the candidate's own key."""
     first, short, count, padding, last_use = blocks
-    out, lse = results
-    _, _, row, start = place
-    own_q, own_k, own_v = own.wait(tile)
+    out, lse, v_desc, values = results
+    _, head, row, start = place
+    own_q, own_k = own.wait(tile)
     q, scale = tlx.local_load(own_q), scale * _LOG2_E
-    peak, total = _row_dots(own_q, own_k) * scale, tl.full([ROWS], 1, tl.float32)
-    acc = tlx.local_load(own_v).to(tl.float32)
+    own_score = _row_dots(own_q, own_k) * scale
     own.release(tile)
+    _load(values, tile, (v_desc,), head, row, start)
+    peak, total = own_score, tl.full([ROWS], 1, tl.float32)
+    acc = tl.zeros(q.shape, tl.float32)
     for whole in tl.static_range(2):
         for block in range(short if whole else 0, count if whole else short):
             k, v = history.wait(first + block)
@@ -131,7 +163,12 @@ def _attend(
             peak, total = new_peak, total * decay + tl.sum(p, 1)
             acc = tlx.async_dot_wait(0, acc)
             history.release(first + block, pred=last_use)
-    _store(out, acc * (1 / total)[:, None], *place)
+    own_v = values.wait(tile)
+    acc += tl.exp2(own_score - peak)[:, None] * tlx.local_load(own_v)
+    # Its buffer regroups the output into whole rows, for which there is no other room.
+    tlx.local_store(own_v, (acc * (1 / total)[:, None]).to(q.dtype))
+    _store(out, tlx.local_load(own_v), *place)
+    values.release(tile)
     rows = row + tl.arange(0, ROWS)
     tl.store(lse + rows, peak + tl.log2(total), rows >= start)
 
@@ -174,7 +211,7 @@ def _differentiate(
     _store(dq, acc * scale, *place)
 
 
-@triton.jit(do_not_specialize=["num_candidates", "num_history", "users", "heads", "chunk"])
+@triton.jit(do_not_specialize=["num_candidates", "num_history", "users", "heads", "size", "span"])
 def candidates_kernel(
     history_k_desc: tl.tensor_descriptor,
     history_v_desc: tl.tensor_descriptor,
@@ -193,7 +230,8 @@ def candidates_kernel(
     num_history: tl.int32,
     users: tl.int32,
     heads: tl.int32,
-    chunk: tl.int32,
+    size: tl.int32,
+    span: tl.int32,
     CONSUMERS: tl.constexpr,
     STAGES: tl.constexpr,
     REGISTERS: tl.constexpr,
@@ -201,46 +239,58 @@ def candidates_kernel(
     """The forward pass, into `results` (out,) and `lse`; or given `out_desc`, `grad_desc` and
     `lse`, the backward pass into `results` (dq, dk, dv) and `delta`.
 
-    `lse` and `delta` are [head, candidate]. `scale` is positive.
+    `lse` and `delta` are [head, candidate]. `scale` is positive. A CTA takes `span` chunks of up to
+    `size` candidates.
     """
     BLOCK_N: tl.constexpr = history_k_desc.block_shape[2]
-    own_descs: tl.tuple = (q_desc, k_desc, v_desc)
-    if delta is not None:
-        own_descs += (out_desc, grad_desc)
+    own_descs: tl.tuple = (q_desc, k_desc)
+    if delta is None:  # Needed only as a tile ends, so the consumers load them.
+        values = tlx.pipe(CONSUMERS, v_desc)
+    else:
+        own_descs += (v_desc, out_desc, grad_desc)
     history_descs = (history_k_desc, history_v_desc)
     own = tlx.pipe(CONSUMERS, *own_descs)  # A slot per consumer, emptied as a tile begins.
     history = tlx.pipe(STAGES, *history_descs, consumers=CONSUMERS)
-    user, head, start, end = _find_chunk((candidate_offsets, num_candidates), users, heads, chunk)
-    k_start, k_end = _rows_of((history_offsets, num_history), user)
-    first_row, first_key = _first_row(start, end, ROWS), _first_row(k_start, k_end, BLOCK_N)
-    tiles, count = (end - first_row) // ROWS, (k_end - first_key) // BLOCK_N
-    rounds, streaming = tl.cdiv(tiles, CONSUMERS), count > STAGES
+    packings = ((candidate_offsets, num_candidates), (history_offsets, num_history), users, size)
+    head, first_chunk = tl.program_id(0) % heads, tl.program_id(0) // heads * span
+    first_user = _find_user(packings[0], users, first_chunk, size)
 
     with tlx.async_tasks():
         with tlx.async_task("default"):
-            for turn in range(rounds):
-                for tile in range(turn * CONSUMERS, tl.minimum((turn + 1) * CONSUMERS, tiles)):
-                    _load(own, tile, own_descs, head, first_row + tile * ROWS, start)
-                for block in range(tl.where(streaming | (turn == 0), count, 0)):
-                    key = first_key + block * BLOCK_N
-                    _load(history, turn * count + block, history_descs, head, key, k_start)
+            user, tile, item = first_user, 0, 0
+            for chunk in range(first_chunk, first_chunk + span):
+                user, rows, keys = _plan(packings, user, chunk, CONSUMERS * ROWS, BLOCK_N)
+                start, row, rounds = rows
+                k_start, first_key, count = keys
+                for turn in range(rounds):
+                    for _ in tl.static_range(CONSUMERS):
+                        _load(own, tile, own_descs, head, row, start)
+                        tile, row = tile + 1, row + ROWS
+                    for block in range(tl.where((count > STAGES) | (turn == 0), count, 0)):
+                        key = first_key + block * BLOCK_N
+                        _load(history, item, history_descs, head, key, k_start)
+                        item += 1
 
         with tlx.async_task(num_warps=4, num_regs=REGISTERS, replicate=CONSUMERS):
-            column, padding = head.to(tl.int64) * num_candidates, k_start - first_key
-            for turn in range(rounds):
-                tile = turn * CONSUMERS + tlx.async_task_replica_id()
-                first = tl.where(streaming, turn * count, 0)
-                blocks = (first, tl.minimum(padding, 1), count, padding, streaming)
-                place = (heads, head, first_row + tile * ROWS, start)
-                if tile >= tiles:  # Only keeps the history moving for the other consumer.
-                    for item in range(first, first + tl.where(streaming, count, 0)):
-                        history.wait(item)
-                        history.release(item)
-                elif delta is None:
-                    _attend(own, tile, history, blocks, (results[0], lse + column), place, scale)
-                else:
-                    targets = results + (lse + column, delta + column)  # noqa: RUF005
-                    _differentiate(own, tile, history, blocks, targets, place, scale)
+            me: tl.constexpr = tlx.async_task_replica_id()
+            column = head.to(tl.int64) * num_candidates
+            user, tile, item = first_user, me, 0
+            for chunk in range(first_chunk, first_chunk + span):
+                user, rows, keys = _plan(packings, user, chunk, CONSUMERS * ROWS, BLOCK_N)
+                start, row, rounds = rows
+                k_start, first_key, count = keys
+                padding = k_start - first_key
+                for turn in range(rounds):
+                    last_use = (count > STAGES) | (turn == rounds - 1)
+                    blocks = (item, tl.minimum(padding, 1), count, padding, last_use)
+                    place = (heads, head, row + (turn * CONSUMERS + me) * ROWS, start)
+                    if delta is None:
+                        ends = (results[0], lse + column, v_desc, values)
+                        _attend(own, tile, history, blocks, ends, place, scale)
+                    else:
+                        targets = (results[0], results[1], results[2], lse + column, delta + column)
+                        _differentiate(own, tile, history, blocks, targets, place, scale)
+                    tile, item = tile + CONSUMERS, item + tl.where(last_use, count, 0)
 
 
 @triton.jit(do_not_specialize=["num_candidates", "num_history", "users", "heads"])
@@ -267,7 +317,9 @@ def history_kernel(
     DIM: tl.constexpr = q_desc.block_shape[3]
     own_descs, history_descs = (q_desc, grad_desc), (history_k_desc, history_v_desc)
     own, history = tlx.pipe(STAGES, *own_descs), tlx.pipe(1, *history_descs)
-    user, head, k_start, k_end = _find_chunk((history_offsets, num_history), users, heads, ROWS)
+    head, chunk = tl.program_id(0) % heads, tl.program_id(0) // heads
+    user = _find_user((history_offsets, num_history), users, chunk, ROWS)
+    k_start, k_end = _rows_of_chunk((history_offsets, num_history), user, chunk, ROWS)
     if k_start == k_end:
         return
     start, end = _rows_of((candidate_offsets, num_candidates), user)

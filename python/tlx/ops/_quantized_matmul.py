@@ -9,7 +9,7 @@ from typing import Any
 import torch
 import triton
 
-from tlx.ops import _checks, _launch
+from tlx.ops import _checks, _launch, _registers
 from tlx.ops._matmul import matmul
 from tlx.ops._quantized_matmul_kernel import (
     CONSUMERS,
@@ -75,7 +75,6 @@ def quantized_matmul_launch(
     tiles = triton.cdiv(m, config.block_m) * triton.cdiv(n, _BLOCK_N)
     _checks.check_counts(_OP, rows=m, columns=n, terms=k, scales=n * groups)
     step_bytes = config.block_k // _PER_BYTE[weight.dtype]
-    shared = config.residents > 1
     return _launch.Launch(
         quantized_matmul_kernel,
         (min(tiles, _launch.multiprocessors(a.device) * config.residents), config.splits),
@@ -86,12 +85,7 @@ def quantized_matmul_launch(
             *(None if vector is None else vector.contiguous() for vector in (scales, zeros, bias)),
             *(m, n, k, groups, steps // groups, triton.cdiv(steps, config.splits)),
         ),
-        {
-            "STAGES": config.stages,
-            # Three groups of warps, of which the producer's needs 24 registers.
-            "REGISTERS": 104 if shared else 232,
-            "maxnreg": 80 if shared else None,
-        },
+        {"STAGES": config.stages, **_registers.split(CONSUMERS.value, config.residents)},
     )
 
 

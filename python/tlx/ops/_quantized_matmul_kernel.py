@@ -16,31 +16,26 @@ CONSUMERS = tl.constexpr(2)
 ROWS = tl.constexpr(64)  # Of the weight, per consumer: the height of one wgmma.
 _GROUP = tl.constexpr(8)
 _INT4_ZERO = tl.constexpr(8)
-
-
-@triton.jit
-def _biased(values: tl.tensor, dtype: tl.constexpr) -> tl.tensor:
-    """Small non-negative integers plus a power of two, as floats.
-
-    Where a float's last bit is worth 1 this is a bitwise or, much cheaper than a conversion.
-    """
-    if dtype == tl.float32:
-        return (values.to(tl.int32) | 0x4B000000).to(dtype, bitcast=True)
-    else:
-        bias: tl.constexpr = 0x6400 if dtype == tl.float16 else 0x4300
-        return (values.to(tl.int16) | bias).to(dtype, bitcast=True)
+_INT8_BASE = tl.constexpr(0x4B400000)  # 1.5 · 2²³ in fp32, which leaves room for either sign.
 
 
 @triton.jit
 def _dequantize(packed: tl.tensor, scale: tl.tensor, zero: tl.tensor) -> tl.tensor:
-    """(weight - zero) · scale, with a scale and a zero per row, rounded once."""
+    """(weight - zero) · scale, with a scale and a zero per row, rounded once.
+
+    Converting integers is slow. Instead they go into the low bits of a float whose last bit is
+    worth 1, and so does the zero; the difference of the two floats is exact.
+    """
     if packed.dtype == tl.uint8:
-        values = tl.interleave(packed & 15, packed >> 4)
+        BASE: tl.constexpr = 0x6400 if scale.dtype == tl.float16 else 0x4300
+        # A byte's two weights, in the halves of one register.
+        pairs = packed.to(tl.int32) * 0x1001 & 0x000F000F | BASE * 0x10001
+        values = tl.interleave(pairs.to(tl.int16), (pairs >> 16).to(tl.int16))
+        origin = (zero.to(tl.int16) + BASE).to(scale.dtype, bitcast=True)
+        steps = values.to(scale.dtype, bitcast=True) - origin[:, None]
     else:
-        values, zero = packed.to(tl.uint8) ^ 128, zero.to(tl.uint8) ^ 128
-    fits: tl.constexpr = packed.dtype == tl.uint8 or scale.dtype == tl.float16  # bf16 has 7 bits.
-    exact: tl.constexpr = scale.dtype if fits else tl.float32
-    steps = _biased(values, exact) - _biased(zero, exact)[:, None]
+        origin = (zero.to(tl.int32) + _INT8_BASE).to(tl.float32, bitcast=True)
+        steps = (packed.to(tl.int32) + _INT8_BASE).to(tl.float32, bitcast=True) - origin[:, None]
     return steps.to(scale.dtype) * scale[:, None]
 
 

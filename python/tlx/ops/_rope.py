@@ -14,7 +14,7 @@ from tlx.ops._rope_kernel import rope_kernel
 _OP = "rope"
 _TYPES = (*_launch.HALF_TYPES, torch.float32)
 _LOAD_BYTES = 128 * 16  # One widest load by each thread of four warps.
-_HEADS = 4  # Enough to make the angles a small share of the loads.
+_HEADS = 2  # Enough to make the angles a small share of the loads.
 _MOST_DIMS = 1024
 
 

@@ -89,6 +89,8 @@ def scaled_matmul_launch(
     config = config or choose_config(m, n, multiprocessors)
     block_scales = _has_block_scales(a, b, scale_a, scale_b)
     strip = _STRIP_BYTES // out.element_size()
+    fast = use_fast_accum and not block_scales
+    stores = 2 if bias is None and config.block_n > strip else 1  # A bias needs the second's room.
     tiles = triton.cdiv(m, _BLOCK_M * config.cluster) * triton.cdiv(n, config.block_n)
     _checks.check_counts(
         _OP,
@@ -110,10 +112,11 @@ def scaled_matmul_launch(
         {
             "BLOCK_N": config.block_n,
             "BLOCK_SCALES": block_scales,
-            "FAST_ACCUM": use_fast_accum and not block_scales,
+            "FAST_ACCUM": fast,
             "STAGES": config.stages,
-            # A bias takes the room of the second staging buffer.
-            "STORES": 2 if bias is None and config.block_n > strip else 1,
+            "STORES": stores,
+            # Only fast accumulation leaves registers for them.
+            "HELD": stores if fast and config.block_n > stores * strip else 0,
             "CLUSTER": config.cluster,
             "ctas_per_cga": (config.cluster, 1, 1) if config.cluster > 1 else None,
         },

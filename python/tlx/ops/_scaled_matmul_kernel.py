@@ -16,7 +16,7 @@ CONSUMERS = tl.constexpr(2)
 ROWS = tl.constexpr(64)  # Per consumer: the height of one wgmma.
 BLOCK_K = tl.constexpr(128)  # One row of the widest swizzle.
 SCALE_BLOCK = tl.constexpr(128)  # What a block scale spans, along K and along N.
-_GROUP = tl.constexpr(8)
+_GROUP = tl.constexpr(16)  # Rows of tiles walked together: a wave of CTAs then covers a square.
 
 
 @triton.jit
@@ -25,29 +25,37 @@ def _my_rows(a: tlx.buffered_tensor) -> tlx.buffered_tensor:
 
 
 @triton.jit
+def _flush(backlog: tl.tuple) -> None:
+    """Store the strips that a tile held back."""
+    c_desc, buffers, held, row, column = backlog
+    for strip in tl.static_range(len(held)):
+        at = (row, column + strip * held[strip].shape[1])
+        store(c_desc, buffers[strip], held[strip], at, len(buffers))
+
+
+@triton.jit
 def _fast_product(
-    operands: tlx.Pipe, first: tl.tensor, steps: tl.tensor, acc: tl.tensor
+    operands: tlx.Pipe, first: tl.tensor, steps: tl.tensor, backlog: tl.tuple, acc: tl.tensor
 ) -> tl.tensor:
     """A tile summed in the tensor cores. `acc` only lends its registers."""
-    for item in range(first, first + steps):
-        a, b = operands.wait(item)
-        acc = tlx.async_dot(_my_rows(a), tlx.local_trans(b), acc, use_acc=item > first)
+    for step in range(steps):
+        a, b = operands.wait(first + step)
+        acc = tlx.async_dot(_my_rows(a), tlx.local_trans(b), acc, use_acc=step > 0)
         # This dot stays in flight; the one before is done with its slot.
         acc = tlx.async_dot_wait(1, acc)
-        operands.release(item - 1, pred=item > first)
+        operands.release(first + step - 1, pred=step > 0)
+        if step == steps // 2:
+            _flush(backlog)
     acc = tlx.async_dot_wait(0, acc)
     operands.release(first + steps - 1)
     return acc
 
 
 @triton.jit
-def _block_scales(scales: tl.tuple, step: tl.tensor) -> tl.tuple:
-    """Start loading one step's scales: the rows', then one per part of the tile."""
+def _load_scales(scales: tl.tuple, step: tl.tensor) -> tl.tuple:
+    """One step's block scales: the rows', and one for each part of the tile."""
     a_scales, a_stride, b_scales, b_stride = scales
-    loaded: tl.tuple = (tl.load(a_scales + step * a_stride),)
-    for part in tl.static_range(len(b_scales)):
-        loaded += (tl.load(b_scales[part] + step * b_stride),)
-    return loaded
+    return tl.load(a_scales + step * a_stride), [tl.load(b + step * b_stride) for b in b_scales]
 
 
 @triton.jit
@@ -55,6 +63,7 @@ def _promoted_product(
     operands: tlx.Pipe,
     first: tl.tensor,
     steps: tl.tensor,
+    backlog: tl.tuple,
     scales: tl.tuple | None,
     PARTS: tl.constexpr,
     WIDTH: tl.constexpr,
@@ -64,10 +73,11 @@ def _promoted_product(
     for _ in tl.static_range(PARTS):
         totals += (tl.zeros([ROWS, WIDTH], tl.float32),)
     if scales is not None:
-        coming = _block_scales(scales, 0)
+        of_rows, of_parts = _load_scales(scales, 0)
+        factors = [of_rows * of_part for of_part in of_parts]
     for step in range(steps):
-        if scales is not None:  # Loaded a step ahead, which hides their latency.
-            current, coming = coming, _block_scales(scales, tl.minimum(step + 1, steps - 1))
+        if scales is not None:  # The next step's, first used as this one ends.
+            next_rows, next_parts = _load_scales(scales, tl.minimum(step + 1, steps - 1))
         updated: tl.tuple = ()
         for part in tl.static_range(PARTS):
             # Waiting again, here and on the sum, costs nothing. It keeps the assembler from
@@ -78,9 +88,13 @@ def _promoted_product(
             if part == PARTS - 1:
                 operands.release(first + step)
             if scales is not None:
-                product *= (current[0] * current[1 + part])[:, None]
+                product *= factors[part][:, None]
             updated += (tlx.async_dot_wait(0, totals[part] + product),)
         totals = updated
+        if scales is not None:
+            factors = [next_rows * next_part for next_part in next_parts]
+        if step == steps // 2:
+            _flush(backlog)
     return totals
 
 
@@ -108,13 +122,22 @@ def scaled_matmul_kernel(
     FAST_ACCUM: tl.constexpr,
     STAGES: tl.constexpr,
     STORES: tl.constexpr,
+    HELD: tl.constexpr,
     CLUSTER: tl.constexpr,
 ) -> None:
-    """C = (A · scale_a) @ (B · scale_b) + bias, where `b_desc` describes B's transpose."""
+    """C = (A · scale_a) @ (B · scale_b) + bias, where `b_desc` describes B's transpose.
+
+    Each consumer has `STORES` staging buffers. All CTAs finish a tile at about the same time and
+    then queue for memory, so the last `HELD` strips wait in registers until mid-way through the
+    next tile.
+    """
     BLOCK_M: tl.constexpr = CONSUMERS * ROWS
     STRIP: tl.constexpr = c_desc.block_shape[1]
     WIDTH: tl.constexpr = BLOCK_N if FAST_ACCUM or BLOCK_N < SCALE_BLOCK else SCALE_BLOCK
     PARTS: tl.constexpr = BLOCK_N // WIDTH
+    tlx.prefetch(a_desc, tensormap=True)
+    tlx.prefetch(b_desc, tensormap=True)
+    tlx.prefetch(c_desc, tensormap=True)
     operands = tlx.pipe(STAGES, a_desc, b_desc, consumers=CONSUMERS, multicast=(False, CLUSTER > 1))
     staging = tlx.local_alloc((ROWS, STRIP), c_desc.dtype, CONSUMERS * STORES)
     if not BLOCK_SCALES:
@@ -130,7 +153,7 @@ def scaled_matmul_kernel(
         with tlx.async_task("default"):
             item = 0
             for tile in range(first, tiles_m * tiles_n, stride):
-                m, n = locate(tile, tiles_m, tiles_n, _GROUP)
+                m, n = locate(tile, tiles_m, tiles_n, _GROUP // CLUSTER)
                 row, column = (m * CLUSTER + rank) * BLOCK_M, n * BLOCK_N
                 for k in range(0, K, BLOCK_K):
                     operands.load(item, (a_desc, (row, k)), (b_desc, (column, k)))
@@ -140,11 +163,17 @@ def scaled_matmul_kernel(
 
         with tlx.async_task(num_warps=4, num_regs=240, replicate=CONSUMERS):
             me: tl.constexpr = tlx.async_task_replica_id()
-            item = 0
+            buffers: tl.tuple = ()
+            for buffer in tl.static_range(STORES):
+                buffers += (staging[me * STORES + buffer],)
+            held: tl.tuple = ()
+            for _ in tl.static_range(HELD):
+                held += (tl.zeros([ROWS, STRIP], c_desc.dtype),)
+            item, held_at = 0, (M, 0)  # Outside C, where a store is dropped.
             if FAST_ACCUM:
                 acc = tl.zeros([ROWS, BLOCK_N], tl.float32)
             for tile in range(first, tiles_m * tiles_n, stride):
-                m, n = locate(tile, tiles_m, tiles_n, _GROUP)
+                m, n = locate(tile, tiles_m, tiles_n, _GROUP // CLUSTER)
                 row, column = (m * CLUSTER + rank) * BLOCK_M + me * ROWS, n * BLOCK_N
                 # What lies past an edge repeats the edge's scale, and is not stored.
                 rows = tl.minimum(row + tl.arange(0, ROWS), M - 1)
@@ -162,12 +191,19 @@ def scaled_matmul_kernel(
                 if bias is not None:
                     column_bias = tl.load(bias + columns)
 
+                backlog = (c_desc, buffers, held, held_at[0], held_at[1])
                 if FAST_ACCUM:
-                    acc = _fast_product(operands, item, steps, acc)
+                    acc = _fast_product(operands, item, steps, backlog, acc)
                     parts = (acc,)
                 else:
                     parts = _promoted_product(
-                        operands, item, steps, scales if BLOCK_SCALES else None, PARTS, WIDTH
+                        operands,
+                        item,
+                        steps,
+                        backlog,
+                        scales if BLOCK_SCALES else None,
+                        PARTS,
+                        WIDTH,
                     )
                 item += steps
 
@@ -178,6 +214,7 @@ def scaled_matmul_kernel(
                 results: tl.tuple = ()
                 for part in tl.static_range(PARTS):
                     results += strips(parts[part], STRIP)
+                held, held_at = (), (row, column + BLOCK_N - HELD * STRIP)
                 for strip in tl.static_range(BLOCK_N // STRIP):
                     result = results[strip]
                     if not BLOCK_SCALES:
@@ -185,6 +222,10 @@ def scaled_matmul_kernel(
                         result *= _spread(column_scales[me], strip, STRIP)
                     if bias is not None:
                         result += _spread(column_biases[me], strip, STRIP)
-                    buffer = staging[me * STORES + strip % STORES]
-                    store(c_desc, buffer, result, (row, column + strip * STRIP), STORES)
+                    if strip < BLOCK_N // STRIP - HELD:
+                        at = (row, column + strip * STRIP)
+                        store(c_desc, buffers[strip % STORES], result, at, STORES)
+                    else:
+                        held += (result.to(c_desc.dtype),)
+            _flush((c_desc, buffers, held, held_at[0], held_at[1]))
             tlx.async_descriptor_store_wait(0)

@@ -86,8 +86,8 @@ def test_ratios_are_above_one_when_we_do_better():
 def test_a_mean_with_a_failed_case_is_left_blank():
     text = table.render(Results({}, ROWS))
     assert "Failed: triton on GEMM, large, fp16: no room" in text
-    cells = [cell.strip() for cell in text.splitlines()[-1].split("|")[1:-1]]
-    assert cells == ["GEMM, fp16", "2.00", "", "1.41"]
+    cells = [[cell.strip() for cell in line.split("|")[1:-1]] for line in text.splitlines()[-3:]]
+    assert cells == [["GEMM vs cublas", "2.00"], ["GEMM vs triton", ""], ["GEMM vs best", "1.41"]]
 
 
 def test_saved_results_are_shown_and_drawn_again(saved, capsys):

@@ -5,7 +5,7 @@ import pytest
 import tlx
 import torch
 from op_checks.dedup import check, inputs, oracle
-from tlx.ops._dedup import Batch
+from tlx.ops._dedup import Batch, choose_config
 
 simulated = pytest.mark.usefixtures("simulator")
 attend = tlx.ops.dedup_cross_attention
@@ -26,6 +26,23 @@ def test_the_oracle_is_the_last_row_of_causal_attention():
 def test_resident_streamed_and_empty_histories(dim, dtype):
     users = [(16, 256), (0, 40), (140, 260), (5, 0), (0, 0), (1, 1), (70, 100)]
     check(*inputs(users, 1, dim, dtype, "cpu"))
+
+
+@simulated
+def test_two_consumers_share_a_history():
+    tensors, offsets = inputs([(200, 130), (60, 270)], 1, 128, torch.bfloat16, "cpu")
+    assert choose_config(tensors[0], 2, backward=False).consumers == 2
+    exact = oracle(*(tensor.float() for tensor in tensors), *offsets)
+    ours, theirs = attend(*tensors, *offsets), oracle(*tensors, *offsets)
+    op_checks.assert_as_accurate([ours], [theirs], [exact])
+
+
+@simulated
+def test_a_cta_takes_several_small_users():
+    users = [(number % 4, number * 7 % 11) for number in range(50)]
+    tensors, offsets = inputs(users, 1, 32, torch.float16, "cpu")
+    assert choose_config(tensors[0], len(users), backward=False).span > 1
+    check(tensors, offsets)
 
 
 @simulated
@@ -101,7 +118,7 @@ def test_refusals_name_the_cause(changes, message):
 @pytest.mark.parametrize("dim", [64, 128])
 @pytest.mark.parametrize("kernel", ["forward", "candidates' gradients", "histories' gradients"])
 def test_compiles_cleanly(kernel, dim):
-    tensors, offsets = inputs([(64, 64)], 2, dim, torch.bfloat16, "cpu")
+    tensors, offsets = inputs([(128, 64)], 2, dim, torch.bfloat16, "cpu")
     batch, q, rows = Batch(*tensors, *offsets, 1.0), tensors[0], torch.empty(2, 64)
     launches = {
         "forward": batch.over_candidates((), [q], rows, None),

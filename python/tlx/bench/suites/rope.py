@@ -44,6 +44,6 @@ def cases(dtype: torch.dtype) -> Iterator[Case]:
     """Both passes. The bytes counted are the tensor's, read and written; not the angles'."""
     for backward, head_dim in itertools.product((False, True), (64, 128)):
         shape = _TOKENS // _LENGTH, _LENGTH, _HIDDEN // head_dim, head_dim
-        name = f"{'backward' if backward else 'forward'} {head_dim}"
+        group, name = f"RoPE {'backward' if backward else 'forward'}", f"head dim {head_dim}"
         build = functools.partial(problem, shape, backward, dtype)
-        yield Case("RoPE", name, dtype, build, "GB/s", 2 * math.prod(shape) * dtype.itemsize)
+        yield Case(group, name, dtype, build, "GB/s", 2 * math.prod(shape) * dtype.itemsize)
