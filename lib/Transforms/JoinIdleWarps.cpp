@@ -15,12 +15,25 @@ namespace mlir::tlx {
 #define GEN_PASS_DEF_JOINIDLEWARPS
 #include "tlx/Passes.h.inc"
 
-static void joinIdleWarps(TasksOp region) {
+constexpr int64_t kNamedBarriers = 16;
+
+/// The lowest hardware barrier from `first` that `region` does not name.
+static int64_t freeBarrier(TasksOp region, int64_t first) {
+  DenseSet<int64_t> named;
+  region.walk([&](Operation *op) {
+    if (isa<NamedBarrierWaitOp, NamedBarrierArriveOp>(op))
+      named.insert(triton::constantOf(op->getOperand(0)).value_or(0) %
+                   kNamedBarriers);
+  });
+  while (named.contains(first))
+    ++first;
+  return first;
+}
+
+static LogicalResult joinIdleWarps(TasksOp region) {
   SmallVector<TaskOp> idle;
   TaskOp leader;
-  int64_t id = 2,
-          warps =
-              0; // The id is that of the first idle task, which never syncs.
+  int64_t id = 2, warps = 0; // Each worker takes the next id from 2.
   for (TaskOp task : region.getOps<TaskOp>()) {
     if (task.isDefault())
       leader = task;
@@ -34,7 +47,7 @@ static void joinIdleWarps(TasksOp region) {
   SmallVector<ClusterBarrierOp> barriers;
   leader.walk([&](ClusterBarrierOp barrier) { barriers.push_back(barrier); });
   if (idle.empty())
-    return;
+    return success();
 
   triton::Builder b(region);
   if (llvm::all_of(barriers, [&](Operation *op) {
@@ -45,9 +58,15 @@ static void joinIdleWarps(TasksOp region) {
       for (ClusterBarrierOp barrier : barriers)
         b.clone(*barrier);
     }
-    return;
+    return success();
   }
 
+  id = freeBarrier(region, id);
+  if (id >= kNamedBarriers)
+    return errorAt(region)
+           << "a cluster_barrier in a loop or branch needs one named barrier "
+              "for this region's idle warps, and all are in use; free one, or "
+              "make the workers' warps a multiple of 4";
   int64_t threads = warps * Kernel::of(region).target->warpSize;
   auto rally = [&](bool more) -> Value {
     return RallyOp::create(b, b.loc, b.getI1Type(), b.constant(more, 1), id,
@@ -68,11 +87,19 @@ static void joinIdleWarps(TasksOp region) {
     ClusterBarrierOp::create(b, b.loc, /*relaxed=*/true);
     b.op("scf.yield");
   }
+  return success();
 }
 
 namespace {
 struct JoinIdleWarps : impl::JoinIdleWarpsBase<JoinIdleWarps> {
-  void runOnOperation() override { getOperation().walk(joinIdleWarps); }
+  void runOnOperation() override {
+    if (getOperation()
+            .walk([](TasksOp region) -> WalkResult {
+              return joinIdleWarps(region);
+            })
+            .wasInterrupted())
+      signalPassFailure();
+  }
 };
 } // namespace
 } // namespace mlir::tlx

@@ -75,3 +75,16 @@
     }
   }
 }) : () -> ()
+
+// -----
+
+// A predicate made from a thread's id may hold in one warp only.
+// CHECK: tlx.alloc_barriers count 7
+// CHECK-NOT: per_warp
+"tt.func"() ({
+^entry(%p: i1):
+  %i = tlx.thread_id 0
+  %all = tlx.alloc_barriers count 7 : !tlx.array<1 x !tlx.barrier>
+  %one = tlx.view %all[%i] : !tlx.array<1 x !tlx.barrier> -> !tlx.barrier
+  tlx.barrier_arrive %one count 1 if %p
+}) : () -> ()
