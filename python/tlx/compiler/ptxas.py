@@ -8,7 +8,7 @@ from typing import Any
 _SERIALIZED = re.compile(
     r"wgmma\.mma_async instructions are serialized due to (.*?)(?: (?:in|for) the function|$)", re.M
 )
-_WAIT_ADDED = "warpgroup.wait is injected"
+_WAIT_ADDED = re.compile(r"(warpgroup\.wait|wgmma\.wait_group) is injected")
 _SPLIT_DROPPED = re.compile(r"'setmaxnreg' ignored;? (.*?)\.?$", re.M)
 
 
@@ -36,7 +36,7 @@ def facts(log: str) -> dict[str, Any]:
             "async_dot_wait, pass a result only to another dot, leave the task enough registers, "
             "and remove prints, asserts and debug=True"
         )
-    elif _WAIT_ADDED in log:
+    elif _WAIT_ADDED.search(log):
         warnings.append(
             "ptxas serialized a dot by adding a wait, because its result is used in flight; until "
             "its async_dot_wait, pass a result only to another dot"

@@ -98,7 +98,8 @@ class _Compilation:
         finally:
             _ptxas_logs.reset(token)
         metadata["tlx"] = {**metadata.get("tlx", {}), **ptxas.facts("".join(logs))}
-        if self.uses_tlx:
+        # The watchdog's code takes registers, so it would cause warnings of its own.
+        if self.uses_tlx and not metadata["tlx"]["watchdog"]:
             pipeline.warn_about_assembly(
                 build_report(metadata, TARGETS[self.options.arch]), self.where
             )

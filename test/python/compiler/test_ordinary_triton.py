@@ -31,8 +31,8 @@ def test_loop_unroll_factor():
 
 @pytest.mark.parametrize("no_licm", [False, True])
 def test_disable_licm(no_licm):
-    text = tlx.compile(loop, tl.float32, 5, 1, no_licm).ir["ttgir"]
-    assert (text.index("math.exp") > text.index("scf.for")) == no_licm
+    text = tlx.compile(loop, tl.float32, 5, 1, no_licm).ir["llir"]
+    assert ("llvm.loop.licm_versioning.disable" in text) == no_licm
 
 
 @triton.jit
