@@ -17,7 +17,7 @@ from tlx.host.values import Constant, unwrap
 from tlx.language import _arguments as check
 from tlx.language._core import anywhere, emit, kernel, primitive
 from tlx.language.types import as_buffer, buffered_tensor
-from tlx.targets import EVERYWHERE
+from tlx.targets import EVERYWHERE, NVIDIA
 
 Shape = tuple[int, ...]
 
@@ -216,6 +216,8 @@ class nv_mma_shared_layout_encoding(shared_layout_encoding):
     `order[0]` is the contiguous axis: the last one, or at rank 2 either. The arguments about
     CTAs are kept, and have no effect: every CTA holds whole buffers.
     """
+
+    targets = NVIDIA
 
     def __init__(
         self,

@@ -1,0 +1,293 @@
+"""Writes docs/api.md from the docstrings, and docs/support.md from the primitives and the tests.
+
+Run it after changing either: `python scripts/generate_docs.py`. A test fails while they are stale.
+"""
+
+from __future__ import annotations
+
+import ast
+import enum
+import importlib
+import inspect
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import tlx
+from tlx.targets import TARGETS
+
+ROOT = Path(__file__).resolve().parents[1]
+NOTICE = "<!-- Written by scripts/generate_docs.py. Do not edit. -->"
+
+# The reference's sections, by module. A module of the language that is not listed comes last.
+SECTIONS = {
+    "tlx.language.tasks": "Tasks",
+    "tlx.language.pipes": "Pipes",
+    "tlx.language.buffers": "Buffers",
+    "tlx.language.barriers": "Barriers and fences",
+    "tlx.language.tma": "TMA",
+    "tlx.language.copies": "Copies by pointer",
+    "tlx.language.dots": "Dots",
+    "tlx.language.cluster": "Clusters",
+    "tlx.language.aliasing": "Aliasing",
+    "tlx.language.layouts": "Layouts",
+    "tlx.language.utilities": "Utilities",
+    "tlx.language.types": "Types",
+}
+HOST_SECTIONS = {
+    "tlx.compiler": "Compiling without a GPU",
+    "tlx.sim": "Simulating",
+    "tlx.errors": "Errors and warnings",
+}
+# Modules by the name that kernels import them under.
+MODULES = {
+    "tlx.ops": "Operators",
+    "tlx.warp_spec": "Ring helpers",
+    "triton.language.extra.cuda.inline_ptx_lib": "Paired fp32 arithmetic",
+    "triton.language.extra.subtile_ops": "Subtiles",
+}
+
+COLUMNS = ("sm90", "sm100", "gfx942", "gfx950")
+HARDWARE = {"sm90"}  # The targets that test/gpu runs on.
+GPU_TESTS = ("test/gpu", "test/conformance", "tutorials")
+RUN, SIMULATED, ABSENT = "run on hardware", "compiled and simulated", "absent"
+
+# The public names of Meta's TLX, and ours. A dotted name lies under triton.language.extra.
+NAMES = {
+    "Tasks": "async_tasks async_task async_task_replica_id",
+    "Buffers": """storage_kind local_alloc local_view local_slice local_trans local_reshape
+        local_reinterpret local_load local_store local_gather local_scatter pipe""",
+    "Aliasing": "storage_alias_spec reuse_group reuse_group_type",
+    "Barriers and fences": """alloc_barriers alloc_warp_barrier barrier_expect_bytes barrier_wait
+        barrier_arrive named_barrier_wait named_barrier_arrive fence fence_async_shared""",
+    "TMA": """async_descriptor_load async_descriptor_store async_descriptor_store_wait
+        async_descriptor_prefetch_tensor allocate_tensor_descriptor make_tensor_descriptor
+        reinterpret_tensor_descriptor""",
+    "Copies by pointer": "async_load async_load_commit_group async_load_wait_group async_store",
+    "Tensor cores": "async_dot async_dot_wait async_dot_scaled tcgen05_commit tmem_copy subslice",
+    "Clusters": """cluster_cta_rank cluster_size_1d cluster_barrier fence_mbarrier_init_cluster
+        remote_view remote_shmem_store async_remote_shmem_store async_remote_shmem_copy""",
+    "Cluster launch control": """clc_create_context clc_producer clc_consumer _alloc_clc_responses
+        _clc_issue _clc_query""",
+    "Layouts": """layout swizzled_layout swizzled_shared_layout_encoding
+        padded_shared_layout_encoding shared_linear_layout_encoding nv_mma_shared_layout_encoding
+        tensor_memory_layout_encoding amd_mfma_layout dot_operand_layout require_layout
+        release_layout zeros assert_same_layout dump_layout""",
+    "AMD": """buffer_load buffer_store buffer_atomic_add buffer_load_to_local warp_pipeline_stage
+        assume_uniform amd_sched_barrier extract_slice rematerialized_range amd_register_resident
+        amd_register_handoff amd_scheduled_mfma amd_mfma_commit dot_scaled""",
+    "gfx1250": """update_tensor_descriptor async_amd_descriptor_load
+        async_amd_descriptor_load_fused async_amd_descriptor_store async_amd_descriptor_wait
+        amd_descriptor_prefetch_tensor require_amd_wmma_layout""",
+    "Utilities": """dtype_of size_of get_fp8_format_name thread_id clock64 prefetch
+        vote_ballot_sync task_any stoch_round warp_redux _to_mxfp8_block""",
+    "Classes": """buffered_tensor buffered_tensor_type mbarrier mbarrier_type async_token
+        storage_alias_spec_type storage_alias_spec_type_class reuse_group_ir_type
+        tensor_descriptor_ptr tensor_descriptor_ptr_type layout_encoding shared_layout_encoding
+        DummyRegisterLayoutEncoding TMemCTAMode clc_response clc_response_type
+        CLCPipelineContext""",
+    "Helper modules": """tlx.warp_spec.get_bufidx_phase cuda.inline_ptx_lib._mul_f32x2
+        cuda.inline_ptx_lib._sub_f32x2 cuda.inline_ptx_lib._fma_f32x2
+        cuda.inline_ptx_lib.tanh_approx_fp32 subtile_ops._split_n_2D subtile_ops._join_n_2D
+        tlx.mxfp8_utils._cvt_e4m3x4_f32 tlx.mxfp8_utils._to_mxfp8_block_with_block_amax
+        tlx.mxfp8_utils._to_mxfp8_32x32_block""",
+}
+# Classes whose values come from, or only go to, one primitive. They share its support.
+SERVES = {
+    "local_alloc": "buffered_tensor buffered_tensor_type storage_kind",
+    "alloc_barriers": "mbarrier mbarrier_type",
+    "async_load": "async_token",
+    "storage_alias_spec": "storage_alias_spec_type storage_alias_spec_type_class reuse_group "
+    "reuse_group_type",
+    "allocate_tensor_descriptor": "tensor_descriptor_ptr tensor_descriptor_ptr_type",
+    "swizzled_layout": "layout_encoding shared_layout_encoding",
+    "clc_create_context": "clc_response clc_response_type CLCPipelineContext",
+}
+
+
+def targets_of(thing: Any) -> frozenset[str] | None:
+    """The targets that a primitive, or the class that it constructs, declares."""
+    return getattr(thing, "targets", None) or getattr(thing.__init__, "targets", None)
+
+
+# docs/api.md
+
+
+def _default(value: Any) -> str:
+    if isinstance(value, enum.Enum):
+        return f"{type(value).__name__}.{value.name}"
+    if type(value).__name__ == "dtype" and type(value).__module__.startswith("triton"):
+        return f"tl.{value.codegen_name()}"
+    return repr(value).replace("'", '"')
+
+
+class _Verbatim(str):
+    __repr__ = str.__str__
+
+
+def _parameters(thing: Any) -> str:
+    shown = [
+        p.replace(
+            annotation=p.empty,
+            default=p.empty if p.default is p.empty else _Verbatim(_default(p.default)),
+        )
+        for p in inspect.signature(thing).parameters.values()
+        if p.name not in ("self", "_generator")
+    ]
+    return str(inspect.Signature(shown))
+
+
+def _prose(thing: Any) -> str:
+    """The docstring, with its `Args:` and `Attributes:` blocks as lists."""
+    text = inspect.cleandoc(thing.__doc__ or "")
+    if not text:
+        raise SystemExit(f"{thing} is public, so it needs a docstring")
+    text = re.sub(r"^(Args|Attributes|Returns|Raises):\n", r"\1:\n\n", text, flags=re.MULTILINE)
+    entry = re.compile(r"^    (\*{0,2}\w+(?:, \w+)*): ", re.MULTILINE)
+    text = entry.sub(lambda found: f"- `{found[1].replace(', ', '`, `')}`: ", text)
+    return re.sub(r"(?<=\S\n) {8}(?=\S)", "  ", text)
+
+
+def _members(cls: type) -> Iterator[str]:
+    for name, raw in vars(cls).items():
+        if name.startswith("_") or not (
+            isinstance(raw, (property, classmethod)) or inspect.isfunction(raw)
+        ):
+            continue
+        member = getattr(cls, name)
+        if isinstance(raw, property) and not raw.__doc__:
+            continue  # It is among the class's `Attributes:`.
+        call = "" if isinstance(raw, property) else _parameters(member)
+        yield f"- `.{name}{call}`: {' '.join(_prose(member).split())}"
+
+
+def _entry(name: str, thing: Any) -> str:
+    plain = getattr(thing, "fn", thing)  # A jit function's own.
+    is_class = inspect.isclass(plain)
+    # Users only receive values of the other classes.
+    is_called = not is_class or (
+        "__init__" in vars(plain)
+        and plain.__module__.startswith("tlx.language")
+        and not plain.__module__.endswith(".types")
+        and "_type" not in name
+    )
+    parts = [f"### `{name}`"]
+    if is_called:
+        parts.append(f"```python\n{name}{_parameters(plain)}\n```")
+    parts.append(_prose(plain))
+    if is_class and issubclass(plain, enum.Enum):
+        parts.append("Members: " + ", ".join(f"`{member.name}`" for member in plain) + ".")
+    elif is_class and not name.endswith("_type"):
+        parts.append("\n".join(_members(plain)))
+    if (targets := targets_of(plain)) and targets != set(TARGETS):
+        parts.append(f"Only on {', '.join(sorted(targets))}.")
+    return "\n\n".join(filter(None, parts))
+
+
+def _in_source_order(names: Iterable[str]) -> list[str]:
+    def place(name: str) -> tuple[str, int]:
+        thing = inspect.unwrap(getattr(tlx, name))
+        thing = getattr(thing, "fn", thing)
+        return thing.__module__, inspect.getsourcelines(thing)[1]
+
+    return sorted(names, key=place)
+
+
+def api_page() -> str:
+    """The text of docs/api.md."""
+    titles = {**SECTIONS, **HOST_SECTIONS}
+    language: dict[str, list[str]] = {title: [] for title in SECTIONS.values()}
+    host: dict[str, list[str]] = {title: [] for title in HOST_SECTIONS.values()}
+    for name in _in_source_order(tlx.__all__):
+        module = getattr(tlx, name).__module__
+        unlisted = module.rpartition(".")[2].replace("_", " ").capitalize()
+        title = next((t for prefix, t in titles.items() if module.startswith(prefix)), unlisted)
+        sections = host if title in host else language
+        sections.setdefault(title, []).append(_entry(name, getattr(tlx, name)))
+    for path, title in MODULES.items():
+        module = importlib.import_module(path)
+        host[title] = [f"In `{path}`."]
+        host[title] += [_entry(name, getattr(module, name)) for name in module.__all__]
+
+    sections = {**language, **host}
+    links = [f"[{title}](#{title.lower().replace(' ', '-')})" for title in sections]
+    parts = [
+        f"{NOTICE}\n# API reference",
+        "Names are attributes of `tlx` unless their section says otherwise. After `import tlx`,\n"
+        "`triton.language.extra.tlx` is the same package. Shapes, counts, flags and strings are\n"
+        "compile-time values; `pred` is a runtime boolean scalar. [support.md](support.md) lists\n"
+        "each name by target.",
+        "`import tlx` also gives Triton the launch option and `triton.Config` keyword\n"
+        "`ctas_per_cga=(x, y, z)`, which groups the grid into clusters;\n"
+        "`desc.store(..., store_reduce=)`; and on Triton 3.6, `tl.cat(a, b, dim=)`.",
+        " ·\n".join(links),
+    ]
+    for title, entries in sections.items():
+        parts += [f"## {title}", *entries]
+    return "\n\n".join(parts) + "\n"
+
+
+# docs/support.md
+
+
+def names_used_in(*folders: str) -> set[str]:
+    """What the files under `folders` take from `tlx`, or import from Triton's extras."""
+    used = set()
+    for path in (path for folder in folders for path in (ROOT / folder).rglob("*.py")):
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+            if isinstance(node, ast.Attribute) and getattr(node.value, "id", "") == "tlx":
+                used.add(node.attr)
+            if isinstance(node, ast.ImportFrom) and ".extra." in (node.module or ""):
+                used.update(alias.name for alias in node.names)
+    return used
+
+
+def _find(name: str) -> Any:
+    module, _, attribute = name.rpartition(".")
+    try:
+        owner = importlib.import_module(f"triton.language.extra.{module or 'tlx'}")
+    except ModuleNotFoundError:
+        return None
+    return getattr(owner, attribute, None)
+
+
+def tested_name(name: str) -> str:
+    """The name whose use in a test exercises `name`."""
+    return next((own for own, served in SERVES.items() if name in served.split()), name)
+
+
+def support(name: str, target: str, on_gpu: set[str]) -> str:
+    """One cell of the table. `on_gpu` holds the names that the GPU tests use."""
+    tested = tested_name(name)
+    if _find(name) is None or _find(tested) is None:
+        return ABSENT
+    if target not in (targets_of(_find(tested)) or TARGETS):
+        return ABSENT
+    return RUN if target in HARDWARE and tested.rpartition(".")[2] in on_gpu else SIMULATED
+
+
+def support_page() -> str:
+    """The text of docs/support.md."""
+    on_gpu = names_used_in(*GPU_TESTS)
+    parts = [
+        f"{NOTICE}\n# Support by target",
+        "The names are those of Meta's TLX, with our own `pipe` and `task_any`.",
+        "| Status | Meaning |\n|---|---|\n"
+        f"| {RUN} | A kernel that `test/gpu` runs on that GPU uses the name. |\n"
+        f"| {SIMULATED} | It compiles for that target and runs in the simulator; no GPU test "
+        "runs it there. |\n"
+        f"| {ABSENT} | Using it on that target is an error. |",
+    ]
+    for title, names in NAMES.items():
+        rows = [("Name", *COLUMNS), ("---",) * (1 + len(COLUMNS))]
+        rows += [(f"`{n}`", *(support(n, t, on_gpu) for t in COLUMNS)) for n in names.split()]
+        parts += [f"## {title}", "\n".join(f"| {' | '.join(row)} |" for row in rows)]
+    return "\n\n".join(parts) + "\n"
+
+
+PAGES = {"api.md": api_page, "support.md": support_page}
+
+if __name__ == "__main__":
+    for file, make in PAGES.items():
+        (ROOT / "docs" / file).write_text(make(), encoding="utf-8")
