@@ -10,6 +10,7 @@ from pathlib import Path
 
 import tlx
 import torch
+from tlx.bench.sass import main_loops, memory_trips
 from tlx.bench.timing import device_times
 from tlx.ops._attention_launch import Problem, forward_launch
 from tlx.ops._matmul import matmul_launch
@@ -91,17 +92,19 @@ def pipe_speed(size: int) -> bool:
 
 
 def code_quality() -> list[bool]:
-    """All shared memory is buffers, so no layout is converted through it."""
+    """No spill, no serialized dot (ptxas warns of both), no layout conversion in a main loop."""
     q, a = random(1, 16, 4096, HEAD_DIM), random(4096, 4096)
     launches = [forward_launch(q, q, q, q, None, Problem(1.0, None, right)) for right in (None, 0)]
     results = []
     for launch in (*launches, matmul_launch(a, a, a)):
         compiled = launch.compile()
-        report, plain = compiled.report, compiled.ir["sass"].count(" LDS")
-        # The one load is each worker's look at which task it is.
-        holds = not report.spill_bytes and not report.warnings and plain <= 1
-        text = f"{report.spill_bytes} bytes spilled, {len(report.warnings)} ptxas warnings"
-        results.append(verdict(holds, f"{report.name}: {text}, {plain} shared-memory loads"))
+        report, loops = compiled.report, main_loops(compiled.ir["sass"])
+        trips = sum(map(memory_trips, loops))
+        text = (
+            f"{report.name}: {report.spill_bytes} bytes spilled, {len(report.warnings)} ptxas "
+            f"warnings, {trips} shared-memory loads and stores in {len(loops)} main loops"
+        )
+        results.append(verdict(bool(loops) and not (trips or report.warnings), text))
     return results
 
 

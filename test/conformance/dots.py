@@ -135,6 +135,24 @@ def test_dots_read_slices(device, k, runtime):
     assert_equal(c, product + product.T)
 
 
+def test_a_wide_dot_with_few_registers_at_launch(device):
+    @triton.jit
+    def kernel(a, b, c):
+        left, right = operand(a, 64, 32, "buffer"), operand(b, 32, 256, "buffer")
+        with tlx.async_tasks():
+            with tlx.async_task("default"):
+                pass
+            with tlx.async_task(num_warps=8, num_regs=24):
+                pass
+            with tlx.async_task(num_warps=4, num_regs=232):
+                write(c, tlx.async_dot_wait(0, tlx.async_dot(left, right)))
+
+    a, b = sample(device, 64, 32, dtype=float16), sample(device, 32, 256, dtype=float16)
+    c = blank(device, 64, 256)
+    kernel[(1,)](a, b, c)
+    assert_equal(c, a.double() @ b.double())
+
+
 @pytest.mark.parametrize("wait_inside", [False, True], ids=["wait_after", "wait_inside"])
 def test_a_runtime_if_chooses_between_dots(device, wait_inside):
     @triton.jit

@@ -23,9 +23,26 @@ static int64_t warpsAlongM(DotOp dot) {
   return std::min(warpsAt(dot), shapeOf(dot)[0] / kWarpRows);
 }
 
+/// ptxas needs one instruction's operands to fit in the registers that a thread
+/// has at launch, however many its task is granted later.
+static int64_t widestInstruction(DotOp dot) {
+  constexpr int64_t kOtherRegisters = 32;
+  Kernel kernel = Kernel::of(dot);
+  auto total = dot->getParentOfType<ModuleOp>()->getAttrOfType<IntegerAttr>(
+      "tlx.total_warps");
+  int64_t warps = total ? total.getValue().getSExtValue() : kernel.numWarps;
+  int64_t budget = kernel.maxRegisters.value_or(
+      kernel.target->registerFile / kernel.target->warpSize /
+      std::clamp<int64_t>(warps, 1, 32));
+  int64_t widest = dot.getType().getElementType().isInteger() ? 128 : 256;
+  while (widest > kNarrowest && widest / 2 + kOtherRegisters > budget)
+    widest /= 2;
+  return widest;
+}
+
 static Attribute instructionLayout(DotOp dot) {
   int64_t alongM = warpsAlongM(dot), alongN = warpsAt(dot) / alongM;
-  int64_t widest = dot.getType().getElementType().isInteger() ? 128 : 256;
+  int64_t widest = widestInstruction(dot);
   return triton::wgmmaEncoding(
       dot.getContext(), {alongM, alongN},
       {kWarpRows, std::min(widest, shapeOf(dot)[1] / alongN),

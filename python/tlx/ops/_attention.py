@@ -75,18 +75,16 @@ def _run_backward(
     return grads
 
 
-_forward = torch.library.custom_op(
-    "tlx::attention",
+_forward = _launch.define_op(
+    f"attention(Tensor q, Tensor k, Tensor v, bool with_lse, {_PROBLEM}) -> (Tensor, Tensor)",
     _run_forward,
-    mutates_args=(),
-    schema=f"(Tensor q, Tensor k, Tensor v, bool with_lse, {_PROBLEM}) -> (Tensor, Tensor)",
+    _empty_results,
 )
-_gradients = torch.library.custom_op(
-    "tlx::attention_backward",
-    _run_backward,
-    mutates_args=(),
-    schema="(Tensor q, Tensor k, Tensor v, Tensor out, Tensor lse, Tensor out_grad, "
+_gradients = _launch.define_op(
+    "attention_backward(Tensor q, Tensor k, Tensor v, Tensor out, Tensor lse, Tensor out_grad, "
     f"Tensor? lse_grad, {_PROBLEM}) -> (Tensor, Tensor, Tensor)",
+    _run_backward,
+    _empty_gradients,
 )
 
 
@@ -106,9 +104,12 @@ def _backward(
     return *_gradients(q, k, v, out, lse, out_grad, lse_grad, *ctx.settings, *offsets), *[None] * 6
 
 
-_forward.register_fake(_empty_results)
-_gradients.register_fake(_empty_gradients)
-_forward.register_autograd(_backward, setup_context=_save)
+def _no_second_gradients(*_: Any) -> None:
+    raise NotImplementedError("tlx.ops.attention has no gradients of its gradients")
+
+
+torch.library.register_autograd(_forward, _backward, setup_context=_save)
+torch.library.register_autograd(_gradients, _no_second_gradients)
 
 
 def _check_shapes(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,9 +13,18 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 
 import tlx
 
+_LIBRARY = torch.library.Library("tlx", "FRAGMENT")
 HALF_TYPES = (torch.float16, torch.bfloat16)
 _TMA_ALIGNMENT = 16  # Bytes, of a tensor's address and of its strides.
 _SIMULATED_MULTIPROCESSORS = 4  # Few, so that small problems loop over tiles as large ones do.
+
+
+def define_op(schema: str, run: Callable[..., Any], fake: Callable[..., Any]) -> Any:
+    """Register the op `tlx::<schema>`. A call costs less than one through `custom_op`."""
+    name = _LIBRARY.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
+    _LIBRARY.impl(name, run, "CompositeExplicitAutograd")
+    torch.library.register_fake(f"tlx::{name}", fake, lib=_LIBRARY)
+    return getattr(torch.ops.tlx, name).default
 
 
 def check_tensors(op: str, dtypes: Collection[torch.dtype], **tensors: Any) -> None:

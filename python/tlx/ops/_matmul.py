@@ -9,8 +9,9 @@ from typing import Any
 import torch
 
 from tlx.ops import _checks, _launch
-from tlx.ops._matmul_kernel import CONSUMERS, matmul_kernel
+from tlx.ops._matmul_kernel import ROWS, matmul_kernel
 
+_ROWS: int = ROWS.value
 _BLOCK_K = 64  # One row of the widest swizzle.
 
 # The gradient of each activation's input, from that of its output and the input itself.
@@ -26,19 +27,27 @@ _ACTIVATIONS = {
 class Config:
     """The kernel's compile-time choices."""
 
-    block_m: int
+    consumers: int
     block_n: int
     stages: int
     store_n: int  # Columns of a staging buffer.
     cluster: int
     group: int
 
+    @property
+    def block_m(self) -> int:
+        """The height of a CTA's tile."""
+        return self.consumers * _ROWS
+
 
 # Each fills shared memory, and has the time per element of C that it takes relative to the first.
 _CANDIDATES = {
-    Config(128, 256, 4, 64, 1, 16): 1.0,
-    Config(128, 128, 6, 64, 1, 16): 1.1,
-    Config(128, 64, 8, 32, 1, 16): 1.6,
+    # Multicast takes a third off the reads from L2, which rows that straddle its lines double.
+    Config(2, 256, 4, 64, 2, 8): 1.0,
+    Config(2, 256, 4, 64, 1, 16): 1.01,
+    Config(2, 128, 6, 64, 1, 16): 1.08,
+    Config(3, 128, 5, 32, 1, 12): 1.1,
+    Config(1, 128, 8, 64, 1, 16): 1.4,
 }
 
 
@@ -78,9 +87,9 @@ def matmul_launch(
     multiprocessors = _launch.multiprocessors(a.device)
     config = config or choose_config(m, n, multiprocessors)
     (a, a_transposed), (b, b_transposed) = _operand(a), _operand(b)
-    a_tile = (_BLOCK_K, config.block_m) if a_transposed else (config.block_m, _BLOCK_K)
+    a_tile = (_BLOCK_K, _ROWS) if a_transposed else (_ROWS, _BLOCK_K)
     b_tile = (config.block_n, _BLOCK_K) if b_transposed else (_BLOCK_K, config.block_n)
-    c_tile = config.block_m // CONSUMERS.value, config.store_n
+    c_tile = _ROWS, config.store_n
     return _launch.Launch(
         matmul_kernel,
         (min(_count_tiles(m, n, config), multiprocessors // config.cluster) * config.cluster,),
@@ -94,7 +103,7 @@ def matmul_launch(
         ),
         {
             "ACTIVATION": activation,
-            "BLOCK_M": config.block_m,
+            "CONSUMERS": config.consumers,
             "BLOCK_N": config.block_n,
             "BLOCK_K": _BLOCK_K,
             "A_TRANSPOSED": a_transposed,
@@ -118,8 +127,7 @@ def _empty_results(
     return a.new_empty(shape), a.new_empty(shape if with_linear else (0,))
 
 
-@torch.library.custom_op("tlx::matmul", mutates_args=())
-def _matmul(
+def _run(
     a: torch.Tensor,
     b: torch.Tensor,
     bias: torch.Tensor | None,
@@ -171,8 +179,12 @@ def _backward(ctx: Any, grad: torch.Tensor | None, _: None) -> tuple[torch.Tenso
     )
 
 
-_matmul.register_fake(_empty_results)
-_matmul.register_autograd(_backward, setup_context=_save)
+_matmul = _launch.define_op(
+    "matmul(Tensor a, Tensor b, Tensor? bias, str? activation, bool with_linear) -> (Tensor, Tensor)",
+    _run,
+    _empty_results,
+)
+torch.library.register_autograd(_matmul, _backward, setup_context=_save)
 
 
 def matmul(

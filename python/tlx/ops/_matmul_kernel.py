@@ -1,7 +1,7 @@
 """The persistent GEMM kernel on Hopper.
 
-A producer streams tiles of A and B through one pipe. Two consumers each multiply half of a
-tile's rows, and store their results while the producer is already loading the next tile. In a
+A producer streams tiles of A and B through one pipe. Each consumer multiplies 64 of a
+tile's rows, and stores its results while the producer is already loading the next tile. In a
 cluster, the CTAs take neighbouring rows of tiles and share B by multicast.
 """
 
@@ -11,7 +11,7 @@ import triton.language as tl
 import tlx
 from tlx.ops._tiling import locate, store, strips
 
-CONSUMERS = tl.constexpr(2)
+ROWS = tl.constexpr(64)  # Per consumer: the height of one wgmma.
 _BUFFERS = tl.constexpr(2)  # For each consumer's results: it fills one while TMA reads the other.
 
 
@@ -72,7 +72,7 @@ def matmul_kernel(
     N: tl.int32,
     K: tl.int32,
     ACTIVATION: tl.constexpr,
-    BLOCK_M: tl.constexpr,
+    CONSUMERS: tl.constexpr,
     BLOCK_N: tl.constexpr,
     BLOCK_K: tl.constexpr,
     A_TRANSPOSED: tl.constexpr,
@@ -86,10 +86,13 @@ def matmul_kernel(
     A transposed operand's descriptor is that of its transpose. `BLOCK_N` is an even number of
     the strips that C's descriptor stores.
     """
-    ROWS: tl.constexpr = BLOCK_M // CONSUMERS
+    BLOCK_M: tl.constexpr = CONSUMERS * ROWS
+    SHARED: tl.constexpr = (False,) * CONSUMERS + (CLUSTER > 1,)
     tlx.prefetch(a_desc, tensormap=True)
     tlx.prefetch(b_desc, tensormap=True)
-    operands = tlx.pipe(STAGES, a_desc, b_desc, consumers=CONSUMERS, multicast=(False, CLUSTER > 1))
+    operands = tlx.pipe(
+        STAGES, *(a_desc,) * CONSUMERS, b_desc, consumers=CONSUMERS, multicast=SHARED
+    )
     staging = tlx.local_alloc(c_desc.block_shape, c_desc.dtype, CONSUMERS * _BUFFERS)
     # A cluster computes one tall tile.
     tiles_m, tiles_n = tl.cdiv(M, BLOCK_M * CLUSTER), tl.cdiv(N, BLOCK_N)
@@ -103,25 +106,28 @@ def matmul_kernel(
                 m, n = locate(tile, tiles_m, tiles_n, GROUP)
                 row, column = (m * CLUSTER + rank) * BLOCK_M, n * BLOCK_N
                 for k in range(0, K, BLOCK_K):
-                    a_at = (k, row) if A_TRANSPOSED else (row, k)
-                    b_at = (column, k) if B_TRANSPOSED else (k, column)
-                    operands.load(item, (a_desc, a_at), (b_desc, b_at))
+                    sources = ((b_desc, (column, k) if B_TRANSPOSED else (k, column)),)
+                    for consumer in tl.static_range(CONSUMERS - 1, -1, -1):
+                        top = row + consumer * ROWS
+                        sources = ((a_desc, (k, top) if A_TRANSPOSED else (top, k)),) + sources  # noqa: RUF005
+                    operands.load(item, *sources)
                     item += 1
             if CLUSTER > 1:
                 operands.drain(item)
 
-        with tlx.async_task(num_warps=4, num_regs=232, replicate=CONSUMERS):
+        with tlx.async_task(
+            num_warps=4, num_regs=232 if CONSUMERS < 3 else 160, replicate=CONSUMERS
+        ):
             me: tl.constexpr = tlx.async_task_replica_id()
             tlx.prefetch(c_desc, tensormap=True)
             item = 0
             for tile in range(first, tiles_m * tiles_n, stride):
                 acc = tl.zeros([ROWS, BLOCK_N], tl.float32)
                 for step in range(tl.cdiv(K, BLOCK_K)):
-                    a, b = operands.wait(item)
-                    own = tlx.local_slice(
-                        tlx.local_trans(a) if A_TRANSPOSED else a, (me * ROWS, 0), (ROWS, BLOCK_K)
-                    )
-                    acc = tlx.async_dot(own, tlx.local_trans(b) if B_TRANSPOSED else b, acc)
+                    tiles = operands.wait(item)
+                    a = tlx.local_trans(tiles[me]) if A_TRANSPOSED else tiles[me]
+                    b = tlx.local_trans(tiles[CONSUMERS]) if B_TRANSPOSED else tiles[CONSUMERS]
+                    acc = tlx.async_dot(a, b, acc)
                     # This dot stays in flight; the one before is done with its slot.
                     acc = tlx.async_dot_wait(1, acc)
                     operands.release(item - 1, pred=step > 0)

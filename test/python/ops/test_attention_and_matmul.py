@@ -1,13 +1,12 @@
 """`attention` and `matmul` without a GPU: simulated, compiled, and given bad input."""
 
-import re
-
 import pytest
 import tlx
 import torch
 from op_checks import assert_compiles_cleanly
 from op_checks.attention import *  # noqa: F403
 from op_checks.matmul import *  # noqa: F403
+from tlx.bench.sass import main_loops, memory_trips
 from tlx.ops._attention_launch import Problem, backward_launches, forward_launch
 from tlx.ops._matmul import matmul_launch
 
@@ -23,22 +22,12 @@ def half(*shape):
     return torch.zeros(shape, dtype=torch.float16)
 
 
-def innermost_dot_loops(sass):
-    """The instructions of each loop that holds dots and no other such loop."""
-    loops = []
-    for jump in re.finditer(r"BRA `\((\.L_\w+)\)", sass):
-        body = sass[sass.index(f"\n{jump[1]}:") : jump.start()]
-        if "GMMA" in body and "EXIT" not in body:
-            loops.append(body)
-    return [loop for loop in loops if not any(other != loop and other in loop for other in loops)]
-
-
 def assert_lean_main_loops(launch):
     """No spill, no serialized dot, and no trip through shared memory between the dots."""
     assert_compiles_cleanly(launch)
-    loops = innermost_dot_loops(launch.compile().ir["sass"])
+    loops = main_loops(launch.compile().ir["sass"])
     assert len(loops) >= 2
-    assert not any(re.search(r"\b(STS|LDS|STSM|LDSM|STL|LDL)\b", loop) for loop in loops)
+    assert not any(map(memory_trips, loops))
 
 
 @pytest.mark.parametrize(("dim", "right"), [(64, None), (64, 0), (128, None), (128, 0), (256, 0)])
