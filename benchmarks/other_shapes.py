@@ -5,12 +5,11 @@ python benchmarks/other_shapes.py
 
 import functools
 
+import tlx
 import torch
+from tlx.bench.timing import device_times
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention as sdpa
-
-import tlx
-from tlx.bench.timing import device_times
 
 # Batch, query heads, key heads, length, head dim, causal.
 ATTENTION = [

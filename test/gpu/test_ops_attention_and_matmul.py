@@ -30,7 +30,9 @@ def test_leaping_scores_in_tall_tiles(window):
     check_dense(leaping("cuda", 2500, 64, 16), gradients=False, window_size=window)
 
 
-@pytest.mark.parametrize(("m", "n"), [(4096, 4096), (384, 11008), (1500, 1400), (4096, 768), (128, 4096)])
+@pytest.mark.parametrize(
+    ("m", "n"), [(4096, 4096), (384, 11008), (1500, 1400), (4096, 768), (128, 4096)]
+)
 def test_each_tile_shape(m, n):
     a, b = matrix("cuda", m, 1000), matrix("cuda", 1000, n)
     op_checks.assert_as_accurate([tlx.ops.matmul(a, b)], [a @ b], [a.double() @ b.double()])

@@ -25,8 +25,21 @@ def _warn_ignored(name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Non
         kernel().warn(f"tlx.{name} ignores {', '.join(ignored)}")
 
 
+class _Block:
+    """The header of a `with` block that the compiler and the simulator take apart themselves."""
+
+    where: SourceLine
+
+    def __enter__(self) -> None:
+        reason = f"write `with tlx.{type(self).__name__}(...):` in one statement of a jit function"
+        raise CompileError(reason, self.where)
+
+    def __exit__(self, *exception: object) -> None:
+        """Never reached."""
+
+
 @kernel_callable
-class async_tasks:
+class async_tasks(_Block):
     """`with tlx.async_tasks():` opens a region of concurrent tasks.
 
     Directly inside stand `with tlx.async_task(...)` blocks, or compile-time `if`s that hold
@@ -58,7 +71,7 @@ class async_tasks:
 
 
 @kernel_callable
-class async_task:
+class async_task(_Block):
     """`with tlx.async_task("default"):` or `with tlx.async_task(num_warps=n):` is one task.
 
     The default task runs on the launch's warps; each other task, a worker, adds its own.

@@ -180,7 +180,8 @@ def _backward(ctx: Any, grad: torch.Tensor | None, _: None) -> tuple[torch.Tenso
 
 
 _matmul = _launch.define_op(
-    "matmul(Tensor a, Tensor b, Tensor? bias, str? activation, bool with_linear) -> (Tensor, Tensor)",
+    "matmul(Tensor a, Tensor b, Tensor? bias, str? activation, bool with_linear) "
+    "-> (Tensor, Tensor)",
     _run,
     _empty_results,
 )

@@ -106,7 +106,7 @@ def matmul_kernel(
                 m, n = locate(tile, tiles_m, tiles_n, GROUP)
                 row, column = (m * CLUSTER + rank) * BLOCK_M, n * BLOCK_N
                 for k in range(0, K, BLOCK_K):
-                    sources = ((b_desc, (column, k) if B_TRANSPOSED else (k, column)),)
+                    sources: tl.tuple = ((b_desc, (column, k) if B_TRANSPOSED else (k, column)),)
                     for consumer in tl.static_range(CONSUMERS - 1, -1, -1):
                         top = row + consumer * ROWS
                         sources = ((a_desc, (k, top) if A_TRANSPOSED else (top, k)),) + sources  # noqa: RUF005

@@ -1,7 +1,6 @@
 import pytest
-import torch
-
 import tlx
+import torch
 
 
 @pytest.fixture(autouse=True)
