@@ -20,13 +20,14 @@ TRITON_DIRS = $(OTHER_TRITONS:%=.deps/triton-%)
 IN_PARALLEL = $(MAKE) --jobs 3
 
 .PHONY: help run test test-all test-gpu lint format build wheel clean
-.PHONY: setup system tools package empty-cache
+.PHONY: test-blackwell setup system tools package empty-cache
 
 help:
 	@echo 'make run       set everything up and run `tlx demo`'
 	@echo 'make test      lint, lit and pytest; the tutorials on Triton $(OTHER_TRITONS)'
 	@echo 'make test-all  lit and pytest on every supported Triton'
 	@echo 'make test-gpu  the tests that need a GPU'
+	@echo 'make test-blackwell  the tests and benchmarks for a B200'
 	@echo 'make lint      ruff, mypy and clang-format'
 	@echo 'make format    reformat the Python and C++ sources'
 	@echo 'make setup     system packages, $(VENV) and the build'
@@ -54,7 +55,8 @@ test: empty-cache
 	@$(IN_PARALLEL) package lint $(TRITON_DIRS)
 	$(LIT) test/lit
 	$(PYTEST) test/python test/gpu
-	$(call on-other-tritons,$(PYTEST) test/python/test_tutorials.py)
+	$(call on-other-tritons,$(PYTEST) test/python/test_tutorials.py \
+	  test/python/blackwell/test_blackwell_tutorials.py)
 
 test-all: empty-cache
 	@$(IN_PARALLEL) package $(TRITON_DIRS)
@@ -68,6 +70,11 @@ test-gpu: empty-cache setup
 
 empty-cache:
 	@rm -rf "$(BUILD)/triton-cache"
+
+test-blackwell: setup
+	@$(PYTHON) -c 'import torch; exit(0 if torch.cuda.is_available() and torch.cuda.get_device_capability() == (10, 0) else "PyTorch sees no sm100 GPU")'
+	$(PYTEST) test/gpu/test_blackwell_gpu.py
+	$(PYTHON) -m tlx bench gemm attention-forward
 
 lint: system tools
 	$(PYTHON) -m ruff check

@@ -16,14 +16,26 @@ static void raise(OpPassManager &pm) {
 
 static void plan(OpPassManager &pm) {
   pm.addPass(createCheckKernel());
+  pm.addPass(createResolveSettings());
+  pm.addPass(createInferTmemLayouts());
+  pm.addPass(createPlanTmem());
   pm.addPass(createInferLayouts());
   pm.addPass(createAssignDescriptorLayouts());
   pm.addPass(createArrivePerWarp());
   pm.addPass(createSyncCluster());
   pm.addPass(createPlanStorage());
   pm.addPass(createInsertSyncs());
+  pm.addPass(createInsertMmaSyncs());
   pm.addPass(createAssignWarps());
   pm.addPass(createJoinIdleWarps());
+}
+
+static void lowerForBlackwell(OpPassManager &pm) {
+  pm.addPass(createIsolateTasks());
+  pm.addPass(createAssignRegisterLayouts());
+  pm.addPass(createLowerToBlackwell());
+  pm.addPass(createLowerTasks());
+  pm.addPass(createFinishModule());
 }
 
 static void lowerForHopper(OpPassManager &pm) {
@@ -40,6 +52,9 @@ void registerPassesAndPipelines() {
                              raise);
   PassPipelineRegistration<>("tlx-plan",
                              "Decide layouts, storage, syncs and warps", plan);
+  PassPipelineRegistration<>("tlx-lower-sm100",
+                             "From a planned kernel to Triton's GPU IR",
+                             lowerForBlackwell);
   PassPipelineRegistration<>("tlx-lower-sm90",
                              "From a planned kernel to Triton's GPU IR",
                              lowerForHopper);

@@ -29,7 +29,10 @@ SECTIONS = {
     "tlx.language.tma": "TMA",
     "tlx.language.copies": "Copies by pointer",
     "tlx.language.dots": "Dots",
+    "tlx.language.tensor_cores": "Dots on Blackwell",
+    "tlx.language.tensor_memory": "Tensor memory",
     "tlx.language.cluster": "Clusters",
+    "tlx.language.launch_control": "Cluster launch control",
     "tlx.language.aliasing": "Aliasing",
     "tlx.language.layouts": "Layouts",
     "tlx.language.utilities": "Utilities",
@@ -44,6 +47,7 @@ HOST_SECTIONS = {
 MODULES = {
     "tlx.ops": "Operators",
     "tlx.warp_spec": "Ring helpers",
+    "tlx.mxfp8_utils": "MXFP8 conversion",
     "triton.language.extra.cuda.inline_ptx_lib": "Paired fp32 arithmetic",
     "triton.language.extra.subtile_ops": "Subtiles",
 }
@@ -102,6 +106,7 @@ SERVES = {
     "reuse_group_type",
     "allocate_tensor_descriptor": "tensor_descriptor_ptr tensor_descriptor_ptr_type",
     "swizzled_layout": "layout_encoding shared_layout_encoding",
+    "subslice": "tensor_memory_layout_encoding TMemCTAMode",
     "clc_create_context": "clc_response clc_response_type CLCPipelineContext",
 }
 

@@ -23,6 +23,18 @@ def CheckKernel : TLX_Pass<"tlx-check-kernel"> {
   let summary = "Check the rules that span several ops";
 }
 
+def ResolveSettings : TLX_Pass<"tlx-resolve-settings"> {
+  let summary = "Decide what holds for a whole Blackwell kernel, such as paired CTAs";
+}
+
+def InferTmemLayouts : TLX_Pass<"tlx-infer-tmem-layouts"> {
+  let summary = "Arrange each accumulator in tensor memory as its dots write it";
+}
+
+def PlanTmem : TLX_Pass<"tlx-plan-tmem"> {
+  let summary = "Give each array its columns of tensor memory, and reserve them";
+}
+
 def InferLayouts : TLX_Pass<"tlx-infer-layouts"> {
   let summary = "Give each buffer a layout that suits all its uses";
 }
@@ -45,6 +57,10 @@ def PlanStorage : TLX_Pass<"tlx-plan-storage"> {
 
 def InsertSyncs : TLX_Pass<"tlx-insert-syncs"> {
   let summary = "Add the implicit task syncs and proxy fences";
+}
+
+def InsertMmaSyncs : TLX_Pass<"tlx-insert-mma-syncs"> {
+  let summary = "Add the task syncs that tensor memory and its dots need";
 }
 
 def AssignWarps : TLX_Pass<"tlx-assign-warps"> {
@@ -75,6 +91,10 @@ def AssignRegisterLayouts : TLX_Pass<"tlx-assign-register-layouts"> {
 
 def LowerToHopper : TLX_Pass<"tlx-lower-to-hopper"> {
   let summary = "Lower all tlx ops but tasks to Triton's GPU dialects and PTX";
+}
+
+def LowerToBlackwell : TLX_Pass<"tlx-lower-to-blackwell"> {
+  let summary = "The same for Blackwell, with tensor memory and tcgen05";
 }
 
 def LowerTasks : TLX_Pass<"tlx-lower-tasks"> {

@@ -85,7 +85,8 @@ ValueClasses ValueClasses::byMemory(Operation *root) {
   ValueClasses classes = byFlow(root);
   root->walk([&](Operation *op) {
     if (isa<AllocOp, AllocBarriersOp, IndexOp, SliceOp, TransOp, ReshapeOp,
-            ReinterpretOp, RemoteViewOp>(op) &&
+            ReinterpretOp, RemoteViewOp, TmemAllocOp, TmemIndexOp, TmemSliceOp,
+            TmemReinterpretOp>(op) &&
         op->getNumOperands())
       classes.join(op->getOperand(0), op->getResult(0));
   });

@@ -48,6 +48,29 @@ static LayoutNeed dotOperand(DotOp dot, Value buffer, bool kMajorIfTransposed) {
           }};
 }
 
+/// What Blackwell's tensor cores read through a descriptor. `depthAxis` is the
+/// buffer's dimension that runs along K.
+static LayoutNeed sharedMatrix(Operation *op, Value buffer, int64_t depthAxis,
+                               bool canTranspose) {
+  constexpr int64_t kMinRowBytes = 32;
+  BufferType type = bufferTypeOf(buffer);
+  int64_t bytes = type.getElementBytes();
+  std::string description = isa<MmaOp>(op) ? "dot" : "copy";
+  description += " needs a swizzled operand whose rows have 32 bytes or more";
+  if (!canTranspose)
+    description += isa<MmaOp>(op) ? " and, for this element type, run along K "
+                                    "(load B as [N, K] and use local_trans)"
+                                  : " and are contiguous";
+  return {op, buffer, description, [=](const Layout &layout) {
+            std::optional<MmaFormat> format = layout.asMma(bytes);
+            if (!format || !format->swizzle)
+              return false;
+            int64_t contiguous = format->transposed ? 0 : 1;
+            return (canTranspose || contiguous == depthAxis) &&
+                   type.getShape()[contiguous] * bytes >= kMinRowBytes;
+          }};
+}
+
 static LayoutNeed tmaTile(Operation *op, Value buffer) {
   BufferType type = bufferTypeOf(buffer);
   return {op, buffer,
@@ -154,6 +177,18 @@ void collectLayoutNeeds(Operation *op, SmallVectorImpl<LayoutNeed> &needs) {
         if (bufferTypeOf(dot.getA()))
           needs.push_back(dotOperand(dot, dot.getA(), false));
         needs.push_back(dotOperand(dot, dot.getB(), true));
+      })
+      .Case([&](MmaOp mma) {
+        bool canTranspose =
+            mma.getB().getType().getElementBytes() <= 2 && !mma.isFp4();
+        if (bufferTypeOf(mma.getA()))
+          needs.push_back(sharedMatrix(op, mma.getA(), 1, canTranspose));
+        needs.push_back(sharedMatrix(op, mma.getB(), 0, canTranspose));
+      })
+      .Case([&](TmemCopyOp copy) {
+        needs.push_back(copy.getBuffer().getType().holdsScales()
+                            ? plainBytes(op, copy.getSource())
+                            : sharedMatrix(op, copy.getSource(), 1, false));
       })
       .Case<DescriptorLoadOp, DescriptorStoreOp>(
           [&](auto copy) { needs.push_back(tmaTile(op, copy.getBuffer())); })

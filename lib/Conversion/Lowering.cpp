@@ -25,6 +25,10 @@ LogicalResult Lowering::checkPlanned() {
             "tlx-plan-storage");
     stored.insert(memory.leader(storage));
   });
+  module.walk([&](Operation *op) {
+    if (isa<TmemAllocOp, TmemStorageOp>(op)) // Their lowering checks them.
+      stored.insert(memory.leader(op->getResult(0)));
+  });
   forEachValue(module, [&](Value value) {
     BufferType buffer = bufferTypeOf(value);
     auto tensor = dyn_cast<RankedTensorType>(value.getType());

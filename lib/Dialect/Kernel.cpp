@@ -5,7 +5,8 @@
 namespace mlir::tlx {
 
 const Target *Target::named(StringRef name) {
-  static const Target targets[] = {{"sm90", "cuda:90", 32, 65536}};
+  static const Target targets[] = {{"sm90", "cuda:90", 32, 65536},
+                                   {"sm100", "cuda:100", 32, 65536}};
   for (const Target &target : targets)
     if (target.name == name)
       return &target;

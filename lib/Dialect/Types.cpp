@@ -135,7 +135,8 @@ LogicalResult BufferType::verify(ErrorFn error, ArrayRef<int64_t> shape,
 
 LogicalResult ArrayType::verify(ErrorFn error, int64_t size, Type slot) {
   constexpr int64_t kMaxSlots = 1 << 20;
-  if (size < 1 || size > kMaxSlots || !isa<BufferType, BarrierType>(slot))
+  if (size < 1 || size > kMaxSlots ||
+      !isa<BufferType, BarrierType, TmemType>(slot))
     return error() << "an array holds 1 to " << kMaxSlots
                    << " buffers or barriers";
   if (auto buffer = dyn_cast<BufferType>(slot);
@@ -152,5 +153,7 @@ BufferType mlir::tlx::bufferTypeOf(Value value) {
 ArrayRef<int64_t> mlir::tlx::shapeOf(Value value) {
   if (auto tensor = dyn_cast<RankedTensorType>(value.getType()))
     return tensor.getShape();
+  if (auto tmem = dyn_cast<TmemType>(value.getType()))
+    return tmem.getShape();
   return bufferTypeOf(value).getShape();
 }

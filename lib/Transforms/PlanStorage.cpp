@@ -11,6 +11,7 @@
 #include "tlx/Analysis/Flow.h"
 #include "tlx/Dialect/Kernel.h"
 #include "tlx/Dialect/Layout.h"
+#include "tlx/Dialect/TensorMemory.h"
 #include "tlx/Passes.h"
 #include "tlx/Triton/Ops.h"
 
@@ -91,7 +92,7 @@ void Planner::noteUses(Operation *op) {
     pools[memory.leader(alloc)].arrays.push_back(alloc);
     pools[memory.leader(alloc)].lastUse = topLevel(op);
   }
-  StringRef wait = isa<DescriptorLoadOp, BulkLoadOp>(op)
+  StringRef wait = isa<DescriptorLoadOp, BulkLoadOp, MmaOp, TmemCopyOp>(op)
                        ? BarrierWaitOp::getOperationName()
                    : isa<DescriptorStoreOp, BulkStoreOp>(op)
                        ? StoreWaitOp::getOperationName()
@@ -104,7 +105,8 @@ void Planner::noteUses(Operation *op) {
       continue;
     Pool &pool = pools[memory.leader(operand)];
     pool.lastUse = topLevel(op);
-    pool.remote |= isa<RemoteStoreOp, RemoteCopyOp>(op) ||
+    pool.remote |= isa<RemoteStoreOp, RemoteCopyOp, ClcIssueOp>(op) ||
+                   (isa<MmaOp, TmemCopyOp>(op) && isPaired(op)) ||
                    (load && !load.getTargets().empty());
     if (isa<DescriptorLoadOp, DescriptorStoreOp>(op) &&
         bufferTypeOf(operand).getBytes() < pool.copiedBytes)

@@ -7,6 +7,7 @@
 #include "mlir/Support/FileUtilities.h"
 #include "tlx/Dialect/Kernel.h"
 #include "tlx/Dialect/Layout.h"
+#include "tlx/Dialect/TensorMemory.h"
 #include "tlx/Passes.h"
 #include "tlx/Triton/Ops.h"
 #include "llvm/Support/JSON.h"
@@ -87,12 +88,25 @@ static json::Value describeWatchdog(ModuleOp module) {
                       {"barriers", std::move(barriers)}};
 }
 
+static json::Object describeTmem(TmemAllocOp alloc) {
+  json::Object entry = sourceOf(alloc);
+  auto name = alloc.getLoc()->findInstanceOf<NameLoc>();
+  TmemType slot = tmemTypeOf(alloc);
+  entry["name"] = name ? json::fixUTF8(name.getName()) : "";
+  entry["num"] = alloc.getType().getSize();
+  entry["shape"] = json::Array(slot.getShape());
+  entry["dtype"] = llvm::formatv("{0}", slot.getElementType()).str();
+  entry["start"] = alloc.getColumn();
+  entry["columns"] = alloc.getType().getSize() * slot.getColumns();
+  return entry;
+}
+
 namespace {
 struct ReportResources : impl::ReportResourcesBase<ReportResources> {
   using Base::Base;
 
   void runOnOperation() override {
-    json::Array storages, buffers, tasks, layouts;
+    json::Array storages, buffers, tasks, layouts, tmem;
     DenseMap<Value, int64_t> numbers;
     int64_t region = -1;
     getOperation().walk<WalkOrder::PreOrder>([&](Operation *op) {
@@ -101,6 +115,8 @@ struct ReportResources : impl::ReportResourcesBase<ReportResources> {
         storages.push_back(storage.getSize().value_or(0));
       } else if (isa<AllocOp, AllocBarriersOp>(op) && op->getNumOperands()) {
         buffers.push_back(describeArray(op, numbers[op->getOperand(0)]));
+      } else if (auto alloc = dyn_cast<TmemAllocOp>(op)) {
+        tmem.push_back(describeTmem(alloc));
       } else if (auto task = dyn_cast<TaskOp>(op); task && !task.getIdle()) {
         // A region of one task was made by the compiler, to wake idle warps.
         auto all = task->getBlock()->getOps<TaskOp>();
@@ -134,16 +150,20 @@ struct ReportResources : impl::ReportResourcesBase<ReportResources> {
       errorAt(getOperation()) << problem;
       return signalPassFailure();
     }
-    output->os() << json::Value(json::Object{
-                        {"storages", std::move(storages)},
-                        {"buffers", std::move(buffers)},
-                        {"tasks", std::move(tasks)},
-                        {"layouts", std::move(layouts)},
-                        {"kernel",
-                         sourceOf(functions.empty() ? getOperation()
-                                                    : functions.front())},
-                        {"watchdog", describeWatchdog(getOperation())}})
-                 << "\n";
+    json::Object facts{
+        {"storages", std::move(storages)},
+        {"buffers", std::move(buffers)},
+        {"tasks", std::move(tasks)},
+        {"layouts", std::move(layouts)},
+        {"kernel",
+         sourceOf(functions.empty() ? getOperation() : functions.front())},
+        {"watchdog", describeWatchdog(getOperation())}};
+    if (auto total =
+            getOperation()->getAttrOfType<IntegerAttr>("tlx.tmem_columns")) {
+      facts["tmem_columns"] = total.getInt();
+      facts["tmem_buffers"] = std::move(tmem);
+    }
+    output->os() << json::Value(std::move(facts)) << "\n";
     output->keep();
     markAllAnalysesPreserved();
   }

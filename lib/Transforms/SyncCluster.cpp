@@ -14,8 +14,16 @@ static bool signalsOtherCtas(Operation *op) {
                        .Case([](BarrierArriveOp arrive) {
                          return arrive.getRank() ? "remote_arrive" : "";
                        })
-                       .Case([](DescriptorLoadOp load) {
+                       .Case([](DescriptorLoadOp load) -> StringRef {
+                         if (load.getTwoCtas())
+                           return "two_ctas";
                          return load.getTargets().empty() ? "" : "multicast";
+                       })
+                       .Case<MmaOp, MmaCommitOp>([](auto issue) {
+                         return issue.getTwoCtas() ? "two_ctas" : "";
+                       })
+                       .Case([](ClcIssueOp issue) {
+                         return issue.getMulticast() ? "multicast" : "";
                        })
                        .Case([](RemoteViewOp) { return "remote_view"; })
                        .Default([](Operation *) { return ""; });

@@ -43,6 +43,8 @@ _install()
 
 
 def __getattr__(name: str) -> object:
-    if name in ("ops", "warp_spec"):  # Imported on first use: `ops` imports torch.
+    if name in ("mxfp8_utils", "ops", "warp_spec"):  # On first use: `ops` imports torch.
         return importlib.import_module(f"tlx.{name}")
+    if name == "_to_mxfp8_block":
+        return importlib.import_module("tlx.mxfp8_utils")._to_mxfp8_block
     raise AttributeError(f"module 'tlx' has no attribute {name!r}")

@@ -61,7 +61,7 @@ class CompileError(Error, CompilationError):
 
 
 class ResourceError(CompileError, OutOfResources):
-    """A kernel needs more shared memory or warps than its target has.
+    """A kernel needs more shared memory, tensor memory or warps than its target has.
 
     `triton.autotune` skips a config that raises this.
     """

@@ -14,15 +14,18 @@ class Target:
     arch: int | str  # Triton's name for the chip.
     warp_size: int
     shared_bytes: int  # The most that one CTA can use.
+    tmem_columns: int = 0  # Of tensor memory.
 
 
 SM90 = Target("sm90", "cuda", 90, 32, 232_448)
+SM100 = Target("sm100", "cuda", 100, 32, 232_448, tmem_columns=512)
 
-TARGETS = {target.name: target for target in (SM90,)}
+TARGETS = {target.name: target for target in (SM90, SM100)}
 
 # Sets of target names, for saying where a primitive exists.
 HOPPER = frozenset({"sm90"})
-NVIDIA = HOPPER
+BLACKWELL = frozenset({"sm100"})
+NVIDIA = HOPPER | BLACKWELL
 EVERYWHERE = frozenset(TARGETS)
 
 

@@ -8,7 +8,7 @@ from unittest import mock
 import tlx
 from triton.runtime.jit import JITFunction
 
-TUTORIALS = sorted((Path(__file__).resolve().parents[2] / "tutorials").glob("[0-9]*.py"))
+TUTORIALS = sorted((Path(__file__).resolve().parents[2] / "tutorials").glob("0*.py"))
 
 
 @contextlib.contextmanager

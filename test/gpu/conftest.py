@@ -1,4 +1,7 @@
-"""Tests here need a Hopper GPU. One that hangs or faults takes down only its own xdist worker."""
+"""Tests here need a Hopper GPU, or that of their module's `TARGET`.
+
+One that hangs or faults takes down only its own xdist worker.
+"""
 
 import faulthandler
 import os
@@ -14,10 +17,11 @@ TIME_LIMIT = float(os.environ.get("TLX_TEST_TIME_LIMIT", 60))
 
 @pytest.fixture(autouse=True)
 def device(request):
+    target = getattr(request.module, "TARGET", "sm90")
     if not torch.cuda.is_available():
-        pytest.skip("needs a Hopper GPU, and PyTorch sees no CUDA device")
-    if torch.cuda.get_device_capability()[0] != 9:
-        pytest.skip(f"needs a Hopper GPU, not {torch.cuda.get_device_name()}")
+        pytest.skip(f"needs an {target} GPU, and PyTorch sees no CUDA device")
+    if "sm{}{}".format(*torch.cuda.get_device_capability()) != target:
+        pytest.skip(f"needs an {target} GPU, not {torch.cuda.get_device_name()}")
     torch.manual_seed(0)
     set_allocator("cuda")
     faulthandler.dump_traceback_later(TIME_LIMIT, exit=True, file=sys.__stderr__)

@@ -8,6 +8,7 @@ def TLX_DescriptorLoadOp : TLX_Op<"descriptor_load", [AttrSizedOperandSegments]>
   let description = [{
     The tile's bytes complete on `barrier`. With `targets`, a list of CTA ranks,
     the tile lands in each of those CTAs and completes on each one's barrier.
+    With `two_ctas` they complete on the barrier of each pair's even CTA instead.
 
     ```mlir
     tlx.descriptor_load %desc[%m, %k] into %tile signal %full if %true
@@ -16,7 +17,7 @@ def TLX_DescriptorLoadOp : TLX_Op<"descriptor_load", [AttrSizedOperandSegments]>
   }];
   let arguments = (ins TLX_Descriptor:$descriptor, Variadic<I32>:$coordinates,
                        TLX_Buffer:$buffer, TLX_Barrier:$barrier, I1:$pred,
-                       Variadic<I32>:$targets, TLX_Eviction:$eviction);
+                       Variadic<I32>:$targets, TLX_Eviction:$eviction, UnitAttr:$two_ctas);
   let assemblyFormat = [{
     $descriptor `[` $coordinates `]` `into` $buffer `signal` $barrier
     (`multicast` `[` $targets^ `]`)? `if` $pred attr-dict

@@ -6,5 +6,6 @@ include "tlx/Dialect/BufferOps.td"
 include "tlx/Dialect/SyncOps.td"
 include "tlx/Dialect/CopyOps.td"
 include "tlx/Dialect/ComputeOps.td"
+include "tlx/Dialect/BlackwellOps.td"
 
 #endif

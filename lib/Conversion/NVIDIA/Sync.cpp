@@ -5,6 +5,12 @@
 
 namespace mlir::tlx {
 
+/// The operand that limits how long a thread sleeps in one try, or none.
+static std::string suspendHint(ModuleOp module) {
+  auto time = module->getAttrOfType<IntegerAttr>("tlx.suspend_ns");
+  return time ? ", " + std::to_string(time.getInt()) : "";
+}
+
 void NvidiaLowering::lowerWait(BarrierWaitOp op) {
   Ptx code(b);
   std::string skip = code.guard(op.getPred());
@@ -20,7 +26,7 @@ void NvidiaLowering::lowerWait(BarrierWaitOp op) {
   if (kernel.watchdogNanoseconds && op.getSite())
     addWatchedPoll(code, tryWait, op, parity);
   else
-    code << "again:" << tryWait << "@!done bra.uni again";
+    code << "again:" << tryWait + suspendHint(module) << "@!done bra.uni again";
   if (!skip.empty())
     code << "over:";
   code.emit();

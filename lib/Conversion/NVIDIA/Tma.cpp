@@ -47,6 +47,9 @@ void NvidiaLowering::lowerTmaLoad(DescriptorLoadOp op) {
   Value pred = unlessStopped(b.both(op.getPred(), isFirstWarp())), mask;
   Value buffer = addressOf(op.getBuffer()),
         barrier = addressOf(op.getBarrier());
+  if (op.getTwoCtas())
+    barrier =
+        inCta(barrier, b.arith("andi", specialRegister("cluster.ctarank"), ~1));
   for (Value rank : op.getTargets()) {
     Value bit = b.arith("shli", b.constant(1), rank);
     mask = mask ? b.arith("ori", mask, bit) : bit;
@@ -58,7 +61,8 @@ void NvidiaLowering::lowerTmaLoad(DescriptorLoadOp op) {
         std::string guard = code.elect(pred);
         code << guard + "cp.async.bulk." + dimensions(op.getCoordinates()) +
                     ".shared::cluster.global.mbarrier::complete_tx::bytes" +
-                    (mask ? ".multicast::cluster" : "") + hint + " [" +
+                    (mask ? ".multicast::cluster" : "") +
+                    (op.getTwoCtas() ? ".cta_group::2" : "") + hint + " [" +
                     code[buffer] + " + " +
                     Twine(byteOffset(op.getBuffer().getType(), at)) + "], " +
                     tile + ", [" + code[barrier] + "]" +

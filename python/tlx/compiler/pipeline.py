@@ -6,7 +6,7 @@ import json
 from typing import Any
 
 from tlx.compiler import opt, watchdog
-from tlx.compiler.report import Report
+from tlx.compiler.report import Report, tmem_buffers, tmem_table
 from tlx.errors import ResourceError, SourceLine
 from tlx.targets import Target
 
@@ -22,6 +22,18 @@ def lower(text: str, target: Target) -> tuple[str, dict[str, Any]]:
     output = opt.run(text, [*passes, "tlx-report-resources", f"tlx-lower-{target.name}"])
     facts, _, lowered = output.partition("\n")
     return lowered, json.loads(facts)
+
+
+def check_tensor_memory(facts: dict[str, Any], target: Target) -> None:
+    """Refuse a kernel that does not fit, at the line of its largest array."""
+    total, buffers = facts.get("tmem_columns", 0), tmem_buffers(facts)
+    if total > target.tmem_columns:
+        raise ResourceError(
+            f"the kernel needs {total} columns of tensor memory, but {target.name} has "
+            f"{target.tmem_columns}; use fewer or smaller buffers, or alias them with reuse=\n"
+            f"{tmem_table(buffers, total)}",
+            max(buffers, key=lambda buffer: buffer.columns).where,
+        )
 
 
 def check_shared_memory(report: Report, kernel: SourceLine | None) -> None:

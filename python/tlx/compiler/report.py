@@ -25,6 +25,19 @@ class BufferReport:
 
 
 @dataclass(frozen=True)
+class TmemReport:
+    """One array of buffers in tensor memory: its first column, and how many it fills."""
+
+    name: str
+    where: SourceLine
+    num: int
+    shape: tuple[int, ...]
+    dtype: str
+    start: int
+    columns: int
+
+
+@dataclass(frozen=True)
 class TaskReport:
     """One task copy. `registers` is per thread; None where the kernel has no register split."""
 
@@ -51,6 +64,15 @@ def _short(where: SourceLine) -> str:
     return f"{Path(where.file).name}:{where.line}"
 
 
+def tmem_table(buffers: Sequence[TmemReport], total: int) -> str:
+    """Tensor memory by buffer."""
+    rows = [("buffer", "type", "line", "from", "columns")]
+    for each in buffers:
+        tiles, name = f"{each.num} x {each.dtype}{list(each.shape)}", each.name or "(unnamed)"
+        rows.append((name, tiles, _short(each.where), str(each.start), str(each.columns)))
+    return _table([*rows, ("total", "", "", "", str(total))], numeric_from=3)
+
+
 @dataclass(frozen=True)
 class Report:
     """A kernel's resources. `str(report)` is a table of them.
@@ -60,6 +82,7 @@ class Report:
         registers: Per thread at launch, before any task changes its share.
         spill_bytes: Per thread, of registers stored to memory.
         warnings: What ptxas did that costs speed.
+        tmem_columns: Of Blackwell's tensor memory; the hardware rounds up to a power of two.
     """
 
     name: str
@@ -72,6 +95,8 @@ class Report:
     buffers: tuple[BufferReport, ...]
     tasks: tuple[TaskReport, ...]
     warnings: tuple[str, ...]
+    tmem_columns: int = 0
+    tmem_buffers: tuple[TmemReport, ...] = ()
 
     def memory_table(self) -> str:
         """Shared memory by buffer."""
@@ -97,6 +122,8 @@ class Report:
             f"shared memory (limit {self.shared_limit:,} bytes)",
             self.memory_table(),
         ]
+        if self.tmem_buffers:
+            parts += ["tensor memory", tmem_table(self.tmem_buffers, self.tmem_columns)]
         if self.tasks:
             rows = [("task", "line", "warps", "registers")]
             for task in self.tasks:
@@ -116,6 +143,11 @@ def _located(entry: Mapping[str, Any]) -> dict[str, Any]:
     return {"where": SourceLine(fields.pop("file"), fields.pop("line")), **fields}
 
 
+def tmem_buffers(facts: Mapping[str, Any]) -> tuple[TmemReport, ...]:
+    """The arrays in tensor memory, from the facts that `tlx-opt` wrote."""
+    return tuple(TmemReport(**_located(entry)) for entry in facts.get("tmem_buffers", ()))
+
+
 def build_report(metadata: Mapping[str, Any], target: Target) -> Report:
     """The report for Triton's metadata of a kernel, in which `tlx` holds TLX's own facts."""
     facts = metadata.get("tlx", {})
@@ -130,4 +162,6 @@ def build_report(metadata: Mapping[str, Any], target: Target) -> Report:
         buffers=tuple(BufferReport(**_located(entry)) for entry in facts.get("buffers", ())),
         tasks=tuple(TaskReport(**_located(entry)) for entry in facts.get("tasks", ())),
         warnings=tuple(facts.get("warnings", ())),
+        tmem_columns=facts.get("tmem_columns", 0),
+        tmem_buffers=tmem_buffers(facts),
     )

@@ -47,6 +47,7 @@ class _Compilation:
         marked = exchange.to_text(module, options.arch, options.num_warps, options.maxnreg)
         text, facts = pipeline.lower(marked, target)
         self.where = SourceLine(**facts.pop("kernel"))
+        pipeline.check_tensor_memory(facts, target)
         # Only Triton's alignment analysis can tell whether such a copy is possible.
         self.may_be_refused = '"ttg.async_copy_global_to_local"' in text
         module = exchange.from_text(text, module.context)

@@ -6,6 +6,8 @@ from typing import Any
 
 from triton._C.libtriton import ir, nvidia, passes
 
+_LAST_WITH_ONLY_MMA_SYNC, _FIRST_WITH_TMEM = 89, 100
+
 
 def optimize_for_nvidia(
     module: Any, capability: int, has_tl_dot: bool, num_stages: int | None
@@ -43,4 +45,10 @@ def optimize_for_nvidia(
         nv.add_lower_mma(manager)
     passes.ttir.add_loop_aware_cse(manager)
     passes.common.add_canonicalizer(manager)
+    # For Blackwell, Triton would put a `tl.dot` into tensor memory of its own, but a CTA allocates
+    # that once. Planned as for the last chip with only `mma.sync`, it stays in registers.
+    target = ir.builder(module.context).get_string_attr
+    if has_tl_dot and capability >= _FIRST_WITH_TMEM:
+        module.set_attr("ttg.target", target(f"cuda:{_LAST_WITH_ONLY_MMA_SYNC}"))
     manager.run(module, "tlx_optimize")
+    module.set_attr("ttg.target", target(f"cuda:{capability}"))

@@ -7,6 +7,7 @@ from tlx.language.aliasing import (
     storage_alias_spec_type,
     storage_alias_spec_type_class,
 )
+from tlx.language.arithmetic import stoch_round, warp_redux
 from tlx.language.barriers import (
     alloc_barriers,
     alloc_warp_barrier,
@@ -47,6 +48,17 @@ from tlx.language.copies import (
     async_store,
 )
 from tlx.language.dots import async_dot, async_dot_wait
+from tlx.language.launch_control import (
+    CLCPipelineContext,
+    _alloc_clc_responses,
+    _clc_issue,
+    _clc_query,
+    clc_consumer,
+    clc_create_context,
+    clc_producer,
+    clc_response,
+    clc_response_type,
+)
 from tlx.language.layouts import (
     dump_layout,
     layout,
@@ -59,6 +71,13 @@ from tlx.language.layouts import (
 )
 from tlx.language.pipes import Pipe, pipe
 from tlx.language.tasks import async_task, async_task_replica_id, async_tasks
+from tlx.language.tensor_cores import async_dot_scaled, tcgen05_commit
+from tlx.language.tensor_memory import (
+    TMemCTAMode,
+    subslice,
+    tensor_memory_layout_encoding,
+    tmem_copy,
+)
 from tlx.language.tma import (
     allocate_tensor_descriptor,
     async_descriptor_load,
@@ -90,7 +109,12 @@ from tlx.language.utilities import (
 )
 
 __all__ = [
+    "CLCPipelineContext",
     "Pipe",
+    "TMemCTAMode",
+    "_alloc_clc_responses",
+    "_clc_issue",
+    "_clc_query",
     "alloc_barriers",
     "alloc_warp_barrier",
     "allocate_tensor_descriptor",
@@ -99,6 +123,7 @@ __all__ = [
     "async_descriptor_store",
     "async_descriptor_store_wait",
     "async_dot",
+    "async_dot_scaled",
     "async_dot_wait",
     "async_load",
     "async_load_commit_group",
@@ -115,6 +140,11 @@ __all__ = [
     "barrier_wait",
     "buffered_tensor",
     "buffered_tensor_type",
+    "clc_consumer",
+    "clc_create_context",
+    "clc_producer",
+    "clc_response",
+    "clc_response_type",
     "clock64",
     "cluster_barrier",
     "cluster_cta_rank",
@@ -153,15 +183,21 @@ __all__ = [
     "reuse_group_type",
     "shared_layout_encoding",
     "size_of",
+    "stoch_round",
     "storage_alias_spec",
     "storage_alias_spec_type",
     "storage_alias_spec_type_class",
     "storage_kind",
+    "subslice",
     "swizzled_layout",
     "swizzled_shared_layout_encoding",
     "task_any",
+    "tcgen05_commit",
     "tensor_descriptor_ptr",
     "tensor_descriptor_ptr_type",
+    "tensor_memory_layout_encoding",
     "thread_id",
+    "tmem_copy",
     "vote_ballot_sync",
+    "warp_redux",
 ]

@@ -9,6 +9,7 @@ from typing import Any
 from tlx.host.values import Constant, Type, Value, kernel_callable, unwrap
 from tlx.language import _arguments as check
 from tlx.language._core import emit, primitive
+from tlx.language.tensor_memory import check_storage
 from tlx.language.types import buffered_tensor, buffered_tensor_type, mbarrier, storage_kind
 from tlx.targets import NVIDIA
 
@@ -63,17 +64,31 @@ class reuse_group(Constant):
         return self._group_size
 
 
-def _aligned(size: int) -> int:
-    return -(-size // _ALIGNMENT) * _ALIGNMENT
+def _slot(array: buffered_tensor) -> int:
+    """The size of one of the array's buffers: bytes, or in tensor memory columns."""
+    return array.type.columns if array.type.in_tmem else array.type.nbytes
+
+
+def _alignment(node: Any) -> int:
+    if isinstance(node, buffered_tensor):
+        return _slot(node) if node.type.in_tmem else _ALIGNMENT
+    return max(map(_alignment, node.args))
+
+
+def _aligned(offset: int, node: Any) -> int:
+    """The first place from `offset` where `node` can start."""
+    return -(-offset // _alignment(node)) * _alignment(node)
 
 
 def _size(node: Any) -> int:
     if isinstance(node, buffered_tensor):
-        return int(node.type.nbytes)
-    sizes = [_size(member) for member in node.args]
+        return _slot(node)
     if node.group_type is reuse_group_type.shared:
-        return int(max(sizes) * node.group_size)
-    return sum(map(_aligned, sizes[:-1])) + sizes[-1]
+        return int(max(map(_size, node.args)) * node.group_size)
+    end = 0
+    for member in node.args:
+        end = _aligned(end, member) + _size(member)
+    return end
 
 
 def _leaves(node: Any, offset: int, group: int) -> Iterator[tuple[buffered_tensor, int, int]]:
@@ -85,9 +100,10 @@ def _leaves(node: Any, offset: int, group: int) -> Iterator[tuple[buffered_tenso
     if not shared and node.group_size != 1:
         raise ValueError("group_size applies to shared groups only; this group is distinct")
     for member in node.args:
+        offset = _aligned(offset, member)
         yield from _leaves(member, offset, group * node.group_size)
         if not shared:
-            offset += _aligned(_size(member))
+            offset += _size(member)
 
 
 class storage_alias_spec_type(Type):
@@ -150,17 +166,21 @@ class storage_alias_spec_type_class(Value):
         """
         if not isinstance(overlap_def, reuse_group):
             raise TypeError(f"overlap_def must be a reuse_group, not {check.describe(overlap_def)}")
-        stride = _aligned(_size(overlap_def))
+        stride = _aligned(_size(overlap_def), overlap_def)
         arrays, offsets, groups = zip(*_leaves(overlap_def, 0, 1), strict=True)
         for array, offset in zip(arrays, offsets, strict=True):
             if not array.type.num or isinstance(array, mbarrier):
                 raise TypeError(f"a leaf must be a whole local_alloc, not {array.type}")
-            if offset % array.type.nbytes or stride % array.type.nbytes:
+            if array.type.storage is not self.storage:
+                raise ValueError(f"a leaf is {array.type}, but the spec is in {self.storage}")
+            if offset % _slot(array) or stride % _slot(array):
+                unit = "columns" if array.type.in_tmem else "bytes"
                 raise ValueError(
                     f"{array.type} would lie at offset {offset} with stride {stride}; both must "
-                    f"be multiples of its {array.type.nbytes} bytes, so put larger members first"
+                    f"be multiples of its {_slot(array)} {unit}, so put larger members first"
                 )
-        emit("overlap", self, arrays, offsets=offsets, groups=groups, stride=stride)
+        op = "tmem_overlap" if self.storage is storage_kind.tmem else "overlap"
+        emit(op, self, arrays, offsets=offsets, groups=groups, stride=stride)
 
 
 @primitive(NVIDIA)
@@ -171,9 +191,9 @@ def storage_alias_spec(
     if buffer_size_bytes is not None:
         check.shared_bytes("the spec", check.constant("buffer_size_bytes", buffer_size_bytes, 1))
     result = storage_alias_spec_type(storage, buffer_size_bytes)
-    if storage is not storage_kind.smem:
-        raise ValueError(f"storage is {storage}; this target allocates in storage_kind.smem only")
-    return emit("storage", result=result, size=buffer_size_bytes)
+    check_storage(storage)
+    op = "tmem_storage" if storage is storage_kind.tmem else "storage"
+    return emit(op, result=result, size=buffer_size_bytes)
 
 
 def tensor_or_spec(reuse: Any, array: buffered_tensor_type) -> Any:

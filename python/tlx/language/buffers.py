@@ -1,4 +1,4 @@
-"""Buffers in shared memory: allocation, views, loads and stores."""
+"""Buffers in on-chip memory: allocation, views, loads and stores."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Any
 import triton.language as tl
 
 from tlx.language import _arguments as check
-from tlx.language import layouts
+from tlx.language import layouts, tensor_memory
 from tlx.language._core import emit, primitive
 from tlx.language.aliasing import storage_alias_spec_type_class, tensor_or_spec
 from tlx.language.types import (
@@ -36,16 +36,21 @@ def local_alloc(
 
     `reuse` places the array at the start of another array, or in a `storage_alias_spec`.
     Without `layout`, the buffers' uses decide how elements are arranged.
+
+    On Blackwell, `storage_kind.tmem` gives buffers of 64 or 128 rows in tensor memory.
     """
     extents = check.shape("shape", shape)
     check.element_type("dtype", dtype)
     count = check.constant("num", num, 1)
-    if storage is not storage_kind.smem:
-        raise ValueError(f"storage is {storage}; this target allocates in storage_kind.smem only")
+    tensor_memory.check_storage(storage)
     array_type = buffered_tensor_type(dtype, extents, count, storage, layout)
     # A kernel that is only somewhat too large is refused later, with a table of all its buffers.
     check.shared_bytes(str(array_type), count * array_type.nbytes, slack=16)
     backing = None if reuse is None else tensor_or_spec(reuse, array_type)
+    if array_type.in_tmem:
+        if layout is not None:
+            raise ValueError("layout is for shared memory; in tensor memory the dots decide it")
+        return emit("tmem_alloc", backing, result=tensor_memory.checked_tile(array_type))
     return emit("alloc", backing, result=array_type, **layouts.shared_attrs(layout, extents))
 
 
@@ -64,10 +69,14 @@ def local_view(local_allocated_buffers: Any, buffer_idx: Any) -> Any:
 @primitive(EVERYWHERE)
 def local_slice(buffer: buffered_tensor, offset: Sequence[Any], shape: Sequence[int]) -> Any:
     """The window of `shape` at `offset`. Each offset is a multiple of the window's extent."""
-    source = as_buffer("buffer", buffer)
+    source = as_buffer("buffer", buffer, allow_tmem=True)
     whole = check.shape_of(source)
     extents = check.shape("shape", check.sequence("shape", shape, len(whole)))
     starts = check.sequence("offset", offset, len(whole))
+    if source.type.in_tmem:
+        if not isinstance(starts[0], int) or (starts[0], extents[0]) != (0, whole[0]):
+            raise ValueError(f"a slice of {source.type} must keep all {whole[0]} rows")
+        return tensor_memory.subslice(source, starts[1], extents[1])
     for axis, (start, extent, limit) in enumerate(zip(starts, extents, whole, strict=True)):
         known = start if isinstance(start, int) else 0
         if known < 0 or known + extent > limit:
@@ -108,9 +117,13 @@ def local_reinterpret(
     src: buffered_tensor, dtype: tl.dtype, shape: Sequence[int] | None = None, layout: Any = None
 ) -> Any:
     """A view of the same bytes under another element type, and optionally shape and layout."""
-    source = as_buffer("src", src)
+    source = as_buffer("src", src, allow_tmem=True)
     extents = check.shape_of(source) if shape is None else check.shape("shape", shape)
     result = source.type.view(extents, check.element_type("dtype", dtype))
+    if source.type.in_tmem:
+        if layout is not None:
+            raise ValueError("layout is for shared memory; in tensor memory the dots decide it")
+        return tensor_memory.reinterpret(source, result)
     if result.nbytes > source.type.nbytes:
         raise ValueError(
             f"{result} takes {result.nbytes} bytes, but {source.type} has only {source.type.nbytes}"
@@ -131,19 +144,28 @@ def local_load(
 
     `token` never waits. It and the later arguments are hints for AMD and change no value.
     """
-    source = as_buffer("src", src)
+    source = as_buffer("src", src, allow_tmem=True)
     if rematerialize_coordinates and rematerialize_coordinates_group is not None:
         raise ValueError("give rematerialize_coordinates or its group, not both")
     result = tl.block_type(source.dtype, source.type.shape)
     pinned = layouts.register_attrs(layout, check.shape_of(source))
+    if source.type.in_tmem:
+        tensor_memory.check_warps()
+        return emit("tmem_load", source, result=result, **pinned)
     return emit("local_load", source, result=result, **pinned)
 
 
 @primitive(EVERYWHERE)
 def local_store(dst: buffered_tensor, src: tl.tensor) -> None:
     """Write a register tensor to a buffer of the same shape and element type."""
-    buffer = as_buffer("dst", dst)
-    emit("local_store", buffer, check_fits("src", src, buffer))
+    buffer = as_buffer("dst", dst, allow_tmem=True)
+    if buffer.type.in_tmem:
+        tensor_memory.check_warps()
+    emit(
+        "tmem_store" if buffer.type.in_tmem else "local_store",
+        buffer,
+        check_fits("src", src, buffer),
+    )
 
 
 def _gather_indices(buffer: buffered_tensor, indices: Any, axis: Any) -> tuple[tl.tensor, int]:

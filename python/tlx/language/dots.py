@@ -9,9 +9,10 @@ from typing import Any
 import triton.language as tl
 
 from tlx.language import _arguments as check
+from tlx.language import tensor_cores
 from tlx.language._core import emit, kernel, primitive
 from tlx.language.types import as_buffer, buffered_tensor
-from tlx.targets import HOPPER, NVIDIA
+from tlx.targets import BLACKWELL, HOPPER, NVIDIA
 
 _FP8 = (tl.float8e4nv, tl.float8e5)
 _OPERAND_TYPES = (tl.float16, tl.bfloat16, tl.float32, tl.int8, *_FP8)
@@ -53,11 +54,17 @@ def _product_shape(a: Any, b: Any) -> tuple[int, int]:
     return m, n
 
 
+def _check_precision(operands: tl.dtype, input_precision: str | None) -> None:
+    precision = input_precision or os.environ.get("TRITON_F32_DEFAULT") or "tf32"
+    if operands == tl.float32 and str(precision).lower() != "tf32":
+        raise ValueError(f'input_precision is {precision!r}; fp32 operands need "tf32", or tl.dot')
+
+
 @primitive(NVIDIA, instead="tl.dot")
 def async_dot(
     A: buffered_tensor | tl.tensor,
     B: buffered_tensor,
-    acc: tl.tensor | None = None,
+    acc: Any = None,
     use_acc: Any = None,
     pred: Any = None,
     mBarriers: Sequence[Any] = (),
@@ -65,22 +72,37 @@ def async_dot(
     force_async: bool = False,
     input_precision: str | None = None,
     out_dtype: tl.dtype = tl.float32,
-) -> tl.tensor:
+) -> Any:
     """Start `A @ B + acc`, as one commit group. `A` is a buffer or registers, `B` a buffer.
 
     The result is in flight: only another dot's `acc` may take it before `async_dot_wait`, and
     the operands' buffers stay in use until then. A false `use_acc` leaves `acc` out of the sum;
     a false `pred` skips the product and gives `acc`. fp32 operands are read as TF32.
+
+    On Blackwell, `acc` is a buffer in tensor memory, which is updated in place and returned, and
+    `A` is in shared or tensor memory. Each of `mBarriers` gets an arrival when the dot has
+    finished; with none, and no `force_async`, the call blocks until then. With `two_ctas`, the
+    CTAs of ranks 2j and 2j + 1 share one product: each has its own `A` and `acc` and half of the
+    columns of `B`, and the even one starts it, so it must know that the other is ready.
     """
+    if kernel().target.name in BLACKWELL:
+        left, right = tensor_cores.operands(A, B)
+        _check_precision(left.dtype, input_precision)
+        dtype, pair = (
+            _result_type(left.dtype, right.dtype, out_dtype),
+            tensor_cores.paired(two_ctas),
+        )
+        target = tensor_cores.accumulator(acc, left, right, dtype, pair)
+        flags = check.predicate("use_acc", use_acc), check.predicate("pred", pred)
+        emit("mma", left, right, target, *flags, (), two_ctas=pair)
+        tensor_cores.report_end(mBarriers, flags[1], pair, force_async)
+        return target
     a = check.block("A", A) if isinstance(A, tl.tensor) else as_buffer("A", A)
     b = as_buffer("B", B)
     dtype = _result_type(a.dtype, b.dtype, out_dtype)
     shape = _product_shape(a, b)
-    precision = input_precision or os.environ.get("TRITON_F32_DEFAULT") or "tf32"
-    if a.dtype == tl.float32 and str(precision).lower() != "tf32":
-        raise ValueError(f'input_precision is {precision!r}; fp32 operands need "tf32", or tl.dot')
-    if check.flag("two_ctas", two_ctas):
-        raise ValueError(f"two_ctas needs paired CTAs, which {kernel().target.name} lacks")
+    _check_precision(a.dtype, input_precision)
+    tensor_cores.paired(two_ctas)
     if check.sequence("mBarriers", mBarriers or ()):
         kernel().warn(
             "async_dot signals no mBarriers on Hopper; call async_dot_wait, then barrier_arrive"
@@ -95,7 +117,7 @@ def async_dot(
     return emit("dot", a, b, acc, *flags, result=acc.type)
 
 
-@primitive(HOPPER)
+@primitive(HOPPER, instead="mBarriers or tlx.tcgen05_commit, then tlx.barrier_wait")
 def async_dot_wait(pendings: int, inp: tl.tensor) -> tl.tensor:
     """Block until at most `pendings` of this task's dots are in flight, and give back `inp`.
 

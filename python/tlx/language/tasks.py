@@ -11,8 +11,8 @@ import triton.language as tl
 from tlx.errors import CompileError, ResourceError, SourceLine
 from tlx.host.values import kernel_callable
 from tlx.language import _arguments as check
-from tlx.language._core import kernel, primitive
-from tlx.targets import NVIDIA
+from tlx.language._core import emit, kernel, primitive
+from tlx.targets import BLACKWELL, NVIDIA
 
 # Of 16 hardware barriers, one syncs the default task and one the region; workers take the rest.
 _MAX_WORKERS = 14
@@ -47,7 +47,10 @@ class async_tasks(_Block):
 
     Args:
         exclusive: Promise that this is the kernel's only region; an error otherwise.
-        no_ending_cluster_sync, mbarrier_try_wait_suspend_ns: Without effect on Hopper.
+        no_ending_cluster_sync: On Blackwell, leave out the cluster sync at the exit of paired
+            CTAs, because the kernel has its own.
+        mbarrier_try_wait_suspend_ns: On Blackwell, how long a thread may sleep in one try of any
+            `barrier_wait`. The smallest in the kernel counts; 0 leaves it to the hardware.
     """
 
     @primitive(NVIDIA)
@@ -67,7 +70,9 @@ class async_tasks(_Block):
         self.no_ending_cluster_sync = check.flag("no_ending_cluster_sync", no_ending_cluster_sync)
         self.suspend_ns = mbarrier_try_wait_suspend_ns
         if self.suspend_ns is not None:
-            check.constant("mbarrier_try_wait_suspend_ns", self.suspend_ns)
+            check.constant("mbarrier_try_wait_suspend_ns", self.suspend_ns, 0, 2**31 - 1)
+        if kernel().target.name in BLACKWELL:
+            emit("settings", no_exit_sync=self.no_ending_cluster_sync, suspend_ns=self.suspend_ns)
 
 
 @kernel_callable

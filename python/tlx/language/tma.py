@@ -11,6 +11,7 @@ import triton.language as tl
 from tlx.host.values import Record, RecordType, descriptor_type, with_extents
 from tlx.language import _arguments as check
 from tlx.language._core import emit, kernel, primitive
+from tlx.language.tensor_cores import paired
 from tlx.language.types import as_barrier, as_buffer, buffered_tensor, mbarrier, same_bits
 from tlx.targets import NVIDIA
 
@@ -70,13 +71,12 @@ def async_descriptor_load(
 
     The call does not arrive: pair it with `barrier_expect_bytes`. Elements outside the tensor
     read as the descriptor's padding. With `multicast_targets`, a list of CTA ranks, the tile
-    lands in each of those CTAs and completes on each one's own barrier.
+    lands in each of those CTAs and completes on each one's own barrier. With `two_ctas`, on
+    Blackwell, the bytes complete on the barrier of the pair's even CTA.
     """
     check.descriptor("desc", desc)
     if cache_modifier:
         raise ValueError("TMA has no cache_modifier; use eviction_policy")
-    if check.flag("two_ctas", two_ctas):
-        raise ValueError(f"two_ctas needs paired CTAs, which {kernel().target.name} lacks")
     targets = check.sequence("multicast_targets", multicast_targets or ())
     emit(
         "descriptor_load",
@@ -87,6 +87,7 @@ def async_descriptor_load(
         check.predicate("pred", pred),
         tuple(check.cta_rank("each multicast target", rank) for rank in targets),
         eviction=check.eviction(eviction_policy),
+        two_ctas=paired(two_ctas),
     )
 
 

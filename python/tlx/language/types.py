@@ -15,6 +15,9 @@ from tlx.language import _arguments as check
 from tlx.language._core import emit, primitive
 from tlx.targets import EVERYWHERE
 
+TMEM_LANES = 128
+_CELL_BITS = _SCALE_LANES = 32
+
 
 @kernel_callable
 class storage_kind(enum.Enum):
@@ -47,13 +50,37 @@ class buffered_tensor_type(Type):
         """The size of one buffer."""
         return int(math.prod(self.shape) * self.element_ty.primitive_bitwidth // 8)
 
+    @property
+    def element_bits(self) -> int:
+        """The size of one element."""
+        return int(self.element_ty.primitive_bitwidth)
+
+    @property
+    def in_tmem(self) -> bool:
+        """Whether the buffer lives in tensor memory."""
+        return self.storage is storage_kind.tmem
+
+    @property
+    def holds_scales(self) -> bool:
+        """Whether the elements are 8-bit integers, which in tensor memory are a dot's scales."""
+        return bool(self.element_ty.is_int()) and self.element_bits == 8
+
+    @property
+    def columns(self) -> int:
+        """The size of one buffer in tensor memory. Scales fold their rows into 32 lanes."""
+        rows, width = self.shape
+        folds = rows // _SCALE_LANES if self.holds_scales else 1
+        return int(width * self.element_bits // _CELL_BITS * folds)
+
     def view(self, shape: Sequence[int], dtype: tl.dtype | None = None) -> buffered_tensor_type:
         """The type of a view into a buffer of this type."""
         return buffered_tensor_type(dtype or self.element_ty, shape, 0, self.storage, self.layout)
 
     def _slot_ir_type(self) -> str:
         extents = "".join(f"{extent}x" for extent in self.shape)
-        return f"!tlx.buffer<{extents}{element_name(self.element_ty)}>"
+        return (
+            f"!tlx.{'tmem' if self.in_tmem else 'buffer'}<{extents}{element_name(self.element_ty)}>"
+        )
 
     def ir_type(self) -> str:
         slot = self._slot_ir_type()
@@ -66,6 +93,7 @@ class buffered_tensor_type(Type):
 
     def __str__(self) -> str:
         tile = check.tile_name(tuple(self.shape), self.element_ty)
+        tile += " in tensor memory" * self.in_tmem
         return f"an array of {self.num} buffers {tile}" if self.num else f"a buffer {tile}"
 
     def mangle(self) -> str:
@@ -100,12 +128,14 @@ class buffered_tensor(Value):
     @primitive(EVERYWHERE)
     def __getitem__(self, buffer_idx: Any) -> Any:
         own = self.type
+        if own.in_tmem and not own.num:
+            raise TypeError(f"{own} cannot be indexed; take columns of it with tlx.subslice")
         if own.num:
             count, shape = own.num, own.shape
         else:
             count, shape = own.shape[0], own.shape[1:] or [1]
         position = check.index("the index", buffer_idx, count)
-        return emit("view", self, position, result=own.view(shape))
+        return emit("tmem_view" if own.in_tmem else "view", self, position, result=own.view(shape))
 
 
 class mbarrier_type(buffered_tensor_type):
@@ -149,12 +179,14 @@ def _single(name: str, value: buffered_tensor) -> Any:
     return value[0] if value.type.num else value
 
 
-def as_buffer(name: str, value: Any) -> buffered_tensor:
+def as_buffer(name: str, value: Any, allow_tmem: bool = False) -> buffered_tensor:
     """The argument `name` as one buffer. An array of one stands for its slot."""
     if not isinstance(value, buffered_tensor) or isinstance(value, mbarrier):
         raise TypeError(
             f"{name} must be a buffer from tlx.local_alloc, not {check.describe(value)}"
         )
+    if value.type.in_tmem and not allow_tmem:
+        raise TypeError(f"{name} is {value.type}, but must be in shared memory")
     return _single(name, value)
 
 

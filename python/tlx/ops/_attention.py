@@ -7,8 +7,9 @@ from typing import Any
 
 import torch
 
-from tlx.ops import _checks, _launch
+from tlx.ops import _blackwell_attention, _checks, _launch
 from tlx.ops._attention_launch import Problem, backward_launches, forward_launch
+from tlx.targets import BLACKWELL
 
 _HEAD_DIMS = (64, 128, 256)
 _BACKWARD_HEAD_DIMS = (64, 128)
@@ -39,7 +40,9 @@ def _run_forward(
     if not scale > 0:
         raise ValueError(f"torch.ops.tlx.attention needs a positive scale, not {scale}")
     q, k, v = map(_launch.for_tma, (q, k, v))
-    forward_launch(q, k, v, out, lse if with_lse else None, Problem(scale, *band)).run(q.device)
+    on_blackwell = _launch.target_of(q.device) in BLACKWELL
+    launch = _blackwell_attention.forward_launch if on_blackwell else forward_launch
+    launch(q, k, v, out, lse if with_lse else None, Problem(scale, *band)).run(q.device)
     return out, lse
 
 
@@ -59,6 +62,8 @@ def _run_backward(
     lse_grad: torch.Tensor | None,
     *problem: Any,
 ) -> tuple[torch.Tensor, ...]:
+    if (target := _launch.target_of(q.device)) in BLACKWELL:
+        raise ValueError(f"tlx.ops.attention has no gradients on {target}, only on Hopper")
     if q.shape[3] not in _BACKWARD_HEAD_DIMS:
         raise ValueError(
             f"tlx.ops.attention has gradients for head_dim 64 and 128, not {q.shape[3]}"

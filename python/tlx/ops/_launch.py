@@ -12,9 +12,12 @@ import torch
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 import tlx
+from tlx.sim.settings import current_settings
+from tlx.targets import BLACKWELL, NVIDIA
 
 _LIBRARY = torch.library.Library("tlx", "FRAGMENT")
 HALF_TYPES = (torch.float16, torch.bfloat16)
+_PORTED_TO_BLACKWELL = ("attention", "matmul")
 _TMA_ALIGNMENT = 16  # Bytes, of a tensor's address and of its strides.
 _SIMULATED_MULTIPROCESSORS = 4  # Few, so that small problems loop over tiles as large ones do.
 
@@ -42,12 +45,29 @@ def check_tensors(op: str, dtypes: Collection[torch.dtype], **tensors: Any) -> N
                 f"tlx.ops.{op}: {first_name} is {first.dtype} on {first.device}, but {name} is "
                 f"{tensor.dtype} on {tensor.device}; they must agree"
             )
-    if not tlx.is_simulating() and not (first.is_cuda and _properties(first.device).major == 9):
+    target = target_of(first.device)
+    if target in BLACKWELL and op not in _PORTED_TO_BLACKWELL:
+        ported = " and ".join(_PORTED_TO_BLACKWELL)
+        raise ValueError(f"tlx.ops.{op} has no kernel for {target}; Blackwell has {ported}")
+    if target not in NVIDIA:
         found = _properties(first.device).name if first.is_cuda else str(first.device)
         raise ValueError(
             f"tlx.ops.{op}: the tensors are on {found}; use a Hopper GPU (H100, H200), "
             "or run on the CPU under `with tlx.simulate():`"
         )
+
+
+def target_of(device: torch.device) -> str:
+    """The GPU that a launch on `device` runs on or simulates, such as "sm90"; else "cpu"."""
+    if tlx.is_simulating():
+        return current_settings().target.name
+    return _gpu_name(device) if device.type == "cuda" else device.type
+
+
+@functools.cache
+def _gpu_name(device: torch.device) -> str:
+    gpu = _properties(device)
+    return gpu.gcnArchName.partition(":")[0] if torch.version.hip else f"sm{gpu.major}{gpu.minor}"
 
 
 @functools.cache

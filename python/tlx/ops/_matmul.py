@@ -8,8 +8,9 @@ from typing import Any
 
 import torch
 
-from tlx.ops import _checks, _launch
+from tlx.ops import _blackwell_matmul, _checks, _launch
 from tlx.ops._matmul_kernel import ROWS, matmul_kernel
+from tlx.targets import BLACKWELL
 
 _ROWS: int = ROWS.value
 _BLOCK_K = 64  # One row of the widest swizzle.
@@ -83,6 +84,9 @@ def matmul_launch(
     config: Config | None = None,
 ) -> _launch.Launch:
     """The launch that fills `out`, and `linear` with the activation's input. Nothing is empty."""
+    if _launch.target_of(a.device) in BLACKWELL:
+        operands = _operand(a), _operand(b)
+        return _blackwell_matmul.matmul_launch(operands, out, bias, activation, linear)
     (m, k), n = a.shape, b.shape[1]
     multiprocessors = _launch.multiprocessors(a.device)
     config = config or choose_config(m, n, multiprocessors)

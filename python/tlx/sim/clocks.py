@@ -7,6 +7,8 @@ to lie in the past. Its size depends on the kernel's tasks and barriers, not on 
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
@@ -59,6 +61,16 @@ class Clock:
         if time > self.time(lane):
             self._widen(lane + 1)
             self._times[_PAST, lane] = time
+
+    @contextmanager
+    def assuming(self, lane: int, time: int) -> Iterator[None]:
+        """Inside the block, know what work that runs after `time` on `lane` will know."""
+        known = self.time(lane)
+        self.advance(lane, time)
+        try:
+            yield
+        finally:
+            self._times[_PAST, lane] = known
 
     def join(self, other: Clock) -> None:
         """Learn everything that `other` knows."""

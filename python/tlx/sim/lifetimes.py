@@ -6,6 +6,7 @@ from tlx.errors import RaceError, ResourceError, SourceLine
 from tlx.sim.clocks import Event
 from tlx.sim.machine import Cta, Task
 from tlx.sim.races import how_to_order
+from tlx.sim.scheduler import Scheduler
 from tlx.sim.shared_memory import Storage
 from tlx.targets import Target
 
@@ -25,6 +26,19 @@ def must_outlive(cta: Cta, event: Event) -> None:
     cta.must_outlive[event.lane] = event
 
 
+def sync_pairs_at_exit(cta: Cta, scheduler: Scheduler) -> None:
+    """The cluster sync before paired CTAs free their tensor memory.
+
+    Another CTA may be the first to show that the kernel is paired, so all wait either way.
+    """
+    cluster = cta.cluster
+    cluster.at_exit.append(cta.main.clock.copy())
+    scheduler.block(lambda: len(cluster.at_exit) == len(cluster.ctas))
+    if cluster.paired and not cluster.skips_exit_sync:
+        for clock in cluster.at_exit:
+            cta.main.clock.join(clock)
+
+
 def leave(cta: Cta, where: SourceLine, target: Target) -> None:
     """Let `cta` exit from the kernel defined at `where`."""
     cta.exit = cta.main.event(where, "exits from", "the kernel")
@@ -39,13 +53,14 @@ def leave(cta: Cta, where: SourceLine, target: Target) -> None:
 
 def _exit_race(cta: Cta, event: Event, exit: Event, exit_came_first: bool) -> RaceError:
     if event.cta == cta.id:
-        kind, summary = "in_flight_at_exit", f"a copy is still in flight when CTA {cta.id} exits"
+        work = "a dot" if event.verb.startswith("starts a dot") else "a copy"
+        kind, summary = "in_flight_at_exit", f"{work} is still in flight when CTA {cta.id} exits"
         missing = f"Its shared memory is freed at the exit: {how_to_order(event, cta.main)}."
     else:
         kind, summary = "peer_exited", f"CTA {cta.id} can exit while a peer still uses its memory"
         missing = (
-            "No kernel gets a cluster sync at its exit. Wait for every signal and copy that peers "
-            "send (a pipe's `drain` does), or end with tlx.cluster_barrier()."
+            "Only paired CTAs get a cluster sync at exit. Wait for every signal and copy that "
+            "peers send (a pipe's `drain` does), or end with tlx.cluster_barrier()."
         )
     order = "came after" if exit_came_first else "is not known to be over at"
     missing = f"This access {order} the exit. {missing}"

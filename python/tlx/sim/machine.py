@@ -13,8 +13,8 @@ from tlx.sim.clocks import Clock, Event
 from tlx.sim.rendezvous import ClusterBarrier, NamedBarrier
 
 if TYPE_CHECKING:
-    from tlx.sim.mbarriers import Phase
-    from tlx.sim.shared_memory import Storage
+    from tlx.sim.mbarriers import BarrierArray, Phase
+    from tlx.sim.shared_memory import Backing, Storage
 
 _Allocation = TypeVar("_Allocation")
 
@@ -42,6 +42,8 @@ class Task:
         # Relaxed accesses to global memory synchronize only together with a fence.
         self.at_last_fence: Clock | None = None
         self.until_next_fence = Clock()
+        # Each starts a `tmem_copy`, given the CTAs that it turns out to serve.
+        self.unstarted_copies: list[Callable[[Sequence[Cta]], None]] = []
         self._queues: dict[str, CommitQueue] = {}
 
     def queue(self, wait_name: str) -> CommitQueue:
@@ -82,6 +84,7 @@ class Cta:
         self.step = 0  # Orders uses of storage. It stands still inside a region.
         self.regions: dict[SourceLine, bool] = {}  # Whether each is exclusive.
         self.exit: Event | None = None
+        self.saw_refusal = False  # Whether cluster launch control has said that no work is left.
         # For each lane, its last copy or remote access that uses this CTA's memory.
         self.must_outlive: dict[int, Event] = {}
         self._workers: dict[tuple[int, int], Task] = {}
@@ -104,6 +107,12 @@ class Cluster:
         self.syncs_at_entry = False
         # A report that stands unless the kernel turns out to get a cluster sync at entry.
         self.unless_synced_at_entry: RaceError | None = None
+        self.paired = self.has_single_dot = False  # As far as the dots so far tell.
+        self.skips_exit_sync = False
+        self.at_exit: list[Clock] = []  # What each CTA that has come to the kernel's end knew.
+        self.out_of_work = False
+        self.tensor_memory: dict[Hashable, Backing] = {}
+        self.private_barriers: dict[Hashable, BarrierArray] = {}
         self._twins: dict[Hashable, Any] = {}
 
     @property

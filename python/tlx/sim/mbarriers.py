@@ -26,6 +26,7 @@ class Phase:
         self.barrier, self.number = barrier, number
         self.pending = barrier.count
         self.bytes_expected = self.bytes_issued = self.bytes_landed = 0
+        self.late_arrivals = 0  # Counted already, but still on their way.
         self.clock = Clock()
         self.arrivals: dict[int, Event] = {}  # The last of each task, by lane.
         self.last_copy: Event | None = None
@@ -89,6 +90,18 @@ class Barrier:
         self._check_bytes()
         self._end_if_complete()
 
+    def arrive_later(self, task: Task, event: Event) -> Callable[[], None]:
+        """Account for an arrival that follows asynchronous work. Call the result when it comes."""
+        phase = self.open
+        phase.late_arrivals += 1
+        self.arrive(task, event, 1)
+
+        def land() -> None:
+            phase.late_arrivals -= 1
+            self._end_if_complete()
+
+        return land
+
     def start_copy(self, task: Task, event: Event, size: int) -> Callable[[], None]:
         """Account for a copy of `size` bytes. Call the result when they have landed."""
         phase = self.open
@@ -138,7 +151,7 @@ class Barrier:
 
     def _end_if_complete(self) -> None:
         phase = self.open
-        if phase.pending or phase.bytes_landed != phase.bytes_expected:
+        if phase.pending or phase.late_arrivals or phase.bytes_landed != phase.bytes_expected:
             return
         for wait in self._ended.waits.values():
             if not phase.clock.covers(wait) and self._last_signal:

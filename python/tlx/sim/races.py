@@ -39,6 +39,14 @@ class History:
                 return write
         return None
 
+    def unfenced_read(self, task: Task, footprint: int) -> Event | None:
+        """An ordinary read of these bytes that is over, but that the async proxy may overtake."""
+        for bytes_, read in self._reads:
+            ordinary = not read.async_proxy and bytes_ & footprint
+            if ordinary and task.clock.covers(read) and not task.clock.fences(read):
+                return read
+        return None
+
     def read(self, task: Task, event: Event, footprint: int) -> None:
         """Check and record a read that `task` starts now."""
         if write := _unordered(self._writes, task, footprint):

@@ -43,7 +43,7 @@ class Scheduler:
     """
 
     def __init__(self, seed: int, on_stall: Callable[[], None]) -> None:
-        self._random = random.Random(seed)
+        self.random = random.Random(seed)
         self._on_stall = on_stall
         self.current = self._launcher = Fiber(None)
         self.blocked: list[Fiber] = []
@@ -134,7 +134,7 @@ class Scheduler:
         self._wake()
         while not self._ready:
             if self._work:
-                self._work.pop(self._random.randrange(len(self._work))).finish()
+                self._work.pop(self.random.randrange(len(self._work))).finish()
             else:
                 self._on_stall()
             self._wake()
@@ -144,12 +144,12 @@ class Scheduler:
         woken = [fiber for fiber in self.blocked if fiber.can_run()]
         if woken:
             self.blocked = [fiber for fiber in self.blocked if fiber not in woken]
-            self._random.shuffle(woken)
+            self.random.shuffle(woken)
             self._ready.extend(woken)
 
     def _finish_some_work(self) -> None:
         for work in self._work:
-            if self._random.random() < 0.25:
+            if self.random.random() < 0.25:
                 work.finish()
         self._work = [work for work in self._work if not work.done]
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import json
 import operator
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from importlib import resources
@@ -17,7 +18,7 @@ from tlx.errors import DeadlockError, KernelError, RaceError, SourceLine
 from tlx.host.emitter import Emitter
 from tlx.host.interpreter import shortcuts
 from tlx.host.interpreter.frames import KernelFrames
-from tlx.sim import lifetimes
+from tlx.sim import lifetimes, tensor_memory
 from tlx.sim.allocations import BadView
 from tlx.sim.async_work import CommitQueue
 from tlx.sim.clocks import Event
@@ -49,6 +50,10 @@ def handles(*ops: str) -> Callable[[Handler], Handler]:
     return declare
 
 
+def _points(*axes: range) -> Iterator[Triple]:
+    return ((x, y, z) for z, y, x in itertools.product(*reversed(axes)))
+
+
 class Simulator(Emitter):
     """Runs a grid, one cluster after another, and checks every access to on-chip memory."""
 
@@ -60,6 +65,8 @@ class Simulator(Emitter):
         self.cycles = itertools.count(1)
         self.pollers = 0  # Tasks that are blocked until global memory changes.
         self.said: set[tuple[str, SourceLine]] = set()
+        # The first CTA of each cluster that has neither started nor been cancelled.
+        self.unlaunched = deque(_points(*map(range, (0, 0, 0), grid, cluster)))
         self._waiting = self._clusters()
         self._running: list[Cluster] = []
         self._unwritten_read: RaceError | None = None
@@ -140,12 +147,10 @@ class Simulator(Emitter):
         return cluster is not None
 
     def _clusters(self) -> Iterator[Cluster]:
-        def points(*axes: range) -> Iterator[Triple]:
-            return ((x, y, z) for z, y, x in itertools.product(*reversed(axes)))
-
-        for corner in points(*map(range, (0, 0, 0), self.grid, self.cluster)):
+        while self.unlaunched:
+            corner = self.unlaunched.popleft()
             axes = (range(low, low + size) for low, size in zip(corner, self.cluster, strict=True))
-            yield Cluster(list(points(*axes)), self.launch_warps)
+            yield Cluster(list(_points(*axes)), self.launch_warps)
 
     def _start(self, cluster: Cluster, here: Cta | None) -> None:
         """Run the CTA `here` on this thread, so that a plain kernel needs no other."""
@@ -161,6 +166,9 @@ class Simulator(Emitter):
 
     def _run_cta(self, cta: Cta) -> None:
         self._kernel()
+        if self.target.tmem_columns:
+            tensor_memory.check_fit(cta.cluster, self.target)
+            lifetimes.sync_pairs_at_exit(cta, self.scheduler)
         lifetimes.leave(cta, self.frames.kernel_line, self.target)
         if cta.cluster.finished:
             self._running.remove(cta.cluster)
@@ -204,9 +212,16 @@ class Simulator(Emitter):
             )
         return handle
 
-    def read(self, op: str, view: View, event: Event, footprint: int | None = None) -> None:
-        """Check and record a read of `view`, or of `footprint` of it, in the task's own CTA."""
-        task, storage = self.task, view.storage(self.task.cta)
+    def read(
+        self,
+        op: str,
+        view: View,
+        event: Event,
+        footprint: int | None = None,
+        cta: Cta | None = None,
+    ) -> None:
+        """Check and record a read of `view`, or of `footprint` of it, here or in `cta`."""
+        task, storage = self.task, view.storage(cta or self.task.cta)
         bytes_ = view.footprint if footprint is None else footprint
         lifetimes.touch(storage, task)
         storage.history.read(task, event, bytes_)

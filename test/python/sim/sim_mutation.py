@@ -25,6 +25,13 @@ def _delete(sim, op, operands, result, attrs):
     return operands[0] if op == "dot_wait" else None
 
 
+def _arrive_at_once(sim, op, operands, result, attrs):
+    for barrier in operands[0]:
+        for rank in range(2) if attrs["two_ctas"] else [sim.task.cta.rank]:
+            arrival = barrier, operands[1], sim.to_tensor(rank, tl.int32)
+            _emit(sim, "barrier_arrive", arrival, None, {"count": 1, "per_thread": False})
+
+
 def _attribute(name, change):
     def mutated(sim, op, operands, result, attrs):
         return _emit(sim, op, operands, result, {**attrs, name: attrs[name] + change})
@@ -60,8 +67,10 @@ def _mutations(op, attrs):
     if op in ("dot_wait", "store_wait", "async_wait"):
         yield "delete", _delete
         yield "raise the count of", _attribute("pendings", 1)
-    if op == "async_commit":
+    if op in ("async_commit", "mma_commit", "clc_issue"):
         yield "delete", _delete
+    if op == "mma_commit":
+        yield "arrive at once instead of", _arrive_at_once
 
 
 def _site(op):

@@ -1,5 +1,31 @@
 """What each op of the tlx dialect does, one topic a file. Importing this registers them all."""
 
-from tlx.sim.ops import barriers, buffers, cluster, copies, dots, stores, tma, utilities
+from tlx.sim.ops import (
+    arithmetic,
+    barriers,
+    buffers,
+    cluster,
+    copies,
+    dots,
+    launch_control,
+    stores,
+    tensor_cores,
+    tensor_memory,
+    tma,
+    utilities,
+)
 
-__all__ = ["barriers", "buffers", "cluster", "copies", "dots", "stores", "tma", "utilities"]
+__all__ = [
+    "arithmetic",
+    "barriers",
+    "buffers",
+    "cluster",
+    "copies",
+    "dots",
+    "launch_control",
+    "stores",
+    "tensor_cores",
+    "tensor_memory",
+    "tma",
+    "utilities",
+]

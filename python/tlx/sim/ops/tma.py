@@ -30,8 +30,12 @@ def descriptor_load(
     bar: Any,
     pred: Any,
     targets: Sequence[Any],
+    *,
+    two_ctas: bool,
     **hints: Any,
 ) -> None:
+    if two_ctas:
+        signals.note_feature(sim, "two_ctas")
     if targets:
         signals.note_feature(sim, "multicast")
     if not int_of(pred):
@@ -45,7 +49,8 @@ def descriptor_load(
     # The ranks become a mask, so one that is listed twice gets the tile once.
     for cta in dict.fromkeys(signals.peer(sim, rank) for rank in targets) or [sim.task.cta]:
         event = sim.event(signals.in_cta(sim, "starts a TMA load", cta) + " into", buffer)
-        barrier = signals.reach(sim, sim.used(bar), cta, event)
+        signalled = cta.cluster.ctas[cta.rank & ~1] if two_ctas else cta
+        barrier = signals.reach(sim, sim.used(bar), signalled, event)
         sim.write("descriptor_load", buffer, signals.completing_on(barrier, event), cta)
         signals.start_copy(sim, barrier, event, buffer.nbytes, functools.partial(move, cta))
 

@@ -1,0 +1,118 @@
+#ifndef TLX_DIALECT_BLACKWELLOPS_TD
+#define TLX_DIALECT_BLACKWELLOPS_TD
+
+include "tlx/Dialect/TensorMemoryOps.td"
+
+def TLX_ScaledFormat : OptionalAttr<TLX_OneOf<["e4m3", "e5m2", "e2m1"]>>;
+
+def TLX_MmaOp : TLX_Op<"mma"> {
+  let summary = "start `acc += a @ b` in tensor memory";
+  let description = [{
+    A false `use_acc` overwrites `acc`. `scales` holds A's and B's, one for each
+    32 elements along K, and the formats then say what the operands' bytes hold.
+
+    With `two_ctas` the even CTA of each pair issues one product for both: each
+    has its own `a` and `acc`, and half of the columns of `b`.
+
+    ```mlir
+    tlx.mma %a, %b into %acc use_acc %more if %true
+        : !tlx.buffer<128x64xf16>, !tlx.buffer<64x256xf16>, !tlx.tmem<128x256xf32>
+    ```
+  }];
+  let arguments = (ins AnyTypeOf<[TLX_Buffer, TLX_Tmem]>:$a, TLX_Buffer:$b, TLX_Tmem:$acc,
+                       I1:$use_acc, I1:$pred, Variadic<TLX_Tmem>:$scales,
+                       TLX_ScaledFormat:$a_format, TLX_ScaledFormat:$b_format,
+                       UnitAttr:$two_ctas);
+  let assemblyFormat = [{
+    $a `,` $b `into` $acc `use_acc` $use_acc `if` $pred
+    (`scales` `(` $scales^ `:` qualified(type($scales)) `)`)? attr-dict
+    `:` type($a) `,` qualified(type($b)) `,` qualified(type($acc))
+  }];
+  let hasVerifier = 1;
+  let extraClassDeclaration = [{
+    bool isFp4() { return getAFormat() == "e2m1"; }
+  }];
+}
+
+def TLX_TmemCopyOp : TLX_Op<"tmem_copy"> {
+  let summary = "start copying from shared to tensor memory";
+  let description = [{
+    Scales come as blocks of 512 bytes, each for 128 rows and 4 scales, with the
+    blocks of one group of rows together.
+  }];
+  let arguments = (ins TLX_Buffer:$source, TLX_Tmem:$buffer, I1:$pred);
+  let assemblyFormat = [{
+    $source `into` $buffer `if` $pred attr-dict
+    `:` qualified(type($source)) `,` qualified(type($buffer))
+  }];
+  let hasVerifier = 1;
+}
+
+def TLX_MmaCommitOp : TLX_Op<"mma_commit"> {
+  let summary = "arrive on barriers once the task's earlier products and copies have finished";
+  let description = [{ In a kernel of paired CTAs, the even one signals both. }];
+  let arguments = (ins Variadic<TLX_Barrier>:$barriers, I1:$pred, UnitAttr:$two_ctas);
+  let assemblyFormat = "`[` $barriers `]` `if` $pred attr-dict";
+}
+
+def TLX_PrivateBarriersOp : TLX_Op<"private_barriers"> {
+  let summary = "mbarriers of count 1, initialized once however often this op runs";
+  let results = (outs TLX_Barriers:$result);
+  let assemblyFormat = "attr-dict `:` qualified(type($result))";
+}
+
+def TLX_SettingsOp : TLX_Op<"settings"> {
+  let summary = "what a region of tasks asks for the whole kernel";
+  let arguments = (ins UnitAttr:$no_exit_sync, OptionalAttr<TLX_Count>:$suspend_ns);
+  let assemblyFormat = "attr-dict";
+}
+
+def TLX_CtaRoleOp : TLX_Op<"cta_role", [Pure]> {
+  let summary = "this CTA's place in its pair or cluster";
+  let description = [{
+    The rank of the pair's even CTA, its `leader`; or whether this CTA is that
+    one, the odd one, or the cluster's first.
+  }];
+  let arguments = (ins TLX_OneOf<["leader", "is_leader", "is_peer", "is_first"]>:$field);
+  let results = (outs AnyTypeOf<[I32, I1]>:$result);
+  let assemblyFormat = "$field attr-dict `:` type($result)";
+}
+
+def TLX_ClcIssueOp : TLX_Op<"clc_issue"> {
+  let summary = "start cancelling a cluster that has not been launched";
+  let description = [{
+    The CTA of rank 0 asks. The 16-byte response completes on `barrier`, with
+    `multicast` in every CTA of the cluster.
+  }];
+  let arguments = (ins TLX_Buffer:$response, TLX_Barrier:$barrier, UnitAttr:$multicast);
+  let assemblyFormat = "$response `signal` $barrier attr-dict `:` qualified(type($response))";
+}
+
+def TLX_ClcQueryOp : TLX_Op<"clc_query"> {
+  let summary = "decode a response";
+  let description = [{
+    Whether a cluster was `cancelled`, or a coordinate of its first CTA, with
+    this CTA's rank added to `x`; -1 if there is none.
+  }];
+  let arguments = (ins TLX_Buffer:$response, TLX_OneOf<["cancelled", "x", "y", "z"]>:$field);
+  let results = (outs AnyTypeOf<[I32, I1]>:$result);
+  let assemblyFormat = "$response $field attr-dict `:` qualified(type($response)) `->` type($result)";
+}
+
+def TLX_StochRoundOp : TLX_Op<"stoch_round", [Pure, AllShapesMatch<["value", "bits", "result"]>]> {
+  let summary = "convert with saturation, rounding each element by its random `bits`";
+  let arguments = (ins RankedTensorOf<[F32]>:$value, RankedTensorOf<[I32]>:$bits);
+  let results = (outs RankedTensorOf<[F16, BF16, F8E4M3FN, F8E5M2]>:$result);
+  let assemblyFormat = "$value `,` $bits attr-dict `:` functional-type(operands, results)";
+}
+
+def TLX_WarpReduxOp : TLX_Op<"warp_redux", [AllTypesMatch<["value", "result"]>]> {
+  let summary = "give each 32 rows their elementwise extreme, with a row in each lane";
+  let arguments = (ins RankedTensorOf<[F32]>:$value,
+                       TLX_OneOf<["max", "min", "abs_max", "abs_min"]>:$kind);
+  let results = (outs RankedTensorOf<[F32]>:$result);
+  let assemblyFormat = "$kind $value attr-dict `:` type($result)";
+  let hasVerifier = 1;
+}
+
+#endif

@@ -1,0 +1,47 @@
+//===- LowerToBlackwell.cpp - The dispatch to the other files here --------===//
+
+#include "tlx/Conversion/Blackwell.h"
+#include "tlx/Passes.h"
+
+namespace mlir::tlx {
+#define GEN_PASS_DEF_LOWERTOBLACKWELL
+#include "tlx/Passes.h.inc"
+
+LogicalResult BlackwellLowering::lower(Operation *op) {
+  auto alloc = dyn_cast<TmemAllocOp>(op);
+  if (!tmemBase && (alloc || llvm::any_of(op->getOperands(), tmemTypeOf)))
+    return errorAt(op) << "run tlx-plan-tmem before lowering";
+  if (lowerTensorMemory(op) || lowerTensorCores(op) || lowerLaunchControl(op) ||
+      lowerArithmetic(op))
+    return success();
+  return NvidiaLowering::lower(op);
+}
+
+Value BlackwellLowering::warpInTask() {
+  Ptx code(b, b.getI32Type());
+  code << "shfl.sync.idx.b32 $0, " +
+              code[b.arith("divui", threadInTask(), kernel.target->warpSize)] +
+              ", 0, 31, -1";
+  return code.emit();
+}
+
+Value BlackwellLowering::tensorOf(ValueRange elements, RankedTensorType type) {
+  Value held =
+      b.value("llvm.mlir.undef", {},
+              triton::llvmTensorType(type.getElementType(), elements.size()));
+  for (auto [position, element] : llvm::enumerate(elements))
+    held = b.value(
+        "llvm.insertvalue", {held, element}, held.getType(),
+        b.getNamedAttr("position", b.getDenseI64ArrayAttr(int64_t(position))));
+  return anchored(b.lowered(held, type));
+}
+
+namespace {
+struct LowerToBlackwell : impl::LowerToBlackwellBase<LowerToBlackwell> {
+  void runOnOperation() override {
+    if (failed(BlackwellLowering(getOperation()).run()))
+      signalPassFailure();
+  }
+};
+} // namespace
+} // namespace mlir::tlx

@@ -1,0 +1,224 @@
+//===- TensorCores.cpp - Products, copies and their commits ---------------===//
+//
+// The bit fields are those of the PTX ISA's "Shared memory descriptor" and
+// "Instruction descriptor" tables.
+//
+//===----------------------------------------------------------------------===//
+
+#include "tlx/Conversion/Blackwell.h"
+#include "llvm/Support/FormatVariadic.h"
+
+using llvm::formatv;
+
+namespace mlir::tlx {
+
+constexpr int64_t kUnitBytes = 16; // Of a descriptor's address and offsets.
+constexpr int64_t kAddressMask = (1 << 18) - 1;
+constexpr int64_t kCoreRows = 8; // The rows that a swizzle's pattern spans.
+constexpr int64_t kDepthColumns = kMmaDepthBytes / kTmemCellBytes;
+
+namespace {
+/// All of a shared-memory descriptor but the address.
+struct SharedMatrix {
+  int64_t swizzle;          // In bytes.
+  int64_t strideBytes;      // From 8 rows to the next 8.
+  int64_t leadingBytes = 0; // From one swizzled box to the next along M or N.
+  bool transposed = false;  // M or N is the contiguous dimension, not K.
+
+  /// Sets the register `name` to the descriptor of what lies `offset` bytes
+  /// after `start`.
+  void describe(Ptx &code, StringRef name, Value start, int64_t offset) const {
+    constexpr int64_t kVersion = 1;
+    int64_t mode = swizzle == 128 ? 2 : swizzle == 64 ? 4 : swizzle ? 6 : 0;
+    code << formatv("add.u32 low, {0}, {1}", code[start],
+                    offset / kUnitBytes + (leadingBytes / kUnitBytes << 16))
+                .str()
+         << formatv("mov.b64 {0}, {{low, {1:x}}", name,
+                    strideBytes / kUnitBytes | kVersion << 14 | mode << 29)
+                .str();
+  }
+};
+} // namespace
+
+/// `depthAxis` is the buffer's dimension that runs along K.
+static SharedMatrix matrixOf(BufferType type, int64_t depthAxis) {
+  Layout layout = Layout::of(type);
+  int64_t bytes = type.getElementBytes();
+  MmaFormat format = *layout.asMma(bytes);
+  SharedMatrix matrix{format.swizzle, kCoreRows * format.swizzle};
+  matrix.transposed = format.transposed == (depthAxis == 1);
+  Shape next(2);
+  next[1 - depthAxis] = format.swizzle / bytes;
+  if (matrix.transposed && next[1 - depthAxis] < type.getShape()[1 - depthAxis])
+    matrix.leadingBytes = layout.offsetOf(flatten(next, layout.tile)) * bytes;
+  return matrix;
+}
+
+static StringRef kindOf(MmaOp op) {
+  if (!op.getScales().empty())
+    return op.isFp4() ? "mxf4.block_scale.scale_vec::2X"
+                      : "mxf8f6f4.block_scale.scale_vec::1X";
+  BufferType operand = op.getB().getType();
+  return operand.getElementType().isInteger() ? "i8"
+         : operand.getElementBytes() == 1     ? "f8f6f4"
+         : operand.getElementBytes() == 2     ? "f16"
+                                              : "tf32";
+}
+
+/// An operand's type, as its kind of instruction numbers it.
+static int64_t typeCode(Value operand, std::optional<StringRef> format) {
+  if (format) // E2M1 is 1 among the 4-bit types, and E5M2 among the 8-bit ones.
+    return format != "e4m3";
+  Type type = tmemTypeOf(operand) ? tmemTypeOf(operand).getElementType()
+                                  : bufferTypeOf(operand).getElementType();
+  return type.isF32() ? 2 : !type.isF16() && !isa<Float8E4M3FNType>(type);
+}
+
+/// Leaves out the operands' transposes and the scales' bytes.
+static int64_t instructionDescriptor(MmaOp op) {
+  TmemType acc = op.getAcc().getType();
+  int64_t bits = typeCode(op.getA(), op.getAFormat()) << 7 |
+                 typeCode(op.getB(), op.getBFormat()) << 10 |
+                 acc.getWidth() / 8 << 17 |
+                 (acc.getRows() << op.getTwoCtas()) / 16 << 24;
+  if (!op.getScales().empty())
+    return bits | 1 << 23; // The scales are E8M0.
+  Type sum = acc.getElementType();
+  return bits | (sum.isInteger() ? 2 : sum.isF32()) << 4;
+}
+
+void BlackwellLowering::issue(
+    Value pred, function_ref<void(Ptx &, const std::string &)> statements) {
+  // Under a uniform branch, ptxas keeps the operands in uniform registers.
+  pred =
+      b.both(pred, warpsAt(current) > 1 ? b.equal(warpInTask(), 0) : Value());
+  if (isPaired(current))
+    pred = b.both(
+        pred,
+        b.equal(b.arith("andi", specialRegister("cluster.ctarank"), 1), 0));
+  auto body = [&] {
+    Ptx code(b);
+    code << "tcgen05.fence::after_thread_sync";
+    statements(code, code.elect({}));
+    code.emit();
+    return SmallVector<Value>();
+  };
+  if (pred)
+    b.ifElse(pred, {}, body, [] { return SmallVector<Value>(); });
+  else
+    body();
+}
+
+/// The mask drops the CTA's rank, which an address in a cluster carries.
+Value BlackwellLowering::descriptorStart(Value buffer) {
+  return b.arith("divui", b.arith("andi", addressOf(buffer), kAddressMask),
+                 kUnitBytes);
+}
+
+void BlackwellLowering::lowerMma(MmaOp op) {
+  BufferType left = bufferTypeOf(op.getA()), right = op.getB().getType();
+  SharedMatrix matrixA = left ? matrixOf(left, 1) : SharedMatrix{0, 0},
+               matrixB = matrixOf(right, 0);
+  int64_t depth = kMmaDepthBytes / right.getElementBytes();
+  int64_t instruction = instructionDescriptor(op) | matrixA.transposed << 15 |
+                        matrixB.transposed << 16;
+  issue(unlessStopped(op.getPred()), [&](Ptx &code, const std::string &guard) {
+    Value startA = left ? descriptorStart(op.getA()) : tmemAddress(op.getA()),
+          startB = descriptorStart(op.getB()), acc = tmemAddress(op.getAcc());
+    auto scales = llvm::map_to_vector(
+        op.getScales(), [&](Value buffer) { return tmemAddress(buffer); });
+    code << ".reg .b32 low" << ".reg .b64 left, right";
+    for (int64_t step = 0; step * depth < right.getShape()[0]; ++step) {
+      if (left)
+        matrixA.describe(code, "left", startA,
+                         byteOffset(left, {0, step * depth}));
+      matrixB.describe(code, "right", startB,
+                       byteOffset(right, {step * depth, 0}));
+      // A cell holds four scales. The descriptor picks among them.
+      int64_t scale = scales.empty() ? 0 : step << op.isFp4(),
+              byte = scale % kTmemCellBytes;
+      std::string text = formatv(
+          "{0}{1}.kind::{2} [{3}], {4}, right, {5:x}, ", guard, tcgen05("mma"),
+          kindOf(op), code[acc],
+          left ? "left"
+               : formatv("[{0} + {1}]", code[startA], step * kDepthColumns)
+                     .str(),
+          instruction | byte << 4 | byte << 29);
+      for (auto [buffer, address] : llvm::zip(op.getScales(), scales))
+        text += formatv("[{0} + {1}], ", code[address],
+                        tmemTypeOf(buffer).columnsOf(scale));
+      code << text + code[step ? b.constant(1, 1) : op.getUseAcc()];
+    }
+  });
+}
+
+void BlackwellLowering::lowerTmemCopy(TmemCopyOp op) {
+  BufferType from = op.getSource().getType();
+  TmemType to = op.getBuffer().getType();
+  issue(unlessStopped(op.getPred()), [&](Ptx &code, const std::string &guard) {
+    Value start = descriptorStart(op.getSource()),
+          address = tmemAddress(op.getBuffer());
+    auto copy = [&](StringRef shape, int64_t column) {
+      code << guard + tcgen05("cp") + shape + " [" + code[address] + " + " +
+                  Twine(column) + "], source";
+    };
+    code << ".reg .b32 low" << ".reg .b64 source";
+    if (!to.holdsScales()) {
+      for (int64_t at = 0; at < to.getColumns(); at += kDepthColumns) {
+        matrixOf(from, 1).describe(
+            code, "source", start,
+            byteOffset(from, {0, at * to.getElementsPerCell()}));
+        copy(".128x256b", at);
+      }
+      return;
+    }
+    // A block is 32 rows of 16 bytes, which go to each quarter of the lanes.
+    int64_t alongK = to.getWidth() / kTmemCellBytes,
+            alongRows = to.getRows() / kTmemLanes;
+    for (int64_t k = 0; k < alongK; ++k) {
+      for (int64_t rows = 0; rows < alongRows; ++rows) {
+        SharedMatrix{0, kCoreRows * kUnitBytes}.describe(
+            code, "source", start, (rows * alongK + k) * kScaleBlockBytes);
+        copy(".32x128b.warpx4", (k * alongRows + rows) * kTmemQuarters);
+      }
+    }
+  });
+}
+
+void BlackwellLowering::lowerCommit(MmaCommitOp op) {
+  issue(unlessStopped(op.getPred()), [&](Ptx &code, const std::string &guard) {
+    std::string multicast, pair;
+    if (isPaired(op)) {
+      Value both =
+          b.arith("shli", b.constant(0b11), specialRegister("cluster.ctarank"));
+      multicast = ".multicast::cluster";
+      pair = ", " + code[b.asInteger(both, 16)];
+    }
+    for (Value barrier : op.getBarriers())
+      code << guard + tcgen05("commit") +
+                  ".mbarrier::arrive::one.shared::cluster" + multicast +
+                  ".b64 [" + code[addressOf(barrier)] + "]" + pair;
+  });
+}
+
+bool BlackwellLowering::lowerTensorCores(Operation *op) {
+  if (auto mma = dyn_cast<MmaOp>(op)) {
+    lowerMma(mma);
+  } else if (auto copy = dyn_cast<TmemCopyOp>(op)) {
+    lowerTmemCopy(copy);
+  } else if (auto commit = dyn_cast<MmaCommitOp>(op)) {
+    lowerCommit(commit);
+  } else if (auto role = dyn_cast<CtaRoleOp>(op)) {
+    Value rank = specialRegister("cluster.ctarank");
+    StringRef field = role.getField();
+    yield(field == "leader" ? b.arith("andi", rank, ~1)
+          : field == "is_first"
+              ? b.equal(rank, 0)
+              : b.equal(b.arith("andi", rank, 1), field == "is_peer"));
+  } else {
+    return false;
+  }
+  return true;
+}
+
+} // namespace mlir::tlx

@@ -1,0 +1,62 @@
+//===- InsertMmaSyncs.cpp -------------------------------------------------===//
+//
+// Triton's hazard analysis sees neither tensor memory nor what Blackwell's
+// tensor cores read. One thread issues a product or copy, so it must first meet
+// the other warps if they access the same memory. Loads and stores of tensor
+// memory conflict only between warps that share a quarter of its lanes, which
+// takes more than four. Hazards are judged per storage, whatever the order.
+//
+//===----------------------------------------------------------------------===//
+
+#include "tlx/Analysis/Flow.h"
+#include "tlx/Dialect/Kernel.h"
+#include "tlx/Dialect/TensorMemory.h"
+#include "tlx/Passes.h"
+#include "tlx/Triton/Ops.h"
+
+namespace mlir::tlx {
+#define GEN_PASS_DEF_INSERTMMASYNCS
+#include "tlx/Passes.h.inc"
+
+static bool followsSync(Operation *op) {
+  do
+    op = op->getPrevNode();
+  while (op && (triton::isPure(op) || isa<MmaOp, TmemCopyOp, TmemAllocOp>(op)));
+  return isa_and_nonnull<TaskSyncOp>(op);
+}
+
+namespace {
+struct InsertMmaSyncs : impl::InsertMmaSyncsBase<InsertMmaSyncs> {
+  void runOnOperation() override {
+    ValueClasses memory = ValueClasses::byMemory(getOperation());
+    // The null task is the code outside regions.
+    DenseSet<std::pair<TaskOp, Value>> accessed;
+    auto keyOf = [&](Operation *op, Value buffer) {
+      return std::pair(op->getParentOfType<TaskOp>(), memory.leader(buffer));
+    };
+    DenseSet<std::pair<TaskOp, Value>> stored;
+    getOperation().walk([&](Operation *op) {
+      if (isa<TmemLoadOp, TmemStoreOp, LocalStoreOp, ScatterOp>(op))
+        accessed.insert(keyOf(op, op->getOperand(0)));
+      if (isa<TmemStoreOp>(op))
+        stored.insert(keyOf(op, op->getOperand(0)));
+    });
+    getOperation().walk([&](Operation *op) {
+      auto touches = [&](auto &storages) {
+        return llvm::any_of(op->getOperands(), [&](Value operand) {
+          return storages.contains(keyOf(op, operand));
+        });
+      };
+      bool needed = isa<MmaOp, TmemCopyOp>(op)
+                        ? touches(accessed)
+                        : isa<TmemLoadOp, TmemStoreOp>(op) &&
+                              warpsAt(op) > kTmemQuarters && touches(stored);
+      if (needed && !followsSync(op)) {
+        OpBuilder b(op);
+        TaskSyncOp::create(b, op->getLoc());
+      }
+    });
+  }
+};
+} // namespace
+} // namespace mlir::tlx

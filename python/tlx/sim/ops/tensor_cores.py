@@ -1,0 +1,215 @@
+"""Blackwell's dots, copies into tensor memory, and their commits.
+
+The tensor cores execute one task's dots and copies in order, so those form a lane. Nothing waits
+for it directly: a commit tells a barrier how far it has come.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from tlx.errors import KernelError, SourceLine
+from tlx.host.interpreter.arrays import int_of, scalar_of
+from tlx.host.values import from_handles
+from tlx.sim import lifetimes, numerics
+from tlx.sim.async_work import CommitQueue
+from tlx.sim.machine import Cta
+from tlx.sim.mbarriers import BarrierArray, Barriers
+from tlx.sim.ops import signals
+from tlx.sim.shared_memory import Array, View
+from tlx.sim.simulator import Simulator, handles
+from tlx.sim.tensor_memory import LANES, TmemView
+
+_OPERAND = "an operand or a copy's destination"
+_SCALED_ELEMENTS = 32
+_FP8 = {"e4m3": ml_dtypes.float8_e4m3fn, "e5m2": ml_dtypes.float8_e5m2}
+
+
+def _queue(sim: Simulator) -> CommitQueue:
+    return sim.task.queue("tcgen05_commit")
+
+
+def _served(sim: Simulator, two_ctas: bool) -> list[Cta]:
+    """The CTAs whose tensor cores this task drives: its own, its pair, or in an odd CTA none."""
+    cta = sim.task.cta
+    if two_ctas:
+        signals.note_feature(sim, "two_ctas")
+        cta.cluster.paired = True
+    if not cta.cluster.paired:
+        return [cta]
+    return [] if cta.rank % 2 else cta.cluster.ctas[cta.rank : cta.rank + 2]
+
+
+def _access(
+    sim: Simulator, op: str, view: View, cta: Cta, where: SourceLine, writes: bool = False
+) -> None:
+    """Check and record an access that lasts until the task's next commit arrives."""
+    task, queue = sim.task, _queue(sim)
+    in_tmem = isinstance(view, TmemView)
+    verb = f"starts a {'dot' if op == 'mma' else 'copy'} that {'writes' if writes else 'reads'}"
+    event = sim.queued_event(signals.in_cta(sim, verb, cta), view, queue, proxy=not in_tmem)
+    event.where = where
+    event.awaited_by = f"a wait on a barrier that {task.name} then commits to"
+    lifetimes.must_outlive(cta, event)
+    with task.clock.assuming(queue.lane, queue.open_group):
+        if writes:
+            sim.write(op, view, event, cta)
+        else:
+            sim.read(op, view, event, cta=cta)
+
+
+def _decoded(data: Array, format: str, scales: Array) -> Array:
+    """The values of an operand whose rows run along K."""
+    if format in _FP8:
+        values = data.view(_FP8[format])
+    else:
+        pairs = data.view(np.uint8)
+        halves = np.stack([pairs & 0xF, pairs >> 4], axis=-1)
+        values = halves.reshape(len(data), -1).view(ml_dtypes.float4_e2m1fn)
+    factors = scales[: len(data)].view(ml_dtypes.float8_e8m0fnu).astype(np.float64)
+    return values.astype(np.float64) * np.repeat(factors, _SCALED_ELEMENTS, axis=1)
+
+
+@handles("mma")
+def mma(
+    sim: Simulator,
+    a: Any,
+    b: Any,
+    acc: Any,
+    use_acc: Any,
+    pred: Any,
+    scales: Sequence[Any],
+    *,
+    two_ctas: bool,
+    a_format: str = "",
+    b_format: str = "",
+) -> None:
+    cluster = sim.task.cta.cluster
+    ctas = _served(sim, two_ctas)
+    cluster.has_single_dot |= not two_ctas
+    if cluster.paired and cluster.has_single_dot:
+        raise KernelError(
+            "one dot lacks two_ctas=True; a kernel runs its tensor cores in pairs throughout or "
+            "not at all"
+        )
+    _start_copies(sim, ctas)
+    if not ctas or not int_of(pred):
+        return
+    left, right, target, *factors = (sim.used(value) for value in (a, b, acc, *scales))
+    adds, folds = int_of(use_acc), two_ctas and target.shape[0] < LANES
+    target.backing.unpacked |= target.dtype == np.float16
+    target.backing.folded |= folds
+    target.backing.note()
+    if isinstance(left, TmemView):
+        if folds:
+            raise ValueError(
+                "with 64 rows in paired CTAs, A must be in shared memory; put it there, or use "
+                "128 rows"
+            )
+        left.backing.note(_OPERAND)
+    where = sim.where()
+    for cta in ctas:
+        for view in (left, right, *factors, *[target] * adds):
+            _access(sim, "mma", view, cta, where)
+        _access(sim, "mma", target, cta, where, writes=True)
+
+    def multiply() -> None:
+        both = np.concatenate([right.read(cta) for cta in ctas], axis=1)
+        for cta in ctas:
+            x, y = left.read(cta), both
+            if factors:
+                x = _decoded(x, a_format, factors[0].read(cta))
+                y = _decoded(np.ascontiguousarray(y.T), b_format, factors[1].read(cta)).T
+            start = target.read(cta) if adds else None
+            target.write(cta, numerics.dot(x, y, start, target.dtype, tf32=True))
+
+    sim.scheduler.submit(_queue(sim).add(multiply))
+
+
+def _copy(source: View, target: TmemView, cta: Cta) -> None:
+    data = source.read(cta)
+    if target.scales:
+        blocks = data.reshape(target.shape[0] // LANES, -1, 32, 4, 4)
+        data = blocks.transpose(0, 3, 2, 1, 4).reshape(target.shape)
+    target.write(cta, np.ascontiguousarray(data))
+
+
+@handles("tmem_copy")
+def tmem_copy(sim: Simulator, source: Any, destination: Any, pred: Any) -> None:
+    """Whether a copy serves a pair shows only at the next dot or commit, so it starts there.
+
+    Nothing can observe it earlier. It is checked with what the task knew at this line.
+    """
+    if not int_of(pred):
+        return
+    task, queue, origin, target = sim.task, _queue(sim), sim.used(source), sim.used(destination)
+    target.backing.note(_OPERAND)
+    known, where = task.clock.copy(), sim.where()
+
+    def start(ctas: Sequence[Cta]) -> None:
+        present, task.clock = task.clock, known
+        for cta in ctas:
+            _access(sim, "tmem_copy", origin, cta, where)
+            _access(sim, "tmem_copy", target, cta, where, writes=True)
+            sim.scheduler.submit(queue.add(functools.partial(_copy, origin, target, cta)))
+        task.clock = present
+
+    task.unstarted_copies.append(start)
+
+
+def _start_copies(sim: Simulator, ctas: Sequence[Cta]) -> None:
+    copies, sim.task.unstarted_copies = sim.task.unstarted_copies, []
+    for start in copies:
+        start(ctas)
+
+
+@handles("mma_commit")
+def mma_commit(sim: Simulator, bars: Sequence[Any], pred: Any, *, two_ctas: bool) -> None:
+    task, queue, ctas = sim.task, _queue(sim), _served(sim, two_ctas)
+    _start_copies(sim, ctas)
+    if not int_of(pred):
+        return
+    for cta in ctas:
+        for bar in bars:
+            verb = signals.in_cta(sim, "commits", cta) + " to"
+            event = sim.queued_event(verb, sim.used(bar), queue, proxy=False)
+            barrier = signals.reach(sim, sim.used(bar), cta, event)
+            if not barrier.open.pending:  # An earlier commit of this task may end that phase.
+                queue.add(lambda: None).finish()
+            with task.clock.assuming(queue.lane, queue.open_group):
+                land = barrier.arrive_later(task, event)
+            sim.scheduler.submit(queue.add(land))
+    queue.commit()
+
+
+@handles("private_barriers")
+def private_barriers(sim: Simulator, *, result: Any) -> Any:
+    task = sim.task
+    made, place = task.cta.cluster.private_barriers, (sim.frames.site(), task.start_warp)
+    if place not in made:
+        made[place] = BarrierArray(sim.where(), 1, top_level=True)
+        made[place].variable = "the dot's own barriers"
+    array = made[place]
+    return from_handles(result, [Barriers(array, sim.task.cta)])
+
+
+@handles("settings")
+def settings(sim: Simulator, *, no_exit_sync: bool, suspend_ns: int | None) -> None:
+    sim.task.cta.cluster.skips_exit_sync |= no_exit_sync
+
+
+@handles("cta_role")
+def cta_role(sim: Simulator, *, result: Any, field: str) -> Any:
+    rank = sim.task.cta.rank
+    fields = {
+        "leader": rank & ~1,
+        "is_leader": rank % 2 == 0,
+        "is_peer": rank % 2 == 1,
+        "is_first": rank == 0,
+    }
+    return scalar_of(fields[field], result)

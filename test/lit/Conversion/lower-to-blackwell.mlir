@@ -1,0 +1,133 @@
+// RUN: tlx-opt %s --split-input-file --tlx-plan --tlx-assign-register-layouts \
+// RUN:   --tlx-lower-to-blackwell | FileCheck %s --implicit-check-not='{{[ !]}}tlx.tmem<'
+
+// Allocation, loads and stores.
+!tile = !tlx.tmem<128x64xf32>
+!half = !tlx.tmem<64x8xf16>
+module attributes {tlx.target = "sm100"} {
+"tt.func"() ({
+^entry(%i: i32):
+  // CHECK: "@$0 tcgen05.alloc.cta_group::1.sync.aligned.shared::cta.b32 [$1], 128;
+  // CHECK-SAME: @$0 tcgen05.relinquish_alloc_permit.cta_group::1.sync.aligned; tcgen05.fence::before_thread_sync;"
+  // CHECK: "tcgen05.fence::after_thread_sync; ld.shared.b32 $0, [$1];"
+  %tiles = tlx.tmem_alloc : !tlx.array<2 x !tile>
+  %tile = tlx.tmem_view %tiles[%i] : !tlx.array<2 x !tile> -> !tile
+  // CHECK: "tcgen05.fence::after_thread_sync; tcgen05.ld.sync.aligned.32x32b.x32.b32 {$0, {{.*}}, $31}, [$64 + 0];
+  // CHECK-SAME: tcgen05.ld.sync.aligned.32x32b.x32.b32 {$32, {{.*}}, $63}, [$64 + 32];
+  // CHECK-SAME: tcgen05.wait::ld.sync.aligned; tcgen05.fence::before_thread_sync;"
+  %0 = tlx.tmem_load %tile : !tile -> tensor<128x64xf32>
+  %half = tlx.tmem_reinterpret %tile : !tile -> !half
+  // CHECK: tcgen05.ld.sync.aligned.16x32bx2.x2.b32 {$0, $1}, [$2 + 0], 2;
+  // CHECK: lane = {{\[\[}}1, 0], [2, 0], [4, 0], [8, 0], [0, 4]], warp = {{\[\[}}16, 0], [32, 0]]
+  %1 = tlx.tmem_load %half : !half -> tensor<64x8xf16>
+  // CHECK: tcgen05.st.sync.aligned.16x32bx2.x2.b32 [$0 + 0], 2, {$1, $2}; tcgen05.wait::st.sync.aligned;
+  tlx.tmem_store %half, %1 : !half, tensor<64x8xf16>
+  // CHECK: @$0 tcgen05.dealloc.cta_group::1.sync.aligned.b32 $1, 128;
+  "tt.return"() : () -> ()
+}) : () -> ()
+}
+
+// -----
+
+// A paired product with A in tensor memory. B's two boxes lie 4096 bytes apart.
+!a = !tlx.tmem<128x32xbf16>
+!b = !tlx.buffer<32x128xbf16>
+!d = !tlx.tmem<128x256xf32>
+!desc = !tt.tensordesc<tensor<32x128xbf16>>
+module attributes {tlx.target = "sm100"} {
+"tt.func"() ({
+^entry(%i: i32, %p: i1, %desc: !desc):
+  // CHECK: barrier.cluster.arrive.relaxed.aligned
+  // CHECK: tcgen05.alloc.cta_group::2
+  %as = tlx.tmem_alloc : !tlx.array<1 x !a>
+  %bs = tlx.alloc : !tlx.array<1 x !b>
+  %ds = tlx.tmem_alloc : !tlx.array<1 x !d>
+  %bars = tlx.alloc_barriers count 1 : !tlx.array<1 x !tlx.barrier>
+  %a = tlx.tmem_view %as[%i] : !tlx.array<1 x !a> -> !a
+  %b = tlx.view %bs[%i] : !tlx.array<1 x !b> -> !b
+  %d = tlx.tmem_view %ds[%i] : !tlx.array<1 x !d> -> !d
+  %bar = tlx.view %bars[%i] : !tlx.array<1 x !tlx.barrier> -> !tlx.barrier
+  // CHECK: mapa.shared::cluster.u32
+  // CHECK: cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.cta_group::2 [
+  tlx.descriptor_load %desc[%i, %i] into %b signal %bar if %p {two_ctas} : !desc, !b
+  // CHECK: add.u32 low, $0, 16777216; mov.b64 right, {low, 0x40004040};
+  // CHECK-SAME: @elected tcgen05.mma.cta_group::2.kind::f16 [${{.}}], [${{.}} + 0], right, 0x10410490, $3;
+  // CHECK-SAME: add.u32 low, $0, 16777344;
+  // CHECK-SAME: [${{.}} + 8], right, 0x10410490, $4;
+  tlx.mma %a, %b into %d use_acc %p if %p {two_ctas} : !a, !b, !d
+  // CHECK: @elected tcgen05.commit.cta_group::2.mbarrier::arrive::one.shared::cluster.multicast::cluster.b64 [$1], $0;
+  tlx.mma_commit [%bar] if %p
+  // CHECK: barrier.cluster.arrive.aligned
+  // CHECK: tcgen05.dealloc.cta_group::2
+  "tt.return"() : () -> ()
+}) : () -> ()
+}
+
+// -----
+
+// Copies, and a scaled product.
+!tile = !tlx.buffer<128x128xi8>
+!blocks = !tlx.buffer<1x512xi8>
+!scales = !tlx.tmem<128x4xi8>
+!words = !tlx.buffer<128x8xf32>
+!d = !tlx.tmem<128x128xf32>
+module attributes {tlx.target = "sm100"} {
+"tt.func"() ({
+^entry(%i: i32, %p: i1):
+  %tiles = tlx.alloc : !tlx.array<1 x !tile>
+  %all = tlx.alloc : !tlx.array<1 x !blocks>
+  %ws = tlx.alloc : !tlx.array<1 x !words>
+  %ss = tlx.tmem_alloc : !tlx.array<1 x !scales>
+  %ds = tlx.tmem_alloc : !tlx.array<1 x !d>
+  %bars = tlx.alloc_barriers count 1 : !tlx.array<1 x !tlx.barrier>
+  %a = tlx.view %tiles[%i] : !tlx.array<1 x !tile> -> !tile
+  %blocks = tlx.view %all[%i] : !tlx.array<1 x !blocks> -> !blocks
+  %w = tlx.view %ws[%i] : !tlx.array<1 x !words> -> !words
+  %s = tlx.tmem_view %ss[%i] : !tlx.array<1 x !scales> -> !scales
+  %d = tlx.tmem_view %ds[%i] : !tlx.array<1 x !d> -> !d
+  %bar = tlx.view %bars[%i] : !tlx.array<1 x !tlx.barrier> -> !tlx.barrier
+  %part = tlx.tmem_slice %d {offset = 8} : !d -> !tlx.tmem<128x8xf32>
+  // CHECK: mov.b64 source, {low, 0xc0004010}; @elected tcgen05.cp.cta_group::1.128x256b [$1 + 0], source;
+  tlx.tmem_copy %w into %part if %p : !words, !tlx.tmem<128x8xf32>
+  // CHECK: mov.b64 source, {low, 0x4008}; @elected tcgen05.cp.cta_group::1.32x128b.warpx4 [$1 + 0], source;
+  tlx.tmem_copy %blocks into %s if %p : !blocks, !scales
+  // CHECK: tcgen05.mma.cta_group::1.kind::mxf8f6f4.block_scale.scale_vec::1X [$2], left, right, 0x8a10400, [$3 + 0], [$4 + 0], $5;
+  // CHECK-SAME: 0x28a10410, {{.*}} 0x48a10420, {{.*}} 0x68a10430,
+  tlx.mma %a, %a into %d use_acc %p if %p scales(%s, %s : !scales, !scales) {a_format = "e4m3", b_format = "e5m2"} : !tile, !tile, !d
+  // CHECK: @elected tcgen05.commit.cta_group::1.mbarrier::arrive::one.shared::cluster.b64 [$0];
+  tlx.mma_commit [%bar] if %p
+  "tt.return"() : () -> ()
+}) : () -> ()
+}
+
+// -----
+
+// Launch control, the suspend time, and arithmetic.
+!response = !tlx.buffer<4xi32>
+module attributes {tlx.target = "sm100"} {
+"tt.func"() ({
+^entry(%i: i32, %p: i1, %x: tensor<128xf32>, %bits: tensor<128xi32>):
+  tlx.settings {suspend_ns = 100}
+  %all = tlx.alloc : !tlx.array<1 x !response>
+  %bars = tlx.alloc_barriers count 1 : !tlx.array<1 x !tlx.barrier>
+  %response = tlx.view %all[%i] : !tlx.array<1 x !response> -> !response
+  %bar = tlx.view %bars[%i] : !tlx.array<1 x !tlx.barrier> -> !tlx.barrier
+  // CHECK: clusterlaunchcontrol.try_cancel.async.shared::cta.mbarrier::complete_tx::bytes.b128 [${{.}}], [${{.}}];
+  tlx.clc_issue %response signal %bar : !response
+  // CHECK: complete_tx::bytes.multicast::cluster::all.b128
+  tlx.clc_issue %response signal %bar {multicast} : !response
+  // CHECK: mbarrier.try_wait.parity.shared::cta.b64 done, [${{.}}], ${{.}}, 100;
+  tlx.barrier_wait %bar parity %i if %p
+  // CHECK: ld.shared.b128 response, [$1]; clusterlaunchcontrol.query_cancel.is_canceled.pred.b128 cancelled, response;
+  // CHECK-SAME: mov.b32 id, -1; @cancelled clusterlaunchcontrol.query_cancel.get_first_ctaid::x.b32.b128 id, response;
+  // CHECK-SAME: @cancelled add.s32 id, id, $2;
+  %0 = tlx.clc_query %response "x" : !response -> i32
+  // CHECK: cvt.rs.satfinite.bf16x2.f32 $0, $1, $1, $2;
+  %1 = tlx.stoch_round %x, %bits : (tensor<128xf32>, tensor<128xi32>) -> tensor<128xbf16>
+  // CHECK: cvt.rs.satfinite.e4m3x4.f32 $0, {$1, $1, $1, $1}, $2;
+  %2 = tlx.stoch_round %x, %bits : (tensor<128xf32>, tensor<128xi32>) -> tensor<128xf8E4M3FN>
+  // CHECK: redux.sync.max.abs.f32 $0, $1, -1;
+  %3 = tlx.warp_redux "abs_max" %x : tensor<128xf32>
+  "tt.return"() : () -> ()
+}) : () -> ()
+}
