@@ -15,7 +15,7 @@ def test_row_wise_is_as_accurate_as_pytorch(fast):
     op_checks.assert_as_accurate([ours], [theirs], [exact(*operands, "row")])
 
 
-@pytest.mark.parametrize("shape", [(2000, 4000, 1100), (77, 301, 250)])
+@pytest.mark.parametrize("shape", [(2000, 4000, 4200), (77, 301, 250)])
 def test_block_scales(shape):
     check(*shape, "block", "cuda")
 

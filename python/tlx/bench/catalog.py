@@ -27,4 +27,5 @@ PEERS = {
     "flex": "FlexAttention",
     "triton": "Plain Triton",
 }
-SLOW_TO_COMPILE = ("compiled", "cudnn+compiled", "flash+compiled", "flex", "triton")
+# Not "cudnn+compiled": without it, DCAT would be compared with a peer several times too slow.
+SLOW_TO_COMPILE = ("compiled", "flash+compiled", "flex", "triton")

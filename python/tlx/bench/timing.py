@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import statistics
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -14,7 +13,8 @@ Calls = Mapping[str, Callable[[], Any]]
 
 _FLUSH_BYTES = 256 << 20  # Several times any L2.
 _MOST_CALLS = 100  # A turn's launches must fit in the driver's queue, or the host waits for it.
-_HOST_MARGIN = 1.5  # How much longer than the host's share the device's share of a call is made.
+_MOST_FLUSHES = 64  # Milliseconds' worth. A call that needs more is waiting for the device.
+_TRIAL_CALLS = 3
 
 
 def _turns(calls: Calls, rounds: int) -> Iterator[str]:
@@ -25,43 +25,56 @@ def _turns(calls: Calls, rounds: int) -> Iterator[str]:
             yield names[(first + offset) % len(names)]
 
 
-def _time_calls(
-    call: Callable[[], Any], count: int, scratch: torch.Tensor, flushes: int
-) -> tuple[list[float], float]:
-    """The device's seconds for each of `count` calls, and the host's for one, flush included."""
-    events = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(count)]
-    began = time.perf_counter()
-    for start, end in events:
-        for _ in range(flushes):
-            scratch.zero_()
-        start.record()
-        call()
-        end.record()
-    host = (time.perf_counter() - began) / count
-    torch.cuda.synchronize()
-    return [start.elapsed_time(end) / 1e3 for start, end in events], host
+class _Stopwatch:
+    """Times calls on the device, each after a flush of L2 that also hides the host's work."""
+
+    def __init__(self) -> None:
+        self._scratch = torch.empty(_FLUSH_BYTES // 4, dtype=torch.int32, device="cuda")
+        self._flushes = 1
+
+    def _attempt(self, call: Callable[[], Any], count: int) -> list[tuple[float, float]]:
+        queued = []
+        for _ in range(count):
+            before, start, end = (torch.cuda.Event(enable_timing=True) for _ in range(3))
+            before.record()
+            for _ in range(self._flushes):
+                self._scratch.zero_()
+            start.record()
+            call()
+            end.record()
+            if not start.query():  # Or the device may have waited for the host.
+                queued.append((before, start, end))
+        torch.cuda.synchronize()
+        return [(s.elapsed_time(e) / 1e3, b.elapsed_time(e) / 1e3) for b, s, e in queued]
+
+    def times(self, call: Callable[[], Any], count: int) -> list[tuple[float, float]]:
+        """Seconds without and with the flush, for most of `count` calls.
+
+        A call counts only if it was wholly queued before the device reached it. Until most are,
+        the flush is made longer, for every later call too.
+        """
+        while len(times := self._attempt(call, count)) * 2 <= count:
+            if self._flushes >= _MOST_FLUSHES:
+                raise RuntimeError("a contender waits for the device, so it cannot be timed")
+            self._flushes *= 2
+        return times
 
 
 def device_times(calls: Calls, rounds: int = 3, seconds: float = 0.02) -> dict[str, float]:
     """The median seconds that each call takes on the device, starting from a flushed L2.
 
-    In each of `rounds`, every callable has a turn of about `seconds`. The flush is repeated until
-    it outlasts the host's work on a call, so that the device never waits for a launch.
+    In each of `rounds`, every callable has a turn of about `seconds`.
     """
-    scratch = torch.empty(_FLUSH_BYTES // 4, dtype=torch.int32, device="cuda")
-    flush = min(_time_calls(scratch.zero_, 2, scratch, 1)[0])
-    estimates, flushes = {}, 1
+    stopwatch, paces = _Stopwatch(), {}
     for name, call in calls.items():
         call()
-        device, host = _time_calls(call, 2, scratch, 1)
-        estimates[name] = min(device)
-        if host * _HOST_MARGIN > estimates[name] / 2:  # Else the call itself hides the next launch.
-            flushes = max(flushes, math.ceil(host * _HOST_MARGIN / flush))
+        paces[name] = min(whole for _, whole in stopwatch.times(call, _TRIAL_CALLS))
     samples: dict[str, list[float]] = {name: [] for name in calls}
     for name in _turns(calls, rounds):
-        count = max(2, min(_MOST_CALLS, round(seconds / (estimates[name] + flush * flushes))))
-        # The first call of a turn finds the queue empty, so its time includes the host's.
-        samples[name] += _time_calls(calls[name], count + 1, scratch, flushes)[0][1:]
+        count = max(_TRIAL_CALLS, min(_MOST_CALLS, round(seconds / paces[name])))
+        times = stopwatch.times(calls[name], count)
+        samples[name] += [own for own, _ in times]
+        paces[name] = min(whole for _, whole in times)
     return {name: statistics.median(times) for name, times in samples.items()}
 
 

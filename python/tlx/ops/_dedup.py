@@ -158,26 +158,14 @@ def _empty_gradients(*inputs: Any) -> list[torch.Tensor]:
     return [tensor.new_empty(tensor.shape) for tensor in inputs[:5]]
 
 
-_INPUTS = (
-    "Tensor q, Tensor k, Tensor v, Tensor history_k, Tensor history_v, "
-    "Tensor candidate_offsets, Tensor history_offsets, float scale"
-)
-
-
-@torch.library.custom_op(f"tlx::{_OP}", mutates_args=(), schema=f"({_INPUTS}) -> (Tensor, Tensor)")
-def _forward(*inputs: Any) -> tuple[torch.Tensor, torch.Tensor]:
+def _run_forward(*inputs: Any) -> tuple[torch.Tensor, torch.Tensor]:
     out, lse = _empty_results(*inputs)
     if out.numel():
         Batch(*inputs).over_candidates((), [out], lse, None).run(out.device)
     return out, lse
 
 
-@torch.library.custom_op(
-    f"tlx::{_OP}_backward",
-    mutates_args=(),
-    schema=f"({_INPUTS}, Tensor out, Tensor lse, Tensor grad) -> Tensor[]",
-)
-def _gradients(*arguments: Any) -> list[torch.Tensor]:
+def _run_backward(*arguments: Any) -> list[torch.Tensor]:
     *inputs, out, lse, grad = arguments
     batch, gradients = Batch(*inputs), _empty_gradients(*inputs)
     if not out.numel():
@@ -200,9 +188,17 @@ def _backward(ctx: Any, grad: torch.Tensor, _: Any) -> tuple[torch.Tensor | None
     return *_gradients(*tensors, ctx.scale, out, lse, grad), None, None, None
 
 
-_forward.register_fake(_empty_results)
-_gradients.register_fake(_empty_gradients)
-_forward.register_autograd(_backward, setup_context=_save)
+_INPUTS = (
+    "Tensor q, Tensor k, Tensor v, Tensor history_k, Tensor history_v, "
+    "Tensor candidate_offsets, Tensor history_offsets, float scale"
+)
+_forward = _launch.define_op(f"{_OP}({_INPUTS}) -> (Tensor, Tensor)", _run_forward, _empty_results)
+_gradients = _launch.define_op(
+    f"{_OP}_backward({_INPUTS}, Tensor out, Tensor lse, Tensor grad) -> Tensor[]",
+    _run_backward,
+    _empty_gradients,
+)
+torch.library.register_autograd(_forward, _backward, setup_context=_save)
 
 
 def _check_shapes(batch: Sequence[torch.Tensor]) -> None:

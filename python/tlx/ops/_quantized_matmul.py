@@ -89,8 +89,7 @@ def quantized_matmul_launch(
     )
 
 
-@torch.library.custom_op(f"tlx::{_OP}", mutates_args=())
-def _quantized_matmul(
+def _run(
     a: torch.Tensor,
     weight: torch.Tensor,
     scales: torch.Tensor,
@@ -101,11 +100,13 @@ def _quantized_matmul(
     if not a.numel() or not n:
         return a.new_zeros(m, n) if bias is None else a.new_zeros(m, n).add_(bias)
     config = choose_config(a, weight, scales.shape[1])
-    like = a if config.splits == 1 else a.new_empty(0, dtype=torch.float32)
-    parts = _launch.empty_for_tma((config.splits, m, n), like)
-    quantized_matmul_launch(a, weight, scales, zeros, bias, parts, config).run(a.device)
     if config.splits == 1:
-        return parts[0].contiguous()
+        out = _launch.empty_for_tma((m, n), a)
+        quantized_matmul_launch(a, weight, scales, zeros, bias, out[None], config).run(a.device)
+        # Never a view, which autograd would not let the caller change in place.
+        return out if out.stride(0) == n else a.new_empty(m, n).copy_(out)
+    parts = _launch.empty_for_tma((config.splits, m, n), a.new_empty(0, dtype=torch.float32))
+    quantized_matmul_launch(a, weight, scales, zeros, bias, parts, config).run(a.device)
     out = a.new_empty(m, n)
     grid, sizes = (triton.cdiv(n, _SUM_BLOCK), m), (n, parts.stride(1), config.splits)
     _launch.Launch(sum_splits_kernel, grid, (parts, out, *sizes), {"BLOCK": _SUM_BLOCK}).run(
@@ -114,8 +115,7 @@ def _quantized_matmul(
     return out
 
 
-@_quantized_matmul.register_fake
-def _(a: torch.Tensor, weight: torch.Tensor, *_: Any) -> torch.Tensor:
+def _empty_result(a: torch.Tensor, weight: torch.Tensor, *_: Any) -> torch.Tensor:
     return a.new_empty(a.shape[0], weight.shape[0])
 
 
@@ -123,8 +123,7 @@ def _empty_weight(weight: torch.Tensor, scales: torch.Tensor, *_: Any) -> torch.
     return scales.new_empty(weight.shape[0], weight.shape[1] * _PER_BYTE[weight.dtype])
 
 
-@torch.library.custom_op("tlx::_dequantize", mutates_args=())
-def _dequantize(
+def _run_dequantize(
     weight: torch.Tensor, scales: torch.Tensor, zeros: torch.Tensor | None
 ) -> torch.Tensor:
     out = _empty_weight(weight, scales)
@@ -149,8 +148,14 @@ def _backward(ctx: Any, grad: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
     return grad_a, None, None, None, grad.sum(0) if wants_bias else None
 
 
-_dequantize.register_fake(_empty_weight)
-_quantized_matmul.register_autograd(_backward, setup_context=_save)
+_WEIGHTS = "Tensor weight, Tensor scales, Tensor? zeros"
+_dequantize = _launch.define_op(
+    f"_dequantize({_WEIGHTS}) -> Tensor", _run_dequantize, _empty_weight
+)
+_quantized_matmul = _launch.define_op(
+    f"{_OP}(Tensor a, {_WEIGHTS}, Tensor? bias) -> Tensor", _run, _empty_result
+)
+torch.library.register_autograd(_quantized_matmul, _backward, setup_context=_save)
 
 
 def _check_shapes(

@@ -71,8 +71,7 @@ def _empty_result(x: torch.Tensor, *_: Any) -> torch.Tensor:
     return torch.empty_like(x) if x.stride(3) == 1 else x.new_empty(x.shape)
 
 
-@torch.library.custom_op(f"tlx::{_OP}", mutates_args=())
-def _rope(
+def _run(
     x: torch.Tensor,
     cos: torch.Tensor,
     sin: torch.Tensor,
@@ -96,8 +95,13 @@ def _backward(ctx: Any, grad: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
     return _rope(grad, *ctx.saved_tensors, ctx.interleaved, not ctx.inverse), *[None] * 5
 
 
-_rope.register_fake(_empty_result)
-_rope.register_autograd(_backward, setup_context=_save)
+_rope = _launch.define_op(
+    f"{_OP}(Tensor x, Tensor cos, Tensor sin, Tensor? positions, bool interleaved, bool inverse) "
+    "-> Tensor",
+    _run,
+    _empty_result,
+)
+torch.library.register_autograd(_rope, _backward, setup_context=_save)
 
 
 def _check_shapes(

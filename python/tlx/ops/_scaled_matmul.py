@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from dataclasses import dataclass
+from typing import Any, NoReturn
 
 import torch
 import triton
@@ -23,6 +24,7 @@ _OUT_TYPES = (*_launch.HALF_TYPES, torch.float32)
 _BLOCK_M = CONSUMERS.value * ROWS.value
 _STRIP_BYTES = 128  # A row of a staging buffer: one row of the widest swizzle.
 _OPERAND_BYTES = 192 << 10  # The rest of shared memory stages the result.
+_DEEP = 4096  # The K from which the epilogue takes a small share of a tile's time.
 _STEP_OVERHEAD = 64  # In columns: reading A costs a step the same, however narrow the tile.
 
 
@@ -36,7 +38,7 @@ class Config:
 
 
 @functools.lru_cache(maxsize=1024)
-def choose_config(m: int, n: int, multiprocessors: int) -> Config:
+def choose_config(m: int, n: int, deep: bool, multiprocessors: int) -> Config:
     """The tiles that finish soonest, counting a partial wave as a whole one."""
     rows = triton.cdiv(m, _BLOCK_M)
 
@@ -45,8 +47,9 @@ def choose_config(m: int, n: int, multiprocessors: int) -> Config:
         return int(triton.cdiv(tiles, multiprocessors // cluster))
 
     block_n = min((256, 128, 64), key=lambda width: waves(width, 1) * (width + _STEP_OVERHEAD))
-    # Pairs halve the loads of B, but an odd row of tiles leaves half of each idle.
-    cluster = 2 if rows > 1 and waves(block_n, 2) == waves(block_n, 1) else 1
+    # Pairs halve the loads of B, but each CTA also waits for the other's epilogue, which only a
+    # deep product repays; and an odd row of tiles leaves half of each pair idle.
+    cluster = 2 if deep and rows > 1 and waves(block_n, 2) == waves(block_n, 1) else 1
     return Config(block_n, _OPERAND_BYTES // ((_BLOCK_M + block_n) * BLOCK_K.value), cluster)
 
 
@@ -86,7 +89,7 @@ def scaled_matmul_launch(
     """The launch that fills `out`, for checked, non-empty matrices."""
     (m, k), n = a.shape, b.shape[1]
     multiprocessors = _launch.multiprocessors(a.device)
-    config = config or choose_config(m, n, multiprocessors)
+    config = config or choose_config(m, n, k >= _DEEP, multiprocessors)
     block_scales = _has_block_scales(a, b, scale_a, scale_b)
     strip = _STRIP_BYTES // out.element_size()
     fast = use_fast_accum and not block_scales
@@ -123,9 +126,7 @@ def scaled_matmul_launch(
     )
 
 
-# The matrices pass as bytes, because `torch.library.opcheck` cannot compare FP8 tensors.
-@torch.library.custom_op(f"tlx::{_OP}", mutates_args=())
-def _scaled_matmul(
+def _run(
     a: torch.Tensor,
     b: torch.Tensor,
     scale_a: torch.Tensor,
@@ -146,19 +147,23 @@ def _scaled_matmul(
     return out.contiguous()
 
 
-@_scaled_matmul.register_fake
-def _(
-    a: torch.Tensor,
-    b: torch.Tensor,
-    scale_a: torch.Tensor,
-    scale_b: torch.Tensor,
-    bias: torch.Tensor | None,
-    a_dtype: torch.dtype,
-    b_dtype: torch.dtype,
-    out_dtype: torch.dtype,
-    use_fast_accum: bool,
-) -> torch.Tensor:
+def _empty_result(a: torch.Tensor, b: torch.Tensor, *others: Any) -> torch.Tensor:
+    *_, out_dtype, _ = others
     return a.new_empty((a.shape[0], b.shape[1]), dtype=out_dtype)
+
+
+def _backward(ctx: Any, grad: torch.Tensor) -> NoReturn:
+    raise RuntimeError(f"tlx.ops.{_OP} has no gradient; detach its inputs")
+
+
+# The matrices pass as bytes, because `torch.library.opcheck` cannot compare FP8 tensors.
+_scaled_matmul = _launch.define_op(
+    f"{_OP}(Tensor a, Tensor b, Tensor scale_a, Tensor scale_b, Tensor? bias, ScalarType a_dtype, "
+    "ScalarType b_dtype, ScalarType out_dtype, bool use_fast_accum) -> Tensor",
+    _run,
+    _empty_result,
+)
+torch.library.register_autograd(_scaled_matmul, _backward)
 
 
 def scaled_matmul(

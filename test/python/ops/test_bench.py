@@ -3,6 +3,7 @@
 import argparse
 import math
 import sys
+import types
 
 import pytest
 import torch
@@ -70,6 +71,35 @@ def test_a_wrong_or_failing_contender_is_reported_and_left_out():
 
 def test_every_contender_goes_first_in_turn():
     assert "".join(timing._turns(dict.fromkeys("abc"), 3)) == "abcbcacab"
+
+
+def test_host_time_is_kept_out_of_device_time(monkeypatch):
+    clock = {"host": 0.0, "device": 0.0}  # Seconds; the device's is when its queue will be done.
+
+    def launch(host, device):
+        clock["host"] += host
+        clock["device"] = max(clock.values()) + device
+
+    class Event:
+        def __init__(self, enable_timing): ...
+
+        def record(self):
+            self.at = max(clock.values())
+
+        def query(self):
+            return self.at <= clock["host"]
+
+        def elapsed_time(self, end):
+            return (end.at - self.at) * 1e3
+
+    scratch = types.SimpleNamespace(zero_=lambda: launch(5e-6, 60e-6))
+    monkeypatch.setattr(torch, "empty", lambda *_, **__: scratch)
+    monkeypatch.setattr(torch.cuda, "Event", Event)
+    monkeypatch.setattr(torch.cuda, "synchronize", lambda: clock.update(host=max(clock.values())))
+    calls = {"light": lambda: launch(10e-6, 30e-6), "heavy": lambda: launch(400e-6, 20e-6)}
+    assert timing.device_times(calls) == pytest.approx({"light": 30e-6, "heavy": 20e-6})
+    with pytest.raises(RuntimeError, match="waits for the device"):
+        timing.device_times({"blocking": torch.cuda.synchronize})
 
 
 def test_selection():

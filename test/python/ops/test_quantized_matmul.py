@@ -41,6 +41,16 @@ def test_zero_size(m, n, k):
 
 
 @simulated
+@pytest.mark.parametrize("n", [16, 17])
+def test_the_result_may_be_changed_in_place(n):
+    weights, _ = quantized(n, 32, 8, 1, torch.float16, "cpu")
+    bias = torch.zeros(n).half().requires_grad_()
+    out = tlx.ops.quantized_matmul(torch.randn(1, 32).half(), *weights, bias=bias)
+    out.mul_(3).sum().backward()
+    assert bias.grad.tolist() == [3] * n
+
+
+@simulated
 def test_opcheck():
     weights, _ = quantized(16, 64, 4, 1, torch.float16, "cpu", asymmetric=True)
     a, bias = (torch.randn(shape).half().requires_grad_() for shape in [(4, 64), 16])

@@ -14,8 +14,9 @@ simulated = pytest.mark.usefixtures("simulator")
 @pytest.mark.parametrize(
     ("scaling", "fast"), [("row", False), ("row", True), ("block", False), ("block", True)]
 )
-def test_wide_tiles_in_pairs_wrap_the_ring(scaling, fast):
-    assert choose_config(250, 1000, 4) == Config(256, 4, 2)
+def test_wide_tiles_in_pairs_wrap_the_ring(scaling, fast, monkeypatch):
+    monkeypatch.setattr("tlx.ops._scaled_matmul._DEEP", 300)
+    assert choose_config(250, 1000, True, 4) == Config(256, 4, 2)
     check(250, 1000, 300, scaling, "cpu", fast=fast)
 
 
