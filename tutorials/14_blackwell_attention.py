@@ -21,7 +21,7 @@ import triton.language as tl
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 BLOCK = tl.constexpr(128)  # Queries in a tile, and keys in a step.
-SLICE = tl.constexpr(32)  # Columns of O that the correction's few registers hold.
+SLICE = tl.constexpr(16)  # Columns of O that the correction's few registers hold.
 STAGES = tl.constexpr(4)  # K and V take turns in these slots of 32 KB.
 
 
@@ -58,7 +58,7 @@ def attention_kernel(q_desc, k_desc, v_desc, o_desc, scale, length):
     row, steps = head + tl.program_id(0) * 2 * BLOCK, length // BLOCK
 
     with tlx.async_tasks():
-        with tlx.async_task(num_warps=1, registers=48):
+        with tlx.async_task(num_warps=1, registers=40):
             tlx.barrier_expect_bytes(q_full[0], 2 * TILE_BYTES)
             for tile in tl.static_range(2):
                 tlx.async_descriptor_load(q_desc, q[tile], [row + tile * BLOCK, 0], q_full[0])
@@ -72,7 +72,7 @@ def attention_kernel(q_desc, k_desc, v_desc, o_desc, scale, length):
                         v_desc if is_v else k_desc, kv[slot], at, kv_full[slot]
                     )
 
-        with tlx.async_task(num_warps=1, registers=48):
+        with tlx.async_task(num_warps=1, registers=40):
             tlx.barrier_wait(q_full[0], 0)
             tlx.barrier_wait(kv_full[0], 0)
             for tile in tl.static_range(2):
@@ -97,7 +97,7 @@ def attention_kernel(q_desc, k_desc, v_desc, o_desc, scale, length):
             for tile in tl.static_range(2):
                 tlx.tcgen05_commit(done[tile])
 
-        with tlx.async_task(num_warps=4, registers=192, replicate=2):
+        with tlx.async_task(num_warps=4, registers=200, replicate=2):
             TILE: tl.constexpr = tlx.async_task_replica_id()
             largest = tl.full((BLOCK,), -float("inf"), tl.float32)
             total = tl.zeros((BLOCK,), tl.float32)

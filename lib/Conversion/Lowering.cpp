@@ -171,7 +171,7 @@ void Lowering::lowerLoad(LocalLoadOp op) {
       withMemDesc(op.getBuffer(), type,
                   [&](Value memDesc) -> SmallVector<Value> {
                     Value value = b.value("ttg.local_load", memDesc, type);
-                    return {op.getThreadBases() ? anchored(value) : value};
+                    return {op.getThreadBases() ? pinned(value) : value};
                   })
           .front();
   yield(b.convertLayout(loaded, op.getType().getEncoding()));
@@ -196,6 +196,20 @@ Value Lowering::anchored(Value tensor) {
   return b.value("tt.reshape", tensor, tensor.getType(),
                  {b.getNamedAttr("allow_reorder", b.getUnitAttr()),
                   b.getNamedAttr("efficient_layout", b.getUnitAttr())});
+}
+
+/// Triton lets an anchor reorder its elements if a reduction or a reshape uses
+/// it directly, so a bitcast stands between.
+Value Lowering::pinned(Value tensor) {
+  Type element = getElementTypeOrSelf(tensor);
+  unsigned bits = element.getIntOrFloatBitWidth();
+  Type other = !element.isInteger() ? Type(b.getIntegerType(bits))
+               : bits == 8          ? Type(b.getType<Float8E5M2Type>())
+               : bits == 16         ? b.getF16Type()
+               : bits == 32         ? b.getF32Type()
+                                    : b.getF64Type();
+  return b.cast("tt.bitcast", anchored(b.cast("tt.bitcast", tensor, other)),
+                element);
 }
 
 Value Lowering::flattened(Value tensor) {

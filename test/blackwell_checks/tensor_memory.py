@@ -47,21 +47,31 @@ def test_one_task_stores_and_another_loads(device, m, n, dtype, warps):
 
 def test_slices_and_reinterpretation(device):
     @triton.jit
-    def kernel(x, right, halves, pinned):
-        buffer = tlx.local_alloc((128, 32), tl.float32, 1, TMEM)[0]
-        tlx.local_store(buffer, tl.load(x + offsets(128, 32)))
-        tl.store(right + offsets(128, 8), tlx.local_load(tlx.subslice(buffer, 20, 8)))
-        tl.store(halves + offsets(128, 32), tlx.local_load(tlx.local_reinterpret(buffer, tl.int16)))
-        layout: tl.constexpr = tlx.layout(shape=(128, 16), stride=(1, 128))
-        window = tlx.local_slice(buffer, [0, 16], [128, 16])
-        tl.store(pinned + offsets(128, 16), tlx.local_load(window, layout=layout))
+    def kernel(x, right, halves):
+        buffer = tlx.local_alloc((128, 16), tl.float32, 1, TMEM)[0]
+        tlx.local_store(buffer, tl.load(x + offsets(128, 16)))
+        tl.store(right + offsets(128, 8), tlx.local_load(tlx.subslice(buffer, 6, 8)))
+        tl.store(halves + offsets(128, 16), tlx.local_load(tlx.local_reinterpret(buffer, tl.int16)))
 
-    x = torch.randn(128, 32).to(device)
-    right, pinned = x.new_empty(128, 8), x.new_empty(128, 16)
-    halves = x.new_empty(128, 32, dtype=torch.int16)
-    kernel[(1,)](x, right, halves, pinned)
-    assert torch.equal(right, x[:, 20:28]) and torch.equal(pinned, x[:, 16:])
-    assert torch.equal(halves, x.view(torch.int16)[:, :32])
+    x = torch.randn(128, 16).to(device)
+    right, halves = x.new_empty(128, 8), x.new_empty(128, 16, dtype=torch.int16)
+    kernel[(1,)](x, right, halves)
+    assert torch.equal(right, x[:, 6:14]) and torch.equal(halves, x.view(torch.int16)[:, :16])
+
+
+def test_a_window_in_a_given_layout(device):
+    @triton.jit
+    def kernel(x, out):
+        buffer = tlx.local_alloc((128, 16), tl.float32, 1, TMEM)[0]
+        tlx.local_store(buffer, tl.load(x + offsets(128, 16)))
+        layout: tl.constexpr = tlx.layout(shape=(128, 8), stride=(1, 128))
+        window = tlx.local_slice(buffer, [0, 8], [128, 8])
+        tl.store(out + offsets(128, 8), tlx.local_load(window, layout=layout))
+
+    x = torch.randn(128, 16).to(device)
+    out = x.new_empty(128, 8)
+    kernel[(1,)](x, out)
+    assert torch.equal(out, x[:, 8:])
 
 
 def test_overlap_tree_places_slots(device):

@@ -53,6 +53,8 @@ protected:
   /// `tensor`, through an op whose layout Triton's passes spread and never
   /// change. They must not be able to change that of `tensor` either.
   Value anchored(Value tensor);
+  /// The same for a tensor that the kernel's own ops go on to use.
+  Value pinned(Value tensor);
   /// `tensor` as a rank-1 tensor in the default layout.
   Value flattened(Value tensor);
   /// The row-major index of each element of the rank-1 tensor `like`.

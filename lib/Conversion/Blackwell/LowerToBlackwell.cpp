@@ -33,7 +33,7 @@ Value BlackwellLowering::tensorOf(ValueRange elements, RankedTensorType type) {
     held = b.value(
         "llvm.insertvalue", {held, element}, held.getType(),
         b.getNamedAttr("position", b.getDenseI64ArrayAttr(int64_t(position))));
-  return anchored(b.lowered(held, type));
+  return pinned(b.lowered(held, type));
 }
 
 namespace {

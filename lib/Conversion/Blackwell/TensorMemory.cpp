@@ -159,15 +159,18 @@ void BlackwellLowering::lowerTmemLoad(TmemLoadOp op) {
   Value tensor =
       tensorOf(elements, RankedTensorType::get(type.getShape(), element,
                                                division.encoding(type)));
-  tensor = b.cast("tt.bitcast", tensor, type.getElementType());
   if (std::optional<ArrayRef<int64_t>> threads = op.getThreadBases()) {
     size_t laneBits = llvm::Log2_64(kernel.target->warpSize);
-    tensor = anchored(b.convertLayout(
+    auto registers = llvm::filter_to_vector(
+        *op.getRegisterBases(), [](int64_t basis) { return basis != 0; });
+    tensor = b.convertLayout(
         tensor, triton::linearEncoding(b.getContext(), type.getShape(),
-                                       *op.getRegisterBases(),
-                                       threads->take_front(laneBits),
-                                       threads->drop_front(laneBits))));
+                                       registers, threads->take_front(laneBits),
+                                       threads->drop_front(laneBits)));
+    tensor = tensorOf(elementsOf(tensor, 1 << registers.size()),
+                      cast<RankedTensorType>(tensor.getType()));
   }
+  tensor = b.cast("tt.bitcast", tensor, type.getElementType());
   yield(b.convertLayout(tensor, op.getType().getEncoding()));
 }
 

@@ -16,7 +16,7 @@ from tlx.ops._attention_launch import Problem
 
 _HEAD_DIMS = (64, 128)  # Two outputs of 256 columns would leave no tensor memory for the scores.
 _BLOCK = tl.constexpr(128)  # Queries in a tile, and keys in a step.
-_STRIP = tl.constexpr(32)  # Columns of the output that the correction's registers hold.
+_STRIP = tl.constexpr(16)  # Columns of the output that the correction's registers hold.
 _STAGES = tl.constexpr(4)  # K and V take turns in these slots.
 _NO_SCORE = tl.constexpr(-1e30)  # A finite start, so that a masked row never computes inf - inf.
 _LN_2 = tl.constexpr(math.log(2))
@@ -153,7 +153,7 @@ def blackwell_attention(
     steps = last + 1 - first
 
     with tlx.async_tasks():
-        with tlx.async_task(num_warps=1, registers=48):
+        with tlx.async_task(num_warps=1, registers=40):
             tlx.barrier_expect_bytes(q_full[0], 2 * TILE_BYTES)
             for tile in tl.static_range(2):
                 q_at = [batch, head, row + tile * _BLOCK, 0]
@@ -168,10 +168,10 @@ def blackwell_attention(
                         v_desc if is_v else k_desc, kv[slot], at, kv_full[slot]
                     )
 
-        with tlx.async_task(num_warps=1, registers=48):
+        with tlx.async_task(num_warps=1, registers=40):
             _multiply((q, kv, s, p, o), (q_full, kv_full, kv_empty, s_full, ready, done), steps)
 
-        with tlx.async_task(num_warps=4, registers=192, replicate=2):
+        with tlx.async_task(num_warps=4, registers=200, replicate=2):
             TILE: tl.constexpr = tlx.async_task_replica_id()
             own = row + TILE * _BLOCK
             peak = tl.full((_BLOCK,), _NO_SCORE, tl.float32)
