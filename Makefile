@@ -20,7 +20,7 @@ TRITON_DIRS = $(OTHER_TRITONS:%=.deps/triton-%)
 IN_PARALLEL = $(MAKE) --jobs 3
 
 .PHONY: help run test test-all test-gpu lint format build wheel clean
-.PHONY: test-blackwell setup system tools package empty-cache
+.PHONY: test-amd test-blackwell setup system tools package empty-cache
 
 help:
 	@echo 'make run       set everything up and run `tlx demo`'
@@ -28,6 +28,7 @@ help:
 	@echo 'make test-all  lit and pytest on every supported Triton'
 	@echo 'make test-gpu  the tests that need a GPU'
 	@echo 'make test-blackwell  the tests and benchmarks for a B200'
+	@echo 'make test-amd  the tests and benchmarks for an MI300 or MI350'
 	@echo 'make lint      ruff, mypy and clang-format'
 	@echo 'make format    reformat the Python and C++ sources'
 	@echo 'make setup     system packages, $(VENV) and the build'
@@ -43,7 +44,7 @@ run: setup
 # The workers are the parallelism. PyTorch's and NumPy's own threads would only spin beside them.
 test test-all test-gpu: export OMP_NUM_THREADS := 1
 test test-all test-gpu: export OPENBLAS_NUM_THREADS := 1
-test test-all test-gpu: export TRITON_CACHE_DIR := $(abspath $(BUILD))/triton-cache
+test test-all test-gpu test-amd: export TRITON_CACHE_DIR := $(abspath $(BUILD))/triton-cache
 
 # $(call on-other-tritons,COMMANDS) runs COMMANDS on each, up to the first failure.
 on-other-tritons = @set -e; for version in $(OTHER_TRITONS); do ( \
@@ -67,6 +68,11 @@ test-all: empty-cache
 test-gpu: empty-cache setup
 	@$(PYTHON) -c 'import torch; exit(0 if torch.cuda.is_available() else "PyTorch sees no GPU")'
 	$(PYTEST) test/gpu
+
+test-amd: empty-cache setup
+	@$(PYTHON) -c 'import torch; exit(0 if torch.version.hip and torch.cuda.is_available() else "PyTorch sees no AMD GPU")'
+	$(PYTHON) -m pytest test/amd
+	$(PYTHON) benchmarks/amd.py
 
 empty-cache:
 	@rm -rf "$(BUILD)/triton-cache"

@@ -9,6 +9,18 @@ namespace mlir::tlx {
 #define GEN_PASS_REGISTRATION
 #include "tlx/Passes.h.inc"
 
+static void lowerForAMD(OpPassManager &pm) {
+  pm.addPass(createPipelineWarps());
+  pm.addPass(createSyncLds());
+  pm.addPass(createGroupInstructions());
+  pm.addPass(createIsolateTasks());
+  pm.addPass(createAssignRegisterLayouts());
+  pm.addPass(createApplyPins());
+  pm.addPass(createLowerToAMD());
+  pm.addPass(createOutlineWorkers());
+  pm.addPass(createFinishModule());
+}
+
 static void raise(OpPassManager &pm) {
   pm.addPass(createInlineCalls());
   pm.addPass(createRaiseMarkers());
@@ -19,6 +31,7 @@ static void plan(OpPassManager &pm) {
   pm.addPass(createResolveSettings());
   pm.addPass(createInferTmemLayouts());
   pm.addPass(createPlanTmem());
+  pm.addPass(createLoadTransposed());
   pm.addPass(createInferLayouts());
   pm.addPass(createAssignDescriptorLayouts());
   pm.addPass(createArrivePerWarp());
@@ -33,6 +46,7 @@ static void plan(OpPassManager &pm) {
 static void lowerForBlackwell(OpPassManager &pm) {
   pm.addPass(createIsolateTasks());
   pm.addPass(createAssignRegisterLayouts());
+  pm.addPass(createApplyPins());
   pm.addPass(createLowerToBlackwell());
   pm.addPass(createLowerTasks());
   pm.addPass(createFinishModule());
@@ -41,6 +55,7 @@ static void lowerForBlackwell(OpPassManager &pm) {
 static void lowerForHopper(OpPassManager &pm) {
   pm.addPass(createIsolateTasks());
   pm.addPass(createAssignRegisterLayouts());
+  pm.addPass(createApplyPins());
   pm.addPass(createLowerToHopper());
   pm.addPass(createLowerTasks());
   pm.addPass(createFinishModule());
@@ -48,6 +63,9 @@ static void lowerForHopper(OpPassManager &pm) {
 
 void registerPassesAndPipelines() {
   registerTLXPasses();
+  for (StringRef name : {"tlx-lower-gfx942", "tlx-lower-gfx950"})
+    PassPipelineRegistration<>(name, "From a planned kernel to Triton's GPU IR",
+                               lowerForAMD);
   PassPipelineRegistration<>("tlx-raise", "From Triton's IR to the tlx dialect",
                              raise);
   PassPipelineRegistration<>("tlx-plan",

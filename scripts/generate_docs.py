@@ -35,6 +35,10 @@ SECTIONS = {
     "tlx.language.launch_control": "Cluster launch control",
     "tlx.language.aliasing": "Aliasing",
     "tlx.language.layouts": "Layouts",
+    "tlx.language.pins": "Pinned layouts",
+    "tlx.language.amd": "AMD",
+    "tlx.language.registers": "Registers and matrix instructions",
+    "tlx.language.gfx1250": "gfx1250",
     "tlx.language.utilities": "Utilities",
     "tlx.language.types": "Types",
 }
@@ -85,7 +89,7 @@ NAMES = {
         async_amd_descriptor_load_fused async_amd_descriptor_store async_amd_descriptor_wait
         amd_descriptor_prefetch_tensor require_amd_wmma_layout""",
     "Utilities": """dtype_of size_of get_fp8_format_name thread_id clock64 prefetch
-        vote_ballot_sync task_any stoch_round warp_redux _to_mxfp8_block""",
+        vote_ballot_sync task_any target_name stoch_round warp_redux _to_mxfp8_block""",
     "Classes": """buffered_tensor buffered_tensor_type mbarrier mbarrier_type async_token
         storage_alias_spec_type storage_alias_spec_type_class reuse_group_ir_type
         tensor_descriptor_ptr tensor_descriptor_ptr_type layout_encoding shared_layout_encoding
@@ -107,13 +111,14 @@ SERVES = {
     "allocate_tensor_descriptor": "tensor_descriptor_ptr tensor_descriptor_ptr_type",
     "swizzled_layout": "layout_encoding shared_layout_encoding",
     "subslice": "tensor_memory_layout_encoding TMemCTAMode",
+    "amd_scheduled_mfma": "amd_mfma_layout dot_operand_layout",
     "clc_create_context": "clc_response clc_response_type CLCPipelineContext",
 }
 
 
 def targets_of(thing: Any) -> frozenset[str] | None:
     """The targets that a primitive, or the class that it constructs, declares."""
-    return getattr(thing, "targets", None) or getattr(thing.__init__, "targets", None)
+    return getattr(thing, "targets", getattr(thing.__init__, "targets", None))
 
 
 # docs/api.md
@@ -267,7 +272,8 @@ def support(name: str, target: str, on_gpu: set[str]) -> str:
     tested = tested_name(name)
     if _find(name) is None or _find(tested) is None:
         return ABSENT
-    if target not in (targets_of(_find(tested)) or TARGETS):
+    declared = targets_of(_find(tested))
+    if target not in (TARGETS if declared is None else declared):
         return ABSENT
     return RUN if target in HARDWARE and tested.rpartition(".")[2] in on_gpu else SIMULATED
 
@@ -277,7 +283,7 @@ def support_page() -> str:
     on_gpu = names_used_in(*GPU_TESTS)
     parts = [
         f"{NOTICE}\n# Support by target",
-        "The names are those of Meta's TLX, with our own `pipe` and `task_any`.",
+        "The names are those of Meta's TLX, with our own `pipe`, `task_any` and `target_name`.",
         "| Status | Meaning |\n|---|---|\n"
         f"| {RUN} | A kernel that `test/gpu` runs on that GPU uses the name. |\n"
         f"| {SIMULATED} | It compiles for that target and runs in the simulator; no GPU test "

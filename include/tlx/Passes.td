@@ -89,6 +89,16 @@ def AssignRegisterLayouts : TLX_Pass<"tlx-assign-register-layouts"> {
   let summary = "Give each tensor a default layout for its task's warps";
 }
 
+def ApplyPins : TLX_Pass<"tlx-apply-pins"> {
+  let summary = "Spread pinned register layouts to the values computed from them";
+}
+
+def EraseScaffolding : TLX_Pass<"tlx-erase-scaffolding"> {
+  let summary = "Remove the no-ops that pin and show layouts, once those are final";
+}
+
+include "tlx/AMDPasses.td"
+
 def LowerToHopper : TLX_Pass<"tlx-lower-to-hopper"> {
   let summary = "Lower all tlx ops but tasks to Triton's GPU dialects and PTX";
 }

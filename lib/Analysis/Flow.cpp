@@ -74,6 +74,47 @@ void forEachFlowEdge(Operation *root,
   });
 }
 
+SmallVector<Value, 2> flowTargets(OpOperand &use) {
+  Operation *op = use.getOwner(), *parent = op->getParentOp();
+  SmallVector<Value, 2> targets;
+  auto add = [&](ValueRange to, int shift) {
+    size_t index = int(use.getOperandNumber()) + shift;
+    if (index < to.size())
+      targets.push_back(to[index]);
+  };
+  if (is(op, "scf.for") && use.getOperandNumber() >= 3) {
+    add(op->getResults(), -3);
+    add(argumentsOf(op, 0), -2);
+  } else if (is(op, "scf.while")) {
+    add(argumentsOf(op, 0), 0);
+  } else if (is(op, "scf.condition")) {
+    add(parent->getResults(), -1);
+    add(argumentsOf(parent, 1), -1);
+  } else if (is(op, "scf.yield") && is(parent, "scf.while")) {
+    add(argumentsOf(parent, 0), 0);
+  } else if (is(op, "scf.yield")) {
+    add(parent->getResults(), 0);
+    add(argumentsOf(parent, 0), 1);
+  }
+  return targets;
+}
+
+SmallVector<Value, 2> flowSources(Value value) {
+  Operation *owner = isa<OpResult>(value)
+                         ? value.getDefiningOp()
+                         : value.getParentBlock()->getParentOp();
+  SmallVector<Operation *> passers{owner};
+  for (Region &region : owner->getRegions())
+    if (!region.empty() && !region.front().empty())
+      passers.push_back(&region.front().back());
+  SmallVector<Value, 2> sources;
+  for (Operation *passer : passers)
+    for (OpOperand &use : passer->getOpOperands())
+      if (llvm::is_contained(flowTargets(use), value))
+        sources.push_back(use.get());
+  return sources;
+}
+
 ValueClasses ValueClasses::byFlow(Operation *root) {
   ValueClasses classes;
   forEachFlowEdge(

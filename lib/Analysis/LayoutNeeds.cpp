@@ -1,6 +1,7 @@
 //===- LayoutNeeds.cpp - What ops need of their buffers' layouts ----------===//
 
 #include "tlx/Analysis/LayoutNeeds.h"
+#include "tlx/Dialect/Kernel.h"
 #include "tlx/Triton/Ops.h"
 
 namespace mlir::tlx {
@@ -192,8 +193,10 @@ void collectLayoutNeeds(Operation *op, SmallVectorImpl<LayoutNeed> &needs) {
       })
       .Case<DescriptorLoadOp, DescriptorStoreOp>(
           [&](auto copy) { needs.push_back(tmaTile(op, copy.getBuffer())); })
-      .Case(
-          [&](AsyncLoadOp load) { needs.push_back(wordsAlongPointers(load)); })
+      .Case([&](AsyncLoadOp load) {
+        if (!Kernel::of(op).target->isAMD())
+          needs.push_back(wordsAlongPointers(load));
+      })
       .Case<BulkLoadOp, BulkStoreOp>(
           [&](auto copy) { needs.push_back(plainBytes(op, copy.getBuffer())); })
       .Case([&](RemoteStoreOp store) {

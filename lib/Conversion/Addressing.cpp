@@ -72,13 +72,11 @@ Value Lowering::tileAt(Value buffer, const Layout &layout) {
   int64_t bytes = layout.size() * type.getElementBytes();
   Shape array{storage.bytes / bytes};
   llvm::append_range(array, layout.tile);
-  Value tiles =
-      b.value("ttg.memdesc_reinterpret", storage.memDesc,
-              triton::memDescType(array, type.getElementType(), layout));
-  return b.value(
-      "ttg.memdesc_index",
-      {tiles, b.arith("divui", offsetAtUse(buffer), bytes)},
-      triton::memDescType(layout.tile, type.getElementType(), layout));
+  Value tiles = b.value("ttg.memdesc_reinterpret", storage.memDesc,
+                        memDescType(array, type.getElementType(), layout));
+  return b.value("ttg.memdesc_index",
+                 {tiles, b.arith("divui", offsetAtUse(buffer), bytes)},
+                 memDescType(layout.tile, type.getElementType(), layout));
 }
 
 namespace {
@@ -150,7 +148,7 @@ SmallVector<Value> Lowering::withMemDesc(Value buffer, TypeRange results,
   auto useAt = [&](int64_t offset) {
     return use(b.value(
         "ttg.memdesc_subslice", tile,
-        triton::memDescType(type.getShape(), type.getElementType(), layout),
+        memDescType(type.getShape(), type.getElementType(), layout),
         b.i32sAttr("offsets", unflatten(layout.indexAt(offset), layout.tile))));
   };
   SmallVector<int64_t> positions{position.known % layout.size()};

@@ -6,7 +6,9 @@ namespace mlir::tlx {
 
 const Target *Target::named(StringRef name) {
   static const Target targets[] = {{"sm90", "cuda:90", 32, 65536},
-                                   {"sm100", "cuda:100", 32, 65536}};
+                                   {"sm100", "cuda:100", 32, 65536},
+                                   {"gfx942", "hip:gfx942", 64, 131072},
+                                   {"gfx950", "hip:gfx950", 64, 131072}};
   for (const Target &target : targets)
     if (target.name == name)
       return &target;

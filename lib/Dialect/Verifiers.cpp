@@ -168,6 +168,20 @@ LogicalResult LocalLoadOp::verify() {
   return verifySameTile(*this, getBuffer(), getResult());
 }
 
+LogicalResult RequireLayoutOp::verify() {
+  size_t rank = getType().getRank();
+  auto has = [](std::optional<ArrayRef<int64_t>> list, size_t size) {
+    return list && list->size() == size;
+  };
+  if (getMfma() ? has(getMfma(), 6) && (*getMfma())[1] > 0 &&
+                      has(getWarps(), rank) && has(getTiles(), rank) &&
+                      (!getDotOperand() || has(getDotOperand(), 2))
+                : getThreadBases() && getRegisterBases())
+    return success();
+  return emitOpError("needs thread_bases and register_bases, or the 6 entries "
+                     "of mfma with warps and tiles for each dimension");
+}
+
 LogicalResult LocalStoreOp::verify() {
   return verifySameTile(*this, getBuffer(), getValue());
 }

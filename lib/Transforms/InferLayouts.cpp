@@ -12,6 +12,7 @@
 
 #include "tlx/Analysis/Flow.h"
 #include "tlx/Analysis/LayoutNeeds.h"
+#include "tlx/Dialect/Kernel.h"
 #include "tlx/Passes.h"
 
 namespace mlir::tlx {
@@ -59,6 +60,7 @@ private:
   Attempt spread(Value start, const Layout &layout);
   SmallVector<Layout> candidates(Value buffer);
   std::optional<Swizzles> swizzlesOf(const Group &group, Attempt &attempt);
+  bool takeSuggestion(const Group &group);
   LogicalResult solve(Group &group);
 
   ModuleOp module;
@@ -181,6 +183,8 @@ Attempt Inference::spread(Value start, const Layout &layout) {
 SmallVector<Layout> Inference::candidates(Value buffer) {
   if (std::optional<Layout> given = explicitLayout(buffer.getDefiningOp()))
     return {*given};
+  if (Kernel::of(module).target->isAMD())
+    return plainLayouts(tileOf(buffer));
   return usualLayouts(tileOf(buffer), bufferTypeOf(buffer).getElementBytes());
 }
 
@@ -240,7 +244,32 @@ std::optional<Swizzles> Inference::swizzlesOf(const Group &group,
   return own;
 }
 
+bool Inference::takeSuggestion(const Group &group) {
+  for (bool meetingSoft : {true, false}) {
+    for (const LayoutNeed &user : group.needs) {
+      if (!user.suggest)
+        continue;
+      for (const Layout &layout :
+           user.suggest(tileOf(user.buffer), meetingSoft)) {
+        Attempt attempt = spread(user.buffer, layout);
+        auto isMet = [&](const LayoutNeed &need) {
+          return (need.soft && !meetingSoft) ||
+                 need.isMetBy(attempt.layouts[nodes.leader(need.buffer)]);
+        };
+        if (attempt.broken.empty() && llvm::all_of(group.needs, isMet)) {
+          chosen.insert(attempt.layouts.begin(), attempt.layouts.end());
+          return true;
+        }
+      }
+    }
+  }
+  return false;
+}
+
 LogicalResult Inference::solve(Group &group) {
+  if (takeSuggestion(group))
+    return success();
+  llvm::erase_if(group.needs, [](const LayoutNeed &need) { return need.soft; });
   SmallVector<SetVector<Operation *>> failures;
   DenseSet<std::tuple<Attribute, OperationName, Type>> tried;
   std::optional<Attempt> best;
@@ -318,6 +347,9 @@ LogicalResult Inference::run() {
       });
   if (walk.wasInterrupted())
     return failure();
+
+  if (Kernel::of(module).target->isAMD())
+    collectLdsNeeds(module, needs);
 
   llvm::MapVector<Value, Group> byLeader;
   for (Value buffer : buffers)

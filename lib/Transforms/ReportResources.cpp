@@ -132,6 +132,8 @@ struct ReportResources : impl::ReportResourcesBase<ReportResources> {
         tasks.push_back(std::move(entry));
       } else if (auto dump = dyn_cast<DumpLayoutOp>(op)) {
         json::Object entry = sourceOf(op);
+        if (dump.getCompared())
+          entry["compared"] = true;
         if (BufferType buffer = bufferTypeOf(dump.getValue());
             buffer && buffer.getLayout()) {
           Layout layout = Layout::of(buffer);

@@ -2,6 +2,7 @@
 
 #include "tlx/Triton/Types.h"
 #include "mlir/AsmParser/AsmParser.h"
+#include "tlx/Dialect/Swizzle.h"
 #include "llvm/Support/FormatVariadic.h"
 
 using llvm::formatv;
@@ -122,6 +123,34 @@ Blocked Blocked::spread(ArrayRef<int64_t> shape, int64_t warps,
   return layout;
 }
 
+/// The text of a `#ttg.<name><...>`.
+static std::optional<StringRef> encodingBody(Attribute attr, StringRef name) {
+  auto opaque = dyn_cast_or_null<OpaqueAttr>(attr);
+  if (!opaque || opaque.getAttrData().split('<').first != name)
+    return std::nullopt;
+  return opaque.getAttrData();
+}
+
+bool isDotOperandEncoding(Attribute encoding) {
+  return encodingBody(encoding, "dot_op").has_value();
+}
+
+std::optional<Blocked> Blocked::of(Attribute encoding) {
+  std::optional<StringRef> body = encodingBody(encoding, "blocked");
+  if (!body)
+    return std::nullopt;
+  auto field = [&](StringRef name) {
+    Shape values;
+    StringRef rest = body->split((name + " = [").str()).second;
+    for (int64_t value; !rest.consumeInteger(10, value);
+         rest.consume_front(", "))
+      values.push_back(value);
+    return values;
+  };
+  return Blocked{field("sizePerThread"), field("threadsPerWarp"),
+                 field("warpsPerCTA"), field("order")};
+}
+
 Blocked Blocked::permuted(ArrayRef<int64_t> permutation) const {
   Blocked result;
   for (auto [position, dim] : llvm::enumerate(permutation)) {
@@ -173,6 +202,16 @@ Attribute wgmmaEncoding(MLIRContext *context, ArrayRef<int64_t> warps,
                           list(warps), list(instruction)));
 }
 
+Attribute mfmaEncoding(MLIRContext *context, ArrayRef<int64_t> mfma,
+                       ArrayRef<int64_t> warps, ArrayRef<int64_t> tiles) {
+  return encoding(
+      context,
+      formatv("amd_mfma<{{version = {0}, warpsPerCTA = {1}, instrShape = {2}, "
+              "isTransposed = {3}, tilesPerWarp = {4}, elementBitWidth = {5}}>",
+              mfma[0], list(warps), list(mfma.slice(1, 3)), mfma[4] != 0,
+              list(tiles), mfma[5]));
+}
+
 Attribute linearEncoding(MLIRContext *context, ArrayRef<int64_t> shape,
                          ArrayRef<int64_t> registers, ArrayRef<int64_t> lanes,
                          ArrayRef<int64_t> warps) {
@@ -213,6 +252,40 @@ Type memDescType(ArrayRef<int64_t> shape, Type element, const Layout &layout) {
               extents(shape), text(element),
               sharedEncoding(layout, element.getIntOrFloatBitWidth() / 8),
               isWindow ? ", " + extents(layout.tile) : ""));
+}
+
+/// Direct copies to LDS take a swizzle only as a `swizzled_shared`.
+static std::string ldsEncoding(const Layout &layout) {
+  if (std::optional<Swizzle> swizzle = Swizzle::of(layout))
+    return formatv(
+        "#ttg.swizzled_shared<{{vec = {0}, perPhase = {1}, maxPhase = "
+        "{2}, order = {3}}>",
+        swizzle->vec, swizzle->perPhase, swizzle->maxPhase,
+        list(swizzle->order));
+  return formatv("#ttg.shared_linear<{{offset = {0}}, alignment = 16>",
+                 vectors(layout.bases, layout.tile));
+}
+
+Type ldsDescType(ArrayRef<int64_t> shape, Type element, const Layout &layout) {
+  if (!layout.padding.empty())
+    return memDescType(shape, element, layout);
+  bool isWindow =
+      shape.size() == layout.tile.size() && shape != ArrayRef(layout.tile);
+  return opaqueType(
+      element.getContext(), "ttg",
+      formatv("memdesc<{0}x{1}, {2}, #ttg.shared_memory, mutable{3}>",
+              extents(shape), text(element), ldsEncoding(layout),
+              isWindow ? ", " + extents(layout.tile) : ""));
+}
+
+Attribute cachePolicy(MLIRContext *context, StringRef modifier) {
+  return OpaqueAttr::get(
+      StringAttr::get(context, "tt"),
+      formatv("cache_policy<cache_modifier = {0}, eviction_policy = "
+              "evict_normal>",
+              modifier.drop_front())
+          .str(),
+      NoneType::get(context));
 }
 
 Type asyncTokenType(MLIRContext *context) {

@@ -19,13 +19,17 @@ class Target:
 
 SM90 = Target("sm90", "cuda", 90, 32, 232_448)
 SM100 = Target("sm100", "cuda", 100, 32, 232_448, tmem_columns=512)
+GFX942 = Target("gfx942", "hip", "gfx942", 64, 65_536)
+GFX950 = Target("gfx950", "hip", "gfx950", 64, 163_840)
 
-TARGETS = {target.name: target for target in (SM90, SM100)}
+TARGETS = {target.name: target for target in (SM90, SM100, GFX942, GFX950)}
 
 # Sets of target names, for saying where a primitive exists.
 HOPPER = frozenset({"sm90"})
 BLACKWELL = frozenset({"sm100"})
 NVIDIA = HOPPER | BLACKWELL
+CDNA4 = frozenset({"gfx950"})
+AMD = CDNA4 | {"gfx942"}
 EVERYWHERE = frozenset(TARGETS)
 
 

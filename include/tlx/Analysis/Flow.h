@@ -15,6 +15,11 @@ void forEachValue(Operation *root, function_ref<void(Value)> visit);
 void forEachFlowEdge(Operation *root,
                      function_ref<void(OpOperand &, Value)> visit);
 
+/// The values that a structured loop or branch makes of `use`, if any.
+SmallVector<Value, 2> flowTargets(OpOperand &use);
+/// The values that such a loop or branch passes to `value`, if any.
+SmallVector<Value, 2> flowSources(Value value);
+
 /// A partition of values.
 class ValueClasses {
 public:

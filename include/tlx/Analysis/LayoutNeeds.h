@@ -13,10 +13,21 @@ struct LayoutNeed {
   Value buffer;
   std::string description; // Completes "this ...", for error messages.
   std::function<bool(const Layout &)> isMetBy;
+  /// Layouts of a tile to try before the usual ones: first while also meeting
+  /// the `soft` needs, which concern only speed, and then without them.
+  std::function<SmallVector<Layout>(ArrayRef<int64_t> tile, bool meetingSoft)>
+      suggest = {};
+  bool soft = false;
 };
 
 /// Appends the conditions of `op`.
 void collectLayoutNeeds(Operation *op, SmallVectorImpl<LayoutNeed> &needs);
+
+/// Appends what AMD's LDS adds to those, for a whole module.
+void collectLdsNeeds(ModuleOp module, SmallVectorImpl<LayoutNeed> &needs);
+
+/// The unswizzled layouts with each dimension innermost; row-major first.
+SmallVector<Layout> plainLayouts(ArrayRef<int64_t> tile);
 
 /// The layout that the user gave to an allocation or reinterpretation, if any.
 std::optional<Layout> explicitLayout(Operation *op);

@@ -83,6 +83,11 @@ private:
   Storage storageOf(Value handle) {
     return storages.lookup(memory.leader(handle));
   }
+  Type memDescType(ArrayRef<int64_t> shape, Type element,
+                   const Layout &layout) {
+    return kernel.target->isAMD() ? triton::ldsDescType(shape, element, layout)
+                                  : triton::memDescType(shape, element, layout);
+  }
   Value tileAt(Value buffer, const Layout &layout);
   /// XORs `images[i]` together for each set bit `i` of `bits`.
   Value mapBits(Value bits, ArrayRef<int64_t> images);

@@ -110,10 +110,11 @@ def TLX_LocalLoadOp : TLX_Op<"local_load"> {
   let summary = "read a buffer into registers";
   let description = [{
     `thread_bases` and `register_bases` pin the result's layout: each bit of a
-    thread's or register's number selects a row-major element index.
+    thread's or register's number selects a row-major element index. `relaxed`
+    promises that an earlier wait covers the copies that filled the buffer.
   }];
   let arguments = (ins TLX_Buffer:$buffer, OptionalAttr<DenseI64ArrayAttr>:$thread_bases,
-                       OptionalAttr<DenseI64ArrayAttr>:$register_bases);
+                       OptionalAttr<DenseI64ArrayAttr>:$register_bases, UnitAttr:$relaxed);
   let results = (outs AnyRankedTensor:$result);
   let assemblyFormat = "$buffer attr-dict `:` qualified(type($buffer)) `->` type($result)";
   let hasVerifier = 1;
@@ -148,7 +149,8 @@ def TLX_ScatterOp : TLX_Op<"scatter", [AllShapesMatch<["indices", "value"]>]> {
 
 def TLX_DumpLayoutOp : TLX_Op<"dump_layout"> {
   let summary = "report a value's final layout";
-  let arguments = (ins AnyTypeOf<[TLX_Buffer, AnyRankedTensor]>:$value);
+  let description = [{ Those that are `compared` come in pairs, which must agree. }];
+  let arguments = (ins AnyTypeOf<[TLX_Buffer, AnyRankedTensor]>:$value, UnitAttr:$compared);
   let assemblyFormat = "$value attr-dict `:` type($value)";
 }
 

@@ -94,14 +94,15 @@ def TLX_PrefetchOp : TLX_Op<"prefetch", [AllShapesMatch<["pointers", "mask"]>]> 
   let assemblyFormat = "$pointers `mask` $mask `to` $level attr-dict `:` type(operands)";
 }
 
-def TLX_AsyncLoadOp : TLX_Op<"async_load"> {
+def TLX_AsyncLoadOp : TLX_Op<"async_load", [AttrSizedOperandSegments]> {
   let summary = "start copying from a tensor of pointers into a buffer";
   let arguments = (ins RankedTensorOf<[TLX_Pointers]>:$pointers, TLX_Buffer:$buffer,
-                       Optional<RankedTensorOf<[I1]>>:$mask,
+                       Optional<RankedTensorOf<[I1]>>:$mask, Optional<AnyRankedTensor>:$other,
                        OptionalAttr<TLX_OneOf<[".ca", ".cg", ".cv"]>>:$cache,
                        TLX_Eviction:$eviction, UnitAttr:$is_volatile);
   let assemblyFormat = [{
-    $pointers `into` $buffer (`mask` `(` $mask^ `:` type($mask) `)`)? attr-dict
+    $pointers `into` $buffer (`mask` `(` $mask^ `:` type($mask) `)`)?
+    (`other` `(` $other^ `:` type($other) `)`)? attr-dict
     `:` type($pointers) `,` qualified(type($buffer))
   }];
   let hasVerifier = 1;

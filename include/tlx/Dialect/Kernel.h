@@ -14,6 +14,7 @@ struct Target {
   int64_t warpSize;
   int64_t registerFile; // 32-bit registers that one CTA can hold.
 
+  bool isAMD() const { return name.starts_with("gfx"); }
   static const Target *named(StringRef name);
 };
 

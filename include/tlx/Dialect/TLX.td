@@ -1,6 +1,8 @@
 #ifndef TLX_DIALECT_TLX_TD
 #define TLX_DIALECT_TLX_TD
 
+include "tlx/Dialect/AMDOps.td"
+include "tlx/Dialect/RegisterOps.td"
 include "tlx/Dialect/TaskOps.td"
 include "tlx/Dialect/BufferOps.td"
 include "tlx/Dialect/SyncOps.td"

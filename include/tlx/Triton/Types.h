@@ -33,6 +33,7 @@ struct Blocked {
   /// Row-major over the threads. `sizePerThread` defaults to ones.
   static Blocked spread(ArrayRef<int64_t> shape, int64_t warps,
                         int64_t warpSize, ArrayRef<int64_t> sizePerThread = {});
+  static std::optional<Blocked> of(Attribute encoding);
   Blocked permuted(ArrayRef<int64_t> permutation) const;
   /// With a new last dimension of 2 that each thread holds whole.
   Blocked paired() const;
@@ -44,6 +45,10 @@ Attribute dotOperandEncoding(int64_t operand, Attribute parent,
                              int64_t kWidth = 0);
 Attribute wgmmaEncoding(MLIRContext *context, ArrayRef<int64_t> warps,
                         ArrayRef<int64_t> instruction);
+/// `mfma` is as in `tlx.require_layout`.
+Attribute mfmaEncoding(MLIRContext *context, ArrayRef<int64_t> mfma,
+                       ArrayRef<int64_t> warps, ArrayRef<int64_t> tiles);
+bool isDotOperandEncoding(Attribute encoding);
 /// Bases are row-major indices into `shape`.
 Attribute linearEncoding(MLIRContext *context, ArrayRef<int64_t> shape,
                          ArrayRef<int64_t> registers, ArrayRef<int64_t> lanes,
@@ -52,6 +57,10 @@ Attribute linearEncoding(MLIRContext *context, ArrayRef<int64_t> shape,
 /// A `!ttg.memdesc` of `shape` in shared memory: a window of `layout`'s tile,
 /// the tile, or with one more dimension an array of tiles.
 Type memDescType(ArrayRef<int64_t> shape, Type element, const Layout &layout);
+/// The same without NVIDIA's encodings.
+Type ldsDescType(ArrayRef<int64_t> shape, Type element, const Layout &layout);
+/// The `cachePolicy` of Triton 3.9 for a modifier such as ".cg".
+Attribute cachePolicy(MLIRContext *context, StringRef modifier);
 Type asyncTokenType(MLIRContext *context);
 
 /// What Triton lowers values to.

@@ -19,7 +19,8 @@ class _Stages(Mapping[str, str]):
     def __init__(self, kernel: Any, target: Target) -> None:
         self._kernel, self._target = kernel, target
         own = DIALECT_STAGES if offline.uses_tlx(kernel) else ()
-        self._names = ("ttir", *own, "ttgir", "llir", "ptx", "sass")
+        assembly = ("amdgcn",) if target.backend == "hip" else ("ptx", "sass")
+        self._names = ("ttir", *own, "ttgir", "llir", *assembly)
         self._texts: dict[str, str] = {}
 
     def __getitem__(self, name: str) -> str:
@@ -47,7 +48,8 @@ class Compiled:
     """What `tlx.compile` gives.
 
     Attributes:
-        ir: Text by stage, in order: "ttir", "tlx", "tlx-planned", "ttgir", "llir", "ptx", "sass".
+        ir: Text by stage, in order: "ttir", "tlx", "tlx-planned", "ttgir", "llir", and then
+            "ptx" and "sass" on NVIDIA or "amdgcn" on AMD.
         report: Shared memory by buffer, registers by task, and spills.
         binary: The GPU's object file.
         kernel: Triton's `CompiledKernel`.

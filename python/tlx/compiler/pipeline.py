@@ -17,7 +17,7 @@ DIALECT_STAGES = {"tlx": "tlx-raise", "tlx-planned": "tlx-plan"}
 def lower(text: str, target: Target) -> tuple[str, dict[str, Any]]:
     """A kernel's GPU IR, and the facts for its report, in one run of `tlx-opt`."""
     passes = [*DIALECT_STAGES.values()]
-    if nanoseconds := watchdog.time_limit():
+    if target.backend == "cuda" and (nanoseconds := watchdog.time_limit()):
         passes.append(f"tlx-watch-waits=nanoseconds={nanoseconds}")
     output = opt.run(text, [*passes, "tlx-report-resources", f"tlx-lower-{target.name}"])
     facts, _, lowered = output.partition("\n")

@@ -8,7 +8,7 @@ from __future__ import annotations
 import triton
 import triton.language as tl
 
-from tlx.host.extras import compute_capability
+from tlx.host.extras import compiles_for_amd, compute_capability
 
 __all__ = ["_fma_f32x2", "_mul_f32x2", "_sub_f32x2", "tanh_approx_fp32"]
 
@@ -56,5 +56,10 @@ def _fma_f32x2(a: tl.tensor, b: tl.tensor, c: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def tanh_approx_fp32(x: tl.tensor) -> tl.tensor:
-    """The hardware's approximate hyperbolic tangent."""
-    return tl.inline_asm_elementwise("tanh.approx.f32 $0, $1;", "=r,r", [x], tl.float32, True, 1)
+    """The hardware's approximate hyperbolic tangent. AMD has none, and uses its exponential."""
+    if compiles_for_amd():
+        return 2 * tl.sigmoid(2 * x) - 1
+    else:
+        return tl.inline_asm_elementwise(
+            "tanh.approx.f32 $0, $1;", "=r,r", [x], tl.float32, True, 1
+        )

@@ -15,7 +15,7 @@ from typing import Any
 from triton._C.libtriton import passes
 from triton.backends.nvidia import compiler as nvidia
 
-from tlx.compiler import notation, opt, pipeline, ptxas, watchdog
+from tlx.compiler import opt, pipeline, ptxas, watchdog
 from tlx.compiler.report import build_report
 from tlx.errors import SourceLine
 from tlx.host import exchange, layouts, stderr
@@ -53,20 +53,13 @@ class _Compilation:
         module = exchange.from_text(text, module.context)
         stages = None if facts["buffers"] or facts["tasks"] else options.num_stages
         optimize_for_nvidia(module, int(target.arch), '"tt.dot' in text, stages)
-        self._print_layouts(module, facts.pop("layouts"))
+        probes = facts.pop("layouts")
+        layouts.report(module, options.arch, probes)
+        if "tlx.pin" in text or any("compared" in probe for probe in probes):
+            module = exchange.through(module, ["tlx-erase-scaffolding"])
         facts["launch_warps"] = options.num_warps  # Triton adds the workers to its own figure.
         metadata.update(tlx=facts, tensordesc_meta=module.get_tensordesc_metadata())
         return module
-
-    def _print_layouts(self, module: Any, calls: list[dict[str, Any]]) -> None:
-        tensors = layouts.dumped_tensors(module, self.options.arch) if calls else {}
-        for number, call in enumerate(calls):
-            where = SourceLine(call["file"], call["line"])
-            if "bases" in call:
-                layout = notation.shared_layout(call["shape"], call["bases"], call["padding"])
-                print(f"{where}: {layout}")
-            elif number in tensors:
-                print(f"{where}: {notation.register_layout(*tensors[number])}")
 
     def llir(self, stock: Stage, module: Any, metadata: dict[str, Any]) -> Any:
         if not self.uses_tlx:

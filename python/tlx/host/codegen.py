@@ -16,6 +16,7 @@ from tlx.host import task_rules
 from tlx.host.markers import MarkerEmitter, TaskContext, current_line
 from tlx.host.patching import wraps_method
 from tlx.host.values import Record, handles_of, unwrap
+from tlx.language.amd import warp_pipeline_stage
 from tlx.language.tasks import TaskCopy, async_task, async_tasks, place_tasks
 
 
@@ -127,6 +128,11 @@ def _visit_with(stock: Callable[..., Any], generator: Any, node: ast.With) -> An
     opened = _opened_class(generator, node)
     if opened is async_task:
         raise CompileError(task_rules.STRAY_TASK, current_line(generator, node))
+    if opened is warp_pipeline_stage:
+        stage = _open(generator, node, warp_pipeline_stage)
+        stage.__enter__(_generator=generator)
+        generator.visit_compound_statement(node.body)
+        return stage.__exit__(_generator=generator)
     return _generate_region(generator, node) if opened is async_tasks else stock(generator, node)
 
 

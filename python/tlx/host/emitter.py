@@ -46,6 +46,10 @@ class Emitter(abc.ABC):
         where = self.where()
         warnings.warn_explicit(message, KernelWarning, where.file, where.line)
 
+    def call(self, builtin: Any, *args: Any, **kwargs: Any) -> Any:
+        """Call one of Triton's builtins, such as `tl.load`."""
+        return builtin(*args, **kwargs, _semantic=self.semantic)
+
     def to_tensor(self, value: Any, dtype: tl.dtype) -> tl.tensor:
         """A number or tensor, converted to `dtype`."""
         return self.semantic.cast(self.semantic.to_tensor(value), dtype)

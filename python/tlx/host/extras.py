@@ -24,6 +24,12 @@ def compute_capability(_generator: Any = None) -> tl.constexpr:
     return tl.constexpr(int(arch[2:]) if arch.startswith("sm") else 0)
 
 
+@kernel_callable
+def compiles_for_amd(_generator: Any = None) -> tl.constexpr:
+    """Whether an AMD GPU is being compiled for. Likewise no primitive."""
+    return tl.constexpr(bool(_generator) and str(_generator.builder.options.arch).startswith("gfx"))
+
+
 def _store(stock: Callable[..., Any], desc: Any, *args: Any, **kwargs: Any) -> Any:
     reduction = unwrap(kwargs.pop("store_reduce", ""))
     if reduction in ("", None):

@@ -2,7 +2,16 @@
 
 from __future__ import annotations
 
-from tlx.host import aliases, backend, codegen, extras, launcher, options, source_errors
+from tlx.host import (
+    aliases,
+    amd_backend,
+    backend,
+    codegen,
+    extras,
+    launcher,
+    options,
+    source_errors,
+)
 from tlx.host.interpreter import hooks
 
 
@@ -12,6 +21,7 @@ def install() -> None:
     source_errors.install()
     options.install()
     backend.install()
+    amd_backend.install()
     launcher.install()
     extras.install()
     aliases.install()

@@ -102,4 +102,6 @@ def marked_ir(compiled: Any) -> str:
     make_backend(compiled.metadata.target).load_dialects(context)
     module = exchange.from_text(compiled.asm["ttir"], context)
     facts = compiled.metadata
-    return exchange.to_text(module, facts.arch, facts.tlx["launch_warps"], facts.maxnreg)
+    return exchange.to_text(
+        module, facts.arch, facts.tlx["launch_warps"], getattr(facts, "maxnreg", None)
+    )

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
 import tempfile
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 from tlx.compiler import opt
 from tlx.errors import CompileError
 
 _lock = threading.Lock()  # There is one standard error for all threads.
+_PARSER_LOCATION = re.compile(r'^loc\(.*?"([^"]*)":(\d+:\d+).*?\)(?=: error)', re.MULTILINE)
 
 _NARROW_COPY = (
     "async_load copies 4 bytes or more at a time, and these pointers are not known to be "
@@ -31,7 +33,7 @@ _ADVICE = {
 
 
 @contextmanager
-def as_compile_error() -> Iterator[None]:
+def as_compile_error(advice_for: Mapping[str, str] = _ADVICE) -> Iterator[None]:
     """Turn a failure of Triton's passes into a `CompileError`, without its dump of the IR."""
     with _lock, tempfile.TemporaryFile() as caught:
         sys.stderr.flush()
@@ -41,10 +43,11 @@ def as_compile_error() -> Iterator[None]:
             yield
         except RuntimeError as error:
             caught.seek(0)
-            for severity, where, message in opt.diagnostics(caught.read().decode(errors="replace")):
+            log = _PARSER_LOCATION.sub(r"\1:\2", caught.read().decode(errors="replace"))
+            for severity, where, message in opt.diagnostics(log):
                 if severity == "error":
                     caught.truncate(0)
-                    advice = (text for key, text in _ADVICE.items() if key in message)
+                    advice = (text for key, text in advice_for.items() if key in message)
                     raise CompileError(next(advice, message), where) from error
             raise
         finally:

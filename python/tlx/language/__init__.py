@@ -7,6 +7,15 @@ from tlx.language.aliasing import (
     storage_alias_spec_type,
     storage_alias_spec_type_class,
 )
+from tlx.language.amd import (
+    amd_sched_barrier,
+    buffer_atomic_add,
+    buffer_load,
+    buffer_load_to_local,
+    buffer_store,
+    rematerialized_range,
+    warp_pipeline_stage,
+)
 from tlx.language.arithmetic import stoch_round, warp_redux
 from tlx.language.barriers import (
     alloc_barriers,
@@ -48,6 +57,15 @@ from tlx.language.copies import (
     async_store,
 )
 from tlx.language.dots import async_dot, async_dot_wait
+from tlx.language.gfx1250 import (
+    amd_descriptor_prefetch_tensor,
+    async_amd_descriptor_load,
+    async_amd_descriptor_load_fused,
+    async_amd_descriptor_store,
+    async_amd_descriptor_wait,
+    require_amd_wmma_layout,
+    update_tensor_descriptor,
+)
 from tlx.language.launch_control import (
     CLCPipelineContext,
     _alloc_clc_responses,
@@ -66,10 +84,28 @@ from tlx.language.layouts import (
     nv_mma_shared_layout_encoding,
     padded_shared_layout_encoding,
     shared_layout_encoding,
+    shared_linear_layout_encoding,
     swizzled_layout,
     swizzled_shared_layout_encoding,
 )
+from tlx.language.pins import (
+    amd_mfma_layout,
+    assert_same_layout,
+    dot_operand_layout,
+    extract_slice,
+    release_layout,
+    require_layout,
+    zeros,
+)
 from tlx.language.pipes import Pipe, pipe
+from tlx.language.registers import (
+    amd_mfma_commit,
+    amd_register_handoff,
+    amd_register_resident,
+    amd_scheduled_mfma,
+    assume_uniform,
+    dot_scaled,
+)
 from tlx.language.tasks import async_task, async_task_replica_id, async_tasks
 from tlx.language.tensor_cores import async_dot_scaled, tcgen05_commit
 from tlx.language.tensor_memory import (
@@ -103,6 +139,7 @@ from tlx.language.utilities import (
     get_fp8_format_name,
     prefetch,
     size_of,
+    target_name,
     task_any,
     thread_id,
     vote_ballot_sync,
@@ -118,6 +155,19 @@ __all__ = [
     "alloc_barriers",
     "alloc_warp_barrier",
     "allocate_tensor_descriptor",
+    "amd_descriptor_prefetch_tensor",
+    "amd_mfma_commit",
+    "amd_mfma_layout",
+    "amd_register_handoff",
+    "amd_register_resident",
+    "amd_sched_barrier",
+    "amd_scheduled_mfma",
+    "assert_same_layout",
+    "assume_uniform",
+    "async_amd_descriptor_load",
+    "async_amd_descriptor_load_fused",
+    "async_amd_descriptor_store",
+    "async_amd_descriptor_wait",
     "async_descriptor_load",
     "async_descriptor_prefetch_tensor",
     "async_descriptor_store",
@@ -138,6 +188,10 @@ __all__ = [
     "barrier_arrive",
     "barrier_expect_bytes",
     "barrier_wait",
+    "buffer_atomic_add",
+    "buffer_load",
+    "buffer_load_to_local",
+    "buffer_store",
     "buffered_tensor",
     "buffered_tensor_type",
     "clc_consumer",
@@ -149,8 +203,11 @@ __all__ = [
     "cluster_barrier",
     "cluster_cta_rank",
     "cluster_size_1d",
+    "dot_operand_layout",
+    "dot_scaled",
     "dtype_of",
     "dump_layout",
+    "extract_slice",
     "fence",
     "fence_async_shared",
     "fence_mbarrier_init_cluster",
@@ -177,11 +234,16 @@ __all__ = [
     "pipe",
     "prefetch",
     "reinterpret_tensor_descriptor",
+    "release_layout",
+    "rematerialized_range",
     "remote_shmem_store",
     "remote_view",
+    "require_amd_wmma_layout",
+    "require_layout",
     "reuse_group",
     "reuse_group_type",
     "shared_layout_encoding",
+    "shared_linear_layout_encoding",
     "size_of",
     "stoch_round",
     "storage_alias_spec",
@@ -191,6 +253,7 @@ __all__ = [
     "subslice",
     "swizzled_layout",
     "swizzled_shared_layout_encoding",
+    "target_name",
     "task_any",
     "tcgen05_commit",
     "tensor_descriptor_ptr",
@@ -198,6 +261,9 @@ __all__ = [
     "tensor_memory_layout_encoding",
     "thread_id",
     "tmem_copy",
+    "update_tensor_descriptor",
     "vote_ballot_sync",
+    "warp_pipeline_stage",
     "warp_redux",
+    "zeros",
 ]

@@ -157,7 +157,7 @@ class storage_alias_spec_type_class(Value):
     def __repr__(self) -> str:
         return repr(self.type)
 
-    @primitive(NVIDIA)
+    @primitive(NVIDIA, instead="tlx.local_alloc(reuse=buffer)")
     def set_buffer_overlap(self, overlap_def: reuse_group) -> None:
         """Interleave the arrays' slots as the tree `overlap_def` says. Call it once, before use.
 
@@ -183,7 +183,7 @@ class storage_alias_spec_type_class(Value):
         emit(op, self, arrays, offsets=offsets, groups=groups, stride=stride)
 
 
-@primitive(NVIDIA)
+@primitive(NVIDIA, instead="tlx.local_alloc(reuse=buffer)")
 def storage_alias_spec(
     storage: storage_kind = storage_kind.smem, buffer_size_bytes: int | None = None
 ) -> storage_alias_spec_type_class:

@@ -9,8 +9,8 @@ from typing import Any
 import triton.language as tl
 
 from tlx.language import _arguments as check
-from tlx.language import layouts, tensor_memory
-from tlx.language._core import emit, primitive
+from tlx.language import layouts, pins, tensor_memory
+from tlx.language._core import emit, kernel, primitive
 from tlx.language.aliasing import storage_alias_spec_type_class, tensor_or_spec
 from tlx.language.types import (
     as_buffer,
@@ -20,7 +20,7 @@ from tlx.language.types import (
     same_bits,
     storage_kind,
 )
-from tlx.targets import EVERYWHERE, NVIDIA
+from tlx.targets import AMD, EVERYWHERE, NVIDIA
 
 
 @primitive(EVERYWHERE)
@@ -142,12 +142,19 @@ def local_load(
 ) -> tl.tensor:
     """Read a buffer into registers, in the register `layout` if one is given.
 
-    `token` never waits. It and the later arguments are hints for AMD and change no value.
+    `token` never waits. On AMD it, or `relaxed`, promises that an earlier wait covers the
+    buffer, so that the load does not wait for other copies. The last two arguments have no effect.
     """
     source = as_buffer("src", src, allow_tmem=True)
     if rematerialize_coordinates and rematerialize_coordinates_group is not None:
         raise ValueError("give rematerialize_coordinates or its group, not both")
     result = tl.block_type(source.dtype, source.type.shape)
+    if kernel().target.name in AMD or isinstance(layout, pins.matrix_layout):
+        if source.type.in_tmem:
+            raise ValueError("tensor memory has no MFMA layouts; use tlx.layout(shape=, stride=)")
+        covered = check.flag("relaxed", relaxed) or token is not None
+        loaded = emit("local_load", source, result=result, relaxed=covered)
+        return loaded if layout is None else pins.require_layout(loaded, layout)
     pinned = layouts.register_attrs(layout, check.shape_of(source))
     if source.type.in_tmem:
         tensor_memory.check_warps()
@@ -184,7 +191,7 @@ def _gather_indices(buffer: buffered_tensor, indices: Any, axis: Any) -> tuple[t
     return indices, along
 
 
-@primitive(NVIDIA)
+@primitive(NVIDIA, instead="tl.gather on the result of tlx.local_load")
 def local_gather(src: buffered_tensor, indices: tl.tensor, axis: int, token: Any = None) -> Any:
     """Read `src` at each position of `indices`, with the index as the `axis` coordinate."""
     buffer = as_buffer("src", src)
@@ -193,7 +200,7 @@ def local_gather(src: buffered_tensor, indices: tl.tensor, axis: int, token: Any
     return emit("gather", buffer, where, result=result, axis=along)
 
 
-@primitive(NVIDIA)
+@primitive(NVIDIA, instead="tlx.local_store to a tlx.local_slice")
 def local_scatter(
     dst: buffered_tensor, src: tl.tensor, indices: tl.tensor, axis: int, token: Any = None
 ) -> None:

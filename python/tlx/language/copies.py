@@ -17,9 +17,10 @@ from tlx.language.types import (
     mbarrier,
     same_bits,
 )
-from tlx.targets import NVIDIA
+from tlx.targets import CDNA4, NVIDIA
 
 _BULK_GRANULE = 16
+_STAGED = "tl.load and tlx.local_store"
 
 
 def bulk_bytes(name: str, size: Any, buffer: buffered_tensor) -> tl.tensor:
@@ -32,7 +33,7 @@ def bulk_bytes(name: str, size: Any, buffer: buffered_tensor) -> tl.tensor:
     return check.integer(name, size)
 
 
-@primitive(NVIDIA)
+@primitive(NVIDIA | CDNA4, instead=_STAGED)
 def async_load(
     src: tl.tensor,
     result: buffered_tensor,
@@ -45,7 +46,8 @@ def async_load(
     bulk_size: Any = None,
     barrier: mbarrier | None = None,
 ) -> async_token:
-    """Start copying from the pointers `src` into `result`. Masked elements become 0.
+    """Start copying from the pointers `src` into `result`. Masked elements become 0,
+    or on AMD `other`.
 
     Group copies with `async_load_commit_group` and await them with `async_load_wait_group`.
     With `bulk`, copy `bulk_size` bytes (default: all) from the first address into a 1-D
@@ -55,7 +57,10 @@ def async_load(
     buffer = as_buffer("result", result)
     cache = check.choice("cache_modifier", cache_modifier, ("", ".ca", ".cg", ".cv"))
     policy = check.eviction(eviction_policy)
+    on_amd = kernel().target.name in CDNA4
     if check.flag("bulk", bulk):
+        if on_amd:
+            raise ValueError("gfx950 has no bulk copies; pass a tensor of pointers without bulk")
         if barrier is None or mask is not None or other is not None:
             raise ValueError("a bulk copy needs a barrier, and takes no mask or other")
         if len(buffer.type.shape) != 1:
@@ -71,16 +76,19 @@ def async_load(
         raise ValueError(f"src points to {src.dtype.element_ty}, but result is {buffer.type}")
     if other is not None and mask is None:
         raise ValueError("other needs a mask")
-    if isinstance(other, (int, float)) and other != 0:
+    shape, fill = check.shape_of(buffer), None
+    if on_amd and (isinstance(other, tl.tensor) or other):
+        fill = kernel().broadcast(kernel().to_tensor(other, buffer.dtype), shape)
+    elif isinstance(other, (int, float)) and other != 0:
         kernel().warn(
             f"async_load fills masked elements with 0 on NVIDIA; other={other} is ignored"
         )
-    shape = check.shape_of(buffer)
     emit(
         "async_load",
         kernel().broadcast(src, shape),
         buffer,
         check.mask(mask, shape),
+        fill,
         cache=cache or None,
         eviction=policy,
         is_volatile=check.flag("is_volatile", is_volatile),
@@ -88,21 +96,21 @@ def async_load(
     return async_token()
 
 
-@primitive(NVIDIA)
+@primitive(NVIDIA | CDNA4, instead=_STAGED)
 def async_load_commit_group(tokens: Sequence[async_token] = ()) -> async_token:
     """Make one group of all this task's uncommitted `async_load`s, listed in `tokens` or not."""
     emit("async_commit")
     return async_token()
 
 
-@primitive(NVIDIA)
+@primitive(NVIDIA | CDNA4, instead=_STAGED)
 def async_load_wait_group(pendings: int, tokens: Sequence[async_token] = ()) -> async_token:
     """Block until at most `pendings` groups of `async_load`s are unfinished, then sync the task."""
     emit("async_wait", pendings=check.constant("pendings", pendings))
     return async_token()
 
 
-@primitive(NVIDIA)
+@primitive(NVIDIA, instead="tlx.local_load and tl.store")
 def async_store(dst_global_ptr: tl.tensor, src_smem: buffered_tensor, size: Any) -> None:
     """Start copying the first `size` bytes of a buffer to global memory, as one store group.
 

@@ -117,7 +117,7 @@ def async_dot(
     return emit("dot", a, b, acc, *flags, result=acc.type)
 
 
-@primitive(HOPPER, instead="mBarriers or tlx.tcgen05_commit, then tlx.barrier_wait")
+@primitive(HOPPER, instead="mBarriers or tlx.tcgen05_commit, then tlx.barrier_wait; on AMD, tl.dot")
 def async_dot_wait(pendings: int, inp: tl.tensor) -> tl.tensor:
     """Block until at most `pendings` of this task's dots are in flight, and give back `inp`.
 

@@ -273,6 +273,30 @@ class nv_mma_shared_layout_encoding(shared_layout_encoding):
         return {"bases": bases}
 
 
+class shared_linear_layout_encoding(shared_layout_encoding):
+    """A layout with one coordinate vector for each bit of an element's offset.
+
+    `block_bases` must be empty. Every buffer is aligned to at least 128 bytes.
+    """
+
+    def __init__(
+        self, offset_bases: Sequence[Sequence[int]], block_bases: Any = None, alignment: int = 16
+    ) -> None:
+        vectors = check.sequence("offset_bases", unwrap(offset_bases))
+        self.offset_bases = [list(check.constants("each basis", basis)) for basis in vectors]
+        if unwrap(block_bases):
+            raise ValueError("block_bases must be empty: a buffer lies in one CTA")
+        self.alignment = check.constant("alignment", unwrap(alignment), 1, 128)
+
+    def _attrs(self, shape: Shape) -> dict[str, Any]:
+        bases = []
+        for basis in self.offset_bases:
+            if len(basis) != len(shape) or any(x >= n for x, n in zip(basis, shape, strict=True)):
+                raise ValueError(f"the basis {basis} is not an element of shape {list(shape)}")
+            bases.append(sum(x * step for x, step in zip(basis, _strides(shape), strict=True)))
+        return {"bases": bases}
+
+
 def _flatten(modes: Any) -> list[int]:
     if isinstance(modes, tuple):
         return [mode for part in modes for mode in _flatten(part)]

@@ -12,7 +12,7 @@ from tlx.errors import CompileError, ResourceError, SourceLine
 from tlx.host.values import kernel_callable
 from tlx.language import _arguments as check
 from tlx.language._core import emit, kernel, primitive
-from tlx.targets import BLACKWELL, NVIDIA
+from tlx.targets import AMD, BLACKWELL, EVERYWHERE
 
 # Of 16 hardware barriers, one syncs the default task and one the region; workers take the rest.
 _MAX_WORKERS = 14
@@ -53,7 +53,7 @@ class async_tasks(_Block):
             `barrier_wait`. The smallest in the kernel counts; 0 leaves it to the hardware.
     """
 
-    @primitive(NVIDIA)
+    @primitive(EVERYWHERE)
     def __init__(
         self,
         *args: Any,
@@ -90,7 +90,7 @@ class async_task(_Block):
         replicate: Run this many copies, told apart by `async_task_replica_id`.
     """
 
-    @primitive(NVIDIA)
+    @primitive(EVERYWHERE)
     def __init__(
         self,
         *args: Any,
@@ -120,13 +120,19 @@ class async_task(_Block):
         self.num_regs = registers if num_regs is None else num_regs
         if self.num_regs is not None and check.constant("num_regs", self.num_regs) % 8:
             raise ValueError(f"{self.num_regs} registers were asked for; use a multiple of 8")
+        if self.num_regs is not None and kernel().target.name in AMD:
+            kernel().warn(
+                f"{kernel().target.name} gives every wave the same registers; "
+                f"the request for {self.num_regs} is ignored"
+            )
+            self.num_regs = None
         self.start_warp = warp_group_start_id
         if self.start_warp is not None:
             check.constant("warp_group_start_id", self.start_warp)
         self.replicate = check.constant("replicate", 1 if replicate is None else replicate, 1)
 
 
-@primitive(NVIDIA)
+@primitive(EVERYWHERE)
 def async_task_replica_id() -> tl.constexpr:
     """Which copy of a replicated task this is, from 0, as a compile-time value."""
     replica = kernel().replica_id

@@ -42,6 +42,12 @@ def get_fp8_format_name(dtype: tl.dtype) -> tl.constexpr:
 
 
 @primitive(EVERYWHERE)
+def target_name() -> tl.constexpr:
+    """The GPU that the kernel is compiled or simulated for, such as "sm90" or "gfx942"."""
+    return tl.constexpr(kernel().target.name)
+
+
+@primitive(EVERYWHERE)
 def thread_id(axis: int) -> tl.tensor:
     """The hardware index of this thread in its CTA, not in its task. `axis` is 0, 1 or 2."""
     return emit("thread_id", result=tl.int32, axis=check.constant("axis", axis, 0, 2))
@@ -53,7 +59,7 @@ def clock64() -> tl.tensor:
     return emit("clock", result=tl.int64)
 
 
-@primitive(NVIDIA)
+@primitive(NVIDIA, instead="an early tl.load")
 def prefetch(pointer: Any, level: str = "L2", mask: Any = None, tensormap: bool = False) -> None:
     """Fetch what each pointer addresses into "L1" or "L2"; with `tensormap`, fetch a descriptor."""
     check.choice("level", level, ("L1", "L2"))
@@ -66,7 +72,7 @@ def prefetch(pointer: Any, level: str = "L2", mask: Any = None, tensormap: bool 
     emit("prefetch", kernel().broadcast(pointer, shape), everywhere, level=level)
 
 
-@primitive(NVIDIA)
+@primitive(NVIDIA, instead="a reduction such as tl.max")
 def vote_ballot_sync(mask: Any, pred: Any) -> tl.tensor:
     """A bit for each lane in `mask` whose `pred` is true, as int32.
 
@@ -80,7 +86,7 @@ def vote_ballot_sync(mask: Any, pred: Any) -> tl.tensor:
     return emit("ballot", check.integer("mask", mask), vote, result=result)
 
 
-@primitive(NVIDIA)
+@primitive(NVIDIA, instead="tl.max")
 def task_any(flags: tl.tensor) -> tl.tensor:
     """Whether any element of a tensor is true, as a scalar that an `if` can test.
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import torch
 
-from tlx.ops import _blackwell_attention, _checks, _launch
+from tlx.ops import _amd_attention, _blackwell_attention, _checks, _launch
 from tlx.ops._attention_launch import Problem, backward_launches, forward_launch
-from tlx.targets import BLACKWELL
+from tlx.targets import AMD, BLACKWELL
 
 _HEAD_DIMS = (64, 128, 256)
 _BACKWARD_HEAD_DIMS = (64, 128)
@@ -39,6 +39,15 @@ def _run_forward(
         return out.zero_(), lse.fill_(-math.inf)
     if not scale > 0:
         raise ValueError(f"torch.ops.tlx.attention needs a positive scale, not {scale}")
+    if (target := _launch.target_of(q.device)) in AMD:
+        left, right, q_offsets, _ = band
+        if q_offsets is not None:
+            raise ValueError(
+                f"torch.ops.tlx.attention has no kernel for packed batches on {target}"
+            )
+        tensors = q, k, v, out, lse if with_lse else None
+        _amd_attention.forward_launch(target, *tensors, scale, left, right).run(q.device)
+        return out, lse
     q, k, v = map(_launch.for_tma, (q, k, v))
     on_blackwell = _launch.target_of(q.device) in BLACKWELL
     launch = _blackwell_attention.forward_launch if on_blackwell else forward_launch
@@ -62,7 +71,7 @@ def _run_backward(
     lse_grad: torch.Tensor | None,
     *problem: Any,
 ) -> tuple[torch.Tensor, ...]:
-    if (target := _launch.target_of(q.device)) in BLACKWELL:
+    if (target := _launch.target_of(q.device)) in BLACKWELL | AMD:
         raise ValueError(f"tlx.ops.attention has no gradients on {target}, only on Hopper")
     if q.shape[3] not in _BACKWARD_HEAD_DIMS:
         raise ValueError(

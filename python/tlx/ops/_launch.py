@@ -13,11 +13,11 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 
 import tlx
 from tlx.sim.settings import current_settings
-from tlx.targets import BLACKWELL, NVIDIA
+from tlx.targets import AMD, BLACKWELL, EVERYWHERE
 
 _LIBRARY = torch.library.Library("tlx", "FRAGMENT")
 HALF_TYPES = (torch.float16, torch.bfloat16)
-_PORTED_TO_BLACKWELL = ("attention", "matmul")
+_PORTED = ("attention", "matmul")
 _TMA_ALIGNMENT = 16  # Bytes, of a tensor's address and of its strides.
 _SIMULATED_MULTIPROCESSORS = 4  # Few, so that small problems loop over tiles as large ones do.
 
@@ -46,10 +46,11 @@ def check_tensors(op: str, dtypes: Collection[torch.dtype], **tensors: Any) -> N
                 f"{tensor.dtype} on {tensor.device}; they must agree"
             )
     target = target_of(first.device)
-    if target in BLACKWELL and op not in _PORTED_TO_BLACKWELL:
-        ported = " and ".join(_PORTED_TO_BLACKWELL)
-        raise ValueError(f"tlx.ops.{op} has no kernel for {target}; Blackwell has {ported}")
-    if target not in NVIDIA:
+    if target in BLACKWELL | AMD and op not in _PORTED:
+        ported = " and ".join(_PORTED)
+        family = "AMD" if target in AMD else "Blackwell"
+        raise ValueError(f"tlx.ops.{op} has no kernel for {target}; {family} has {ported}")
+    if target not in EVERYWHERE:
         found = _properties(first.device).name if first.is_cuda else str(first.device)
         raise ValueError(
             f"tlx.ops.{op}: the tensors are on {found}; use a Hopper GPU (H100, H200), "

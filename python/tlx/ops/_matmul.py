@@ -8,9 +8,9 @@ from typing import Any
 
 import torch
 
-from tlx.ops import _blackwell_matmul, _checks, _launch
+from tlx.ops import _amd_matmul, _blackwell_matmul, _checks, _launch
 from tlx.ops._matmul_kernel import ROWS, matmul_kernel
-from tlx.targets import BLACKWELL
+from tlx.targets import AMD, BLACKWELL
 
 _ROWS: int = ROWS.value
 _BLOCK_K = 64  # One row of the widest swizzle.
@@ -145,7 +145,10 @@ def _run(
         a, b = a.new_zeros((shape[0], 1)), b.new_zeros((1, shape[1]))
     out = _launch.empty_for_tma(shape, a)
     linear = _launch.empty_for_tma(shape, a) if with_linear else None
-    matmul_launch(a, b, out, bias, activation, linear).run(a.device)
+    if (target := _launch.target_of(a.device)) in AMD:
+        _amd_matmul.matmul_launch(target, a, b, out, bias, activation, linear).run(a.device)
+    else:
+        matmul_launch(a, b, out, bias, activation, linear).run(a.device)
     return _packed(out), a.new_empty(0) if linear is None else _packed(linear)
 
 

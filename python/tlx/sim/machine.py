@@ -15,6 +15,7 @@ from tlx.sim.rendezvous import ClusterBarrier, NamedBarrier
 if TYPE_CHECKING:
     from tlx.sim.mbarriers import BarrierArray, Phase
     from tlx.sim.shared_memory import Backing, Storage
+    from tlx.sim.stages import Stagger
 
 _Allocation = TypeVar("_Allocation")
 
@@ -44,6 +45,7 @@ class Task:
         self.until_next_fence = Clock()
         # Each starts a `tmem_copy`, given the CTAs that it turns out to serve.
         self.unstarted_copies: list[Callable[[Sequence[Cta]], None]] = []
+        self.stagger: Stagger | None = None  # Set by the first stage of a warp pipeline.
         self._queues: dict[str, CommitQueue] = {}
 
     def queue(self, wait_name: str) -> CommitQueue:

@@ -225,6 +225,8 @@ class Simulator(Emitter):
         bytes_ = view.footprint if footprint is None else footprint
         lifetimes.touch(storage, task)
         storage.history.read(task, event, bytes_)
+        if task.stagger:
+            task.stagger.access(storage, bytes_, event, writes=False)
         if not storage.history.is_written(bytes_):
             self._unwritten_read = self._unwritten_read or RaceError(
                 "uninitialized",
@@ -257,3 +259,5 @@ class Simulator(Emitter):
         if op in IMPLICIT_SYNC["fenced_writers"] and storage.history.unfenced_write(task, bytes_):
             task.fence_proxy()
         storage.history.write(task, event, bytes_)
+        if task.stagger:
+            task.stagger.access(storage, bytes_, event, writes=True)

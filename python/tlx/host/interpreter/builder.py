@@ -13,7 +13,7 @@ from triton.runtime.interpreter import InterpreterBuilder
 from tlx.errors import KernelError
 from tlx.host.interpreter import externs
 from tlx.host.interpreter.arrays import Array, handle_of, numpy_type, triton_type
-from tlx.sim import numerics, polling
+from tlx.sim import block_scales, numerics, polling
 from tlx.sim.simulator import Simulator
 from tlx.sim.tensor_maps import TensorMap, Tile
 
@@ -42,6 +42,8 @@ class Builder(InterpreterBuilder):
         self._sim = sim
         self.grid_dim = sim.grid
         changed = {"debug": True, "sanitize_overflow": False, "arch": sim.target.name}
+        if sim.target.backend == "hip":
+            changed["default_dot_input_precision"] = "ieee"
         self.options = SimpleNamespace(**{**vars(self.options), **changed})
         self.options.num_warps = sim.launch_warps
 
@@ -127,6 +129,15 @@ class Builder(InterpreterBuilder):
     def create_dot(self, a: Any, b: Any, acc: Any, precision: Any, *hints: Any) -> Any:
         tf32 = precision.name == "TF32"
         return handle_of(numerics.dot(a.data, b.data, acc.data, acc.data.dtype, tf32), acc.dtype)
+
+    def create_dot_scaled(self, *args: Any) -> Any:
+        a, a_scale, a_format, b, b_scale, b_format, _, a_along_k, b_along_k, acc = args
+        left = block_scales.decode(a.data, a_format.name, a_along_k, getattr(a_scale, "data", None))
+        right = block_scales.decode(
+            b.data.swapaxes(-1, -2), b_format.name, b_along_k, getattr(b_scale, "data", None)
+        )
+        product = numerics.dot(left, right.swapaxes(-1, -2), acc.data, acc.data.dtype, tf32=False)
+        return handle_of(product, acc.dtype)
 
     def create_extern_elementwise(
         self, library: str, path: str, symbol: str, args: Sequence[Any], type: Any, pure: bool

@@ -58,6 +58,18 @@ class KernelFrames:
         """Identifies the current call, and the calls that led to it."""
         return tuple((id(frame.f_code), frame.f_lasti) for frame in _kernel_frames())
 
+    def innermost_control_flow(self) -> Hashable:
+        """Identifies the innermost runtime loop or branch around the current line."""
+        for frame in _kernel_frames():
+            spans = [
+                (last - first, file, first)
+                for file, first, last in self.runtime_control_flow
+                if file == frame.f_code.co_filename and first <= frame.f_lineno <= last
+            ]
+            if spans:
+                return min(spans)
+        return self.kernel_line
+
     def in_control_flow(self) -> bool:
         """Whether any of those calls stands in a loop or branch that is not resolved statically."""
         return any(

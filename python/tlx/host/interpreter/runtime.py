@@ -173,7 +173,7 @@ def _adapted(fn: Any) -> Any:
         return _adapted(getattr(vendor, fn.__name__))
     if module == core.__name__ and fn.__name__ in _REPLACED_BUILTINS:
         return _REPLACED_BUILTINS[fn.__name__]
-    if module == core.__name__ and fn.__name__ in ("dot_scaled", "map_elementwise"):
+    if module == core.__name__ and fn.__name__ == "map_elementwise":
         raise KernelError(f"the simulator does not model tl.{fn.__name__}")
     if fn in (int, float):
         return lambda value=0: fn(plain(value))

@@ -1,6 +1,7 @@
 """What each op of the tlx dialect does, one topic a file. Importing this registers them all."""
 
 from tlx.sim.ops import (
+    amd,
     arithmetic,
     barriers,
     buffers,
@@ -16,6 +17,7 @@ from tlx.sim.ops import (
 )
 
 __all__ = [
+    "amd",
     "arithmetic",
     "barriers",
     "buffers",

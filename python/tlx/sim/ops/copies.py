@@ -18,7 +18,9 @@ _GRANULE = 16  # Bytes; of a bulk copy's size and addresses.
 
 
 @handles("async_load")
-def async_load(sim: Simulator, pointers: Any, destination: Any, mask: Any, **hints: Any) -> None:
+def async_load(
+    sim: Simulator, pointers: Any, destination: Any, mask: Any, other: Any, **hints: Any
+) -> None:
     buffer: View = sim.used(destination)
     cta, queue = sim.task.cta, sim.task.queue(_LOAD_WAIT)
     wanted = np.ones(buffer.shape, bool) if mask is None else array_of(mask)
@@ -31,6 +33,8 @@ def async_load(sim: Simulator, pointers: Any, destination: Any, mask: Any, **hin
 
     def move() -> None:
         values = np.zeros(buffer.shape, buffer.dtype)
+        if other is not None:
+            values[...] = array_of(other).view(buffer.dtype)
         values[wanted] = sim.memory.gather(addresses, buffer.dtype)
         buffer.write(cta, values)
 
@@ -45,6 +49,8 @@ def async_commit(sim: Simulator) -> None:
 @handles("async_wait")
 def async_wait(sim: Simulator, *, pendings: int) -> None:
     sim.task.queue(_LOAD_WAIT).wait(pendings, sim.task.clock)
+    if sim.task.stagger:
+        sim.task.stagger.waited(sim.task.queue(_LOAD_WAIT))
 
 
 def _bulk(sim: Simulator, pointer: Any, buffer: View, size: Any) -> tuple[Array, slice, int]:

@@ -49,5 +49,8 @@ def prefetch(sim: Simulator, *operands: Any, **hints: Any) -> None:
 
 
 @handles("dump_layout")
-def dump_layout(sim: Simulator, value: Any) -> None:
-    sim.warn("tlx.dump_layout prints nothing in the simulator; compile the kernel to see layouts")
+def dump_layout(sim: Simulator, value: Any, *, compared: bool = False) -> None:
+    if not compared:
+        sim.warn(
+            "tlx.dump_layout prints nothing in the simulator; compile the kernel to see layouts"
+        )

@@ -1,0 +1,54 @@
+#ifndef TLX_AMDPASSES_TD
+#define TLX_AMDPASSES_TD
+
+// Before Triton's layout passes.
+
+def PipelineWarps : TLX_Pass<"tlx-pipeline-warps"> {
+  let summary = "Put barriers between stages, and half of the waves one stage behind";
+}
+
+def SyncLds : TLX_Pass<"tlx-sync-lds"> {
+  let summary = "Add the task syncs that Triton's hazard analysis misses on AMD";
+}
+
+def LoadTransposed : TLX_Pass<"tlx-load-transposed"> {
+  let summary = "Transpose the buffer instead of the tensor that is loaded from it";
+}
+
+def GroupInstructions : TLX_Pass<"tlx-group-instructions"> {
+  let summary = "Ask LLVM to spread each loop's global loads among its MFMAs";
+}
+
+def LowerToAMD : TLX_Pass<"tlx-lower-to-amd"> {
+  let summary = "Lower all tlx ops but tasks to Triton's GPU dialects and AMDGPU's intrinsics";
+}
+
+def OutlineWorkers : TLX_Pass<"tlx-outline-workers"> {
+  let summary = "Turn each worker into a function with its own number of warps";
+}
+
+// Between and after them.
+
+def FitBufferAccesses : TLX_Pass<"tlx-fit-buffer-accesses"> {
+  let summary = "Carry tensors in the layouts in which LDS is read and written best";
+}
+
+def SelectAMDOps : TLX_Pass<"tlx-select-amd-ops"> {
+  let summary = "Choose buffer instructions, and mark the loads that need no wait";
+}
+
+def CheckStages : TLX_Pass<"tlx-check-stages"> {
+  let summary = "Refuse ops that exchange data between staggered waves";
+}
+
+// On the LLVM dialect.
+
+def DispatchWorkers : TLX_Pass<"tlx-dispatch-workers"> {
+  let summary = "Branch waves by role, and sync each task on a counter in LDS";
+}
+
+def GroupRegisters : TLX_Pass<"tlx-group-registers"> {
+  let summary = "Join the operands of a register constraint into one run of registers";
+}
+
+#endif

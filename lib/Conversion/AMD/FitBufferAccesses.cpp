@@ -1,0 +1,114 @@
+//===- FitBufferAccesses.cpp ----------------------------------------------===//
+//
+// Runs once Triton has chosen the layouts of dots and of global loads.
+//
+// A tile that is read from LDS in one iteration and multiplied in the next is
+// carried in the dot's operand layout, so that it is read in that layout.
+//
+// A tile whose rows in global memory are its columns in LDS is loaded in
+// patches, one for each thread, so that both accesses are wide.
+//
+//===----------------------------------------------------------------------===//
+
+#include "tlx/Analysis/Flow.h"
+#include "tlx/Conversion/AMD.h"
+#include "tlx/Passes.h"
+#include "tlx/Triton/Relayout.h"
+#include "tlx/Triton/Types.h"
+
+namespace mlir::tlx {
+#define GEN_PASS_DEF_FITBUFFERACCESSES
+#include "tlx/Passes.h.inc"
+
+using triton::Blocked;
+using triton::encodingOf;
+using triton::is;
+
+using Layouts = DenseMap<Value, Attribute>;
+
+/// Gives `encoding` to `value` and to the variables that carry it, if it always
+/// comes from an op called `source`.
+static void carryFrom(StringRef source, Value value, Attribute encoding,
+                      Layouts &layouts) {
+  SetVector<Value> seen;
+  SmallVector<Value> changed;
+  seen.insert(value);
+  bool found = false;
+  for (size_t i = 0; i < seen.size(); ++i) {
+    Value next = seen[i];
+    Operation *op = next.getDefiningOp();
+    SmallVector<Value, 2> sources = flowSources(next);
+    if (is(op, source)) {
+      found = true;
+      // Triton itself folds a conversion into a load from LDS.
+      if (source == "tt.load")
+        changed.push_back(next);
+    } else if (is(op, "ttg.convert_layout")) {
+      sources.push_back(op->getOperand(0));
+      changed.push_back(next);
+    } else if (!sources.empty()) {
+      // A loop's argument and its result change together.
+      for (OpOperand &use : sources.back().getUses())
+        if (SmallVector<Value, 2> targets = flowTargets(use);
+            llvm::is_contained(targets, next))
+          llvm::append_range(changed, targets);
+    } else if (!is(op, "arith.constant") && !is(op, "ub.poison")) {
+      return;
+    }
+    seen.insert_range(sources);
+  }
+  if (found && llvm::none_of(changed, [&](Value other) {
+        return layouts.contains(other);
+      }))
+    for (Value other : changed)
+      layouts[other] = encoding;
+}
+
+/// `value`'s layout with more consecutive elements along `axis` in each thread.
+static Attribute patched(Value value, int64_t axis) {
+  constexpr int64_t kVectorBits = 128;
+  std::optional<Blocked> old = Blocked::of(encodingOf(value));
+  if (!old || old->order.size() != 2 || old->order[0] == axis)
+    return {};
+  auto type = cast<RankedTensorType>(value.getType());
+  int64_t warps = old->warpsPerCTA[0] * old->warpsPerCTA[1];
+  int64_t vectors = type.getNumElements() /
+                    (warps * amd::kWaveLanes * old->sizePerThread[1 - axis]);
+  int64_t run = std::min({vectors, type.getDimSize(axis),
+                          kVectorBits / type.getElementTypeBitWidth()});
+  if (run <= old->sizePerThread[axis])
+    return {};
+  Blocked patches =
+      Blocked::spread({type.getDimSize(axis), type.getDimSize(1 - axis)}, warps,
+                      amd::kWaveLanes, {run, old->sizePerThread[1 - axis]});
+  return patches.permuted({axis, 1 - axis}).attr(value.getContext());
+}
+
+namespace {
+struct FitBufferAccesses : impl::FitBufferAccessesBase<FitBufferAccesses> {
+  void runOnOperation() override {
+    Layouts layouts;
+    getOperation().walk([&](Operation *op) {
+      if (is(op, "ttg.convert_layout") &&
+          triton::isDotOperandEncoding(encodingOf(op->getResult(0))))
+        carryFrom("ttg.local_load", op->getOperand(0),
+                  encodingOf(op->getResult(0)), layouts);
+      Operation *memDesc = is(op, "ttg.local_store")
+                               ? op->getOperand(1).getDefiningOp()
+                               : nullptr;
+      if (auto axis = memDesc
+                          ? memDesc->getAttrOfType<IntegerAttr>(amd::kInnermost)
+                          : nullptr)
+        if (Attribute encoding = patched(op->getOperand(0), axis.getInt()))
+          carryFrom("tt.load", op->getOperand(0), encoding, layouts);
+    });
+    triton::relayout(getOperation(), layouts, [&](OpOperand &use) {
+      Operation *user = use.getOwner();
+      if (is(user, "ttg.local_store") || is(user, "ttg.convert_layout"))
+        return encodingOf(use.get());
+      return is(user, "tt.load") ? encodingOf(user->getResult(0)) : Attribute();
+    });
+  }
+};
+} // namespace
+} // namespace mlir::tlx

@@ -1,0 +1,302 @@
+//===- LowerToAMD.cpp - The lowering for gfx942 and gfx950 ----------------===//
+
+#include "tlx/Conversion/AMD.h"
+#include "tlx/Conversion/Lowering.h"
+#include "tlx/Dialect/Swizzle.h"
+#include "tlx/Passes.h"
+#include "llvm/ADT/StringSwitch.h"
+
+namespace mlir::tlx {
+#define GEN_PASS_DEF_LOWERTOAMD
+#include "tlx/Passes.h.inc"
+
+using amd::intrinsic;
+using amd::kWaveLanes;
+
+constexpr int64_t kBarrierBytes = 8;
+constexpr int64_t kMaxArrivalsPerWave = 1024; // Each 64 take an instruction.
+constexpr int64_t kLeadingWaves = 4;          // One on each SIMD.
+
+namespace {
+
+class AmdLowering : public Lowering {
+public:
+  using Lowering::Lowering;
+
+private:
+  LogicalResult lower(Operation *op) override;
+  // Each returns false for an op that is not its concern.
+  bool lowerMemory(Operation *op);
+  bool lowerSync(Operation *op);
+  bool lowerRegisters(Operation *op);
+
+  void lowerAsyncLoad(AsyncLoadOp op);
+  int64_t safePendings(AsyncWaitOp wait);
+  void lowerBufferPointers(BufferPointersOp op);
+  void lowerArrive(BarrierArriveOp op);
+  void lowerUniform(UniformOp op);
+  void lowerRegisterClass(RegisterClassOp op);
+
+  Value threadId(int64_t axis = 0) {
+    return intrinsic(
+        b, std::string("workitem.id.") + "xyz" [axis], {}, b.getI32Type());
+  }
+  /// Tells Triton's alignment analysis a figure for each dimension of `value`.
+  void hint(Value value, StringRef name, ArrayRef<int64_t> figures) {
+    value.getDefiningOp()->setAttr(
+        name, b.getI32TensorAttr(llvm::to_vector_of<int32_t>(figures)));
+  }
+  void hintZero(Value scalar) { hint(scalar, "tt.divisibility", 1 << 30); }
+  Value perElement(Value tensor, StringRef text, StringRef constraints,
+                   int64_t packed, bool pure) {
+    return b.value("tt.elementwise_inline_asm", tensor, tensor.getType(),
+                   {b.getNamedAttr("asm_string", b.getStringAttr(text)),
+                    b.getNamedAttr("constraints", b.getStringAttr(constraints)),
+                    b.getNamedAttr("pure", b.getBoolAttr(pure)),
+                    b.i32Attr("packed_element", packed)});
+  }
+};
+
+void AmdLowering::lowerAsyncLoad(AsyncLoadOp op) {
+  Value mask = op.getMask(), other = op.getOther();
+  // A buffer instruction writes zeros for the lanes that are out of range.
+  if (mask && !other && !op.getPointers().getDefiningOp<BufferPointersOp>()) {
+    BufferType type = op.getBuffer().getType();
+    other = b.cast("tt.bitcast",
+                   b.splatLike(b.constant(0, type.getElementBytes() * 8), mask),
+                   type.getElementType());
+  }
+  SmallVector<NamedAttribute> attrs{
+      b.getNamedAttr("isVolatile", b.getBoolAttr(op.getIsVolatile())),
+      b.i32sAttr("operandSegmentSizes", {1, 1, bool(mask), bool(other)})};
+  if (op.getCache() && kernel.tritonRelease >= 9)
+    attrs.push_back(b.getNamedAttr(
+        "cachePolicy", triton::cachePolicy(b.getContext(), *op.getCache())));
+  else if (op.getCache()) // The numbers of Triton's enum.
+    attrs.push_back(
+        b.i32Attr("cache", llvm::StringSwitch<int64_t>(*op.getCache())
+                               .Case(".ca", 2)
+                               .Case(".cg", 3)
+                               .Default(7)));
+  withMemDesc(op.getBuffer(), {}, [&](Value memDesc) {
+    SmallVector<Value> operands{op.getPointers(), memDesc, mask, other};
+    llvm::erase(operands, Value());
+    b.op("ttg.async_copy_global_to_local", operands,
+         triton::asyncTokenType(b.getContext()), attrs);
+    return SmallVector<Value>();
+  });
+}
+
+/// A wait counts instructions. Up to Triton 3.7 that count includes the copies
+/// that a wave branches around when all its lanes are off, and such a wave
+/// would not wait for as many older ones.
+int64_t AmdLowering::safePendings(AsyncWaitOp wait) {
+  if (kernel.tritonRelease >= 8 || !wait.getPendings())
+    return wait.getPendings();
+  auto task = wait->getParentOfType<TaskOp>();
+  AsyncLoadOp skippable;
+  Operation *scope =
+      task && !task.isDefault() ? task.getOperation() : module.getOperation();
+  scope->walk([&](AsyncLoadOp copy) {
+    bool branches = copy.getOther() ||
+                    (copy.getMask() &&
+                     !copy.getPointers().getDefiningOp<BufferPointersOp>());
+    if (branches || copy.getBuffer().getType().getNumElements() <
+                        warpsAt(copy) * kWaveLanes)
+      skippable = copy;
+  });
+  if (!skippable)
+    return wait.getPendings();
+  InFlightDiagnostic warning = warningAt(wait);
+  warning << "this waits for every group, because before Triton 3.8 a copy "
+             "that a wave "
+             "can skip makes the count unsafe; use tlx.buffer_load_to_local "
+             "without "
+             "`other`, on at least one element a thread";
+  warning.attachNote(skippable.getLoc()) << "a wave can skip this copy";
+  return 0;
+}
+
+void AmdLowering::lowerBufferPointers(BufferPointersOp op) {
+  Value offsets = op.getOffsets();
+  if (op.getContiguity() > 1) {
+    offsets = perElement(offsets, "", "=v,0", 1, /*pure=*/true);
+    Shape runs(shapeOf(offsets).size(), 1);
+    runs.back() = op.getContiguity();
+    hint(offsets, "tt.contiguity", runs);
+    hint(offsets, "tt.divisibility", runs);
+  }
+  yield(b.value("tt.addptr", {b.splatLike(op.getBase(), offsets), offsets},
+                op.getType(),
+                b.getNamedAttr(amd::kBufferPointers, b.getUnitAttr())));
+}
+
+bool AmdLowering::lowerMemory(Operation *op) {
+  Type token = triton::asyncTokenType(b.getContext());
+  if (auto copy = dyn_cast<AsyncLoadOp>(op)) {
+    lowerAsyncLoad(copy);
+  } else if (isa<AsyncCommitOp>(op)) {
+    b.op("ttg.async_commit_group", {}, token);
+  } else if (auto wait = dyn_cast<AsyncWaitOp>(op)) {
+    b.op("ttg.async_wait", {}, token, b.i32Attr("num", safePendings(wait)));
+  } else if (auto pointers = dyn_cast<BufferPointersOp>(op)) {
+    lowerBufferPointers(pointers);
+  } else if (auto load = dyn_cast<LocalLoadOp>(op);
+             load && !load.getThreadBases()) {
+    yield(withMemDesc(load.getBuffer(), load.getType(),
+                      [&](Value memDesc) -> SmallVector<Value> {
+                        if (load.getRelaxed())
+                          memDesc.getDefiningOp()->setAttr(amd::kRelaxed,
+                                                           b.getUnitAttr());
+                        return {
+                            b.value("ttg.local_load", memDesc, load.getType())};
+                      })
+              .front());
+  } else if (auto store = dyn_cast<LocalStoreOp>(op)) {
+    withMemDesc(store.getBuffer(), {}, [&](Value memDesc) {
+      memDesc.getDefiningOp()->setAttr(
+          amd::kInnermost, b.getI32IntegerAttr(innermostAxis(
+                               Layout::of(store.getBuffer().getType()))));
+      b.op("ttg.local_store", {store.getValue(), memDesc});
+      return SmallVector<Value>();
+    });
+  } else {
+    return false;
+  }
+  return true;
+}
+
+void AmdLowering::lowerArrive(BarrierArriveOp op) {
+  Value pred = op.getPred(), thread = threadId();
+  if (!op.getPerWarp() && !op.getPerThread()) {
+    auto task = op->getParentOfType<TaskOp>();
+    pred = b.both(pred, b.equal(b.arith("divui", thread, kWaveLanes),
+                                task ? task.getStartWarp() : 0));
+  }
+  Value lane = b.arith("remui", thread, kWaveLanes),
+        address = addressOf(op.getBarrier());
+  for (int64_t left = op.getCount() * (op.getPerThread() ? kWaveLanes : 1);
+       left > 0; left -= kWaveLanes)
+    amd::arrive(b, address, b.both(pred, b.unsignedLess(lane, left)));
+}
+
+bool AmdLowering::lowerSync(Operation *op) {
+  constexpr int64_t kLdsOnly = 1; // Other fences wait for direct copies too.
+  if (isa<TaskSyncOp>(op)) {
+    if (kernel.tritonRelease < 7)
+      b.op("ttg.local_barrier");
+    else
+      b.op("ttg.barrier", {}, {}, b.i32Attr("addrSpace", kLdsOnly));
+  } else if (auto alloc = dyn_cast<AllocBarriersOp>(op)) {
+    yield(b.constant(alloc.getOffset().value_or(0)));
+    for (int64_t slot = 0; slot < alloc.getType().getSize(); ++slot)
+      amd::initBarrier(b,
+                       b.arith("addi", addressOf(alloc), slot * kBarrierBytes),
+                       alloc.getCount());
+  } else if (auto arrive = dyn_cast<BarrierArriveOp>(op);
+             arrive && !arrive.getRank()) {
+    lowerArrive(arrive);
+  } else if (auto wait = dyn_cast<BarrierWaitOp>(op)) {
+    auto nothing = [] { return SmallVector<Value>(); };
+    auto poll = [&] {
+      amd::awaitPhase(b, addressOf(wait.getBarrier()),
+                      b.arith("andi", wait.getParity(), 1));
+      return nothing();
+    };
+    if (triton::constantOf(wait.getPred()) == 1)
+      poll();
+    else
+      b.ifElse(wait.getPred(), {}, poll, nothing);
+  } else if (auto stagger = dyn_cast<StaggerOp>(op)) {
+    Value leads = b.unsignedLess(
+        intrinsic(b, "readfirstlane", threadId(), b.getI32Type()),
+        kLeadingWaves * kWaveLanes);
+    b.op("amdg.cond_barrier",
+         stagger.getRejoin() ? leads : b.arith("xori", leads, b.constant(1, 1)),
+         {}, b.getNamedAttr(amd::kRejoin, b.getBoolAttr(stagger.getRejoin())));
+  } else if (auto priority = dyn_cast<PriorityOp>(op)) {
+    intrinsic(b, "s.setprio", b.constant(priority.getLevel(), 16));
+  } else if (auto barrier = dyn_cast<SchedBarrierOp>(op)) {
+    intrinsic(b, "sched.barrier", b.constant(barrier.getMask()));
+  } else {
+    return false;
+  }
+  return true;
+}
+
+/// Triton would know nothing of the first lane's copy. So it sees the value
+/// plus a difference that is zero, and LLVM folds that sum.
+void AmdLowering::lowerUniform(UniformOp op) {
+  Value value = op.getValue();
+  bool isPointer = triton::holdsPointers(value.getType());
+  if (isPointer)
+    value = b.asInteger(value, 64);
+  Value first = intrinsic(b, "readfirstlane", value, value.getType());
+  if (value.getType().isInteger()) {
+    Value difference = b.value("llvm.sub", {first, value}, value.getType());
+    hintZero(difference);
+    first = b.arith("addi", value, difference);
+  }
+  yield(isPointer ? b.value("tt.int_to_ptr", first, op.getType()) : first);
+}
+
+void AmdLowering::lowerRegisterClass(RegisterClassOp op) {
+  SmallVector<std::string> constraints(op.getGroup(),
+                                       op.getFile() == "agpr" ? "=a" : "=v");
+  for (int64_t output = 0; output < op.getGroup(); ++output)
+    constraints.push_back(std::to_string(output));
+  int64_t perRegister = 32 / op.getType().getElementTypeBitWidth();
+  yield(perElement(op.getValue(), op.getGroup() > 1 ? amd::kRegisterGroup : "",
+                   llvm::join(constraints, ","), op.getGroup() * perRegister,
+                   /*pure=*/false));
+}
+
+bool AmdLowering::lowerRegisters(Operation *op) {
+  if (auto id = dyn_cast<ThreadIdOp>(op)) {
+    yield(threadId(id.getAxis()));
+  } else if (isa<ClockOp>(op)) {
+    yield(intrinsic(b, "s.memtime", {}, b.getI64Type()));
+  } else if (auto uniform = dyn_cast<UniformOp>(op)) {
+    lowerUniform(uniform);
+  } else if (auto hold = dyn_cast<RegisterClassOp>(op)) {
+    lowerRegisterClass(hold);
+  } else if (auto slice = dyn_cast<ExtractSliceOp>(op)) {
+    yield(b.value("amdg.extract_slice", slice.getValue(), slice.getType(),
+                  b.getNamedAttr("static_offsets", slice.getOffsetsAttr())));
+  } else if (auto zero = dyn_cast<OpaqueZeroOp>(op)) {
+    Value value = b.value(
+        "llvm.inline_asm", op->getOperands(), b.getI32Type(),
+        {b.getNamedAttr("asm_string",
+                        b.getStringAttr("s_mov_b32 $0, 0 ; range " +
+                                        Twine(zero.getIdentity()))),
+         b.getNamedAttr("constraints",
+                        b.getStringAttr(zero.getAfter() ? "=s,v" : "=s"))});
+    hintZero(value);
+    yield(value);
+  } else {
+    return false;
+  }
+  return true;
+}
+
+LogicalResult AmdLowering::lower(Operation *op) {
+  if (auto arrive = dyn_cast<BarrierArriveOp>(op);
+      arrive && arrive.getCount() * (arrive.getPerThread() ? kWaveLanes : 1) >
+                    kMaxArrivalsPerWave)
+    return errorAt(op) << "on " << kernel.target->name
+                       << " a wave can arrive at most " << kMaxArrivalsPerWave
+                       << " times at once; use smaller arrival counts";
+  if (lowerMemory(op) || lowerSync(op) || lowerRegisters(op))
+    return success();
+  return Lowering::lower(op);
+}
+
+struct LowerToAMD : impl::LowerToAMDBase<LowerToAMD> {
+  void runOnOperation() override {
+    if (failed(AmdLowering(getOperation()).run()))
+      signalPassFailure();
+  }
+};
+
+} // namespace
+} // namespace mlir::tlx

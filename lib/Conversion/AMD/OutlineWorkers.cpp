@@ -1,0 +1,133 @@
+//===- OutlineWorkers.cpp -------------------------------------------------===//
+//
+// Triton's AMD back end cannot lower `ttg.warp_specialize` for these chips, but
+// it does let a function have its own number of warps. So until it has lowered
+// the kernel, a region is a call of each worker and then the default task's
+// code. `tlx-dispatch-workers` then hands the calls to their waves.
+//
+//===----------------------------------------------------------------------===//
+
+#include "mlir/Transforms/RegionUtils.h"
+#include "tlx/Conversion/AMD.h"
+#include "tlx/Passes.h"
+
+namespace mlir::tlx {
+#define GEN_PASS_DEF_OUTLINEWORKERS
+#include "tlx/Passes.h.inc"
+
+using triton::is;
+
+/// The storages that exist while `region` runs.
+static SetVector<Value> storagesAround(TasksOp region, Operation *function) {
+  Operation *top = function->getRegion(0).findAncestorOpInRegion(*region);
+  auto isBefore = [&](Operation *op) {
+    return op->getBlock() == top->getBlock() ? op->isBeforeInBlock(top)
+                                             : op->getBlock()->isEntryBlock();
+  };
+  SetVector<Value> storages;
+  for (Operation &op : function->getRegion(0).getOps()) {
+    if (is(&op, "ttg.local_alloc") && isBefore(&op))
+      storages.insert(op.getResult(0));
+    else if (is(&op, "ttg.local_dealloc") && isBefore(&op))
+      storages.remove(op.getOperand(0));
+  }
+  return storages;
+}
+
+/// Moves `worker`'s body into a function after `function`, and calls it at `b`.
+static void outline(triton::Builder &b, TaskOp worker, Operation *function,
+                    SetVector<Value> captures, StringRef name) {
+  SetVector<Value> outer;
+  getUsedValuesDefinedAbove(worker.getRegion(), worker.getRegion(), outer);
+  for (Value value : outer)
+    if (!is(value.getDefiningOp(), "arith.constant"))
+      captures.insert(value);
+  ValueRange passed = captures.getArrayRef();
+  b.op("tt.call", passed, {},
+       b.getNamedAttr("callee", FlatSymbolRefAttr::get(b.getContext(), name)));
+
+  triton::Builder at(worker);
+  at.setInsertionPointToEnd(function->getBlock());
+  Region &body =
+      at.op("tt.func", {}, {},
+            {at.getNamedAttr("sym_name", at.getStringAttr(name)),
+             at.getNamedAttr("sym_visibility", at.getStringAttr("private")),
+             at.getNamedAttr("function_type", TypeAttr::get(at.getFunctionType(
+                                                  passed.getTypes(), {}))),
+             at.getNamedAttr("noinline", at.getBoolAttr(true)),
+             at.i32Attr("ttg.num-warps", worker.getNumWarps())},
+            /*regions=*/1)
+          ->getRegion(0);
+  body.takeBody(worker.getRegion());
+  IRMapping inner;
+  for (Value capture : captures)
+    inner.map(capture, body.addArgument(capture.getType(), capture.getLoc()));
+  at.setInsertionPointToStart(&body.front());
+  for (Value value : outer)
+    if (!inner.contains(value))
+      at.clone(*value.getDefiningOp(), inner);
+  body.walk([&](Operation *op) {
+    for (OpOperand &operand : op->getOpOperands())
+      operand.set(inner.lookupOrDefault(operand.get()));
+  });
+  at.setInsertionPointToEnd(&body.front());
+  at.op("tt.return");
+}
+
+namespace {
+struct OutlineWorkers : impl::OutlineWorkersBase<OutlineWorkers> {
+  void lowerRegion(TasksOp region, Operation *function, bool isLast) {
+    triton::Builder b(region);
+    SetVector<Value> storages = storagesAround(region, function);
+    SmallVector<int64_t> warps;
+    TaskOp leader;
+    for (TaskOp task : region.getOps<TaskOp>()) {
+      if (task.getIdle())
+        continue;
+      totalWarps = std::max(totalWarps, task.getEndWarp());
+      if (task.isDefault()) {
+        leader = task;
+        function->setAttr("ttg.num-warps",
+                          b.getI32IntegerAttr(task.getNumWarps()));
+        continue;
+      }
+      warps.append({task.getStartWarp(), task.getNumWarps()});
+      outline(b, task, function, storages,
+              "tlx_worker_" + std::to_string(workers++) +
+                  amd::workerSuffix(task.getNumWarps()));
+    }
+    Operation *enter = amd::assembly(b, "; tlx.enter");
+    enter->setAttr(amd::kEnter, b.getDenseI64ArrayAttr(warps));
+    if (isLast)
+      enter->setAttr(amd::kLastRegion, b.getUnitAttr());
+    region->getBlock()->getOperations().splice(
+        region->getIterator(), leader.getBody()->getOperations());
+    amd::assembly(b, "; tlx.leave")->setAttr(amd::kLeave, b.getUnitAttr());
+    region.erase();
+  }
+
+  void runOnOperation() override {
+    ModuleOp module = getOperation();
+    for (Operation *function : triton::functionsIn(module)) {
+      SmallVector<TasksOp> regions;
+      function->walk([&](TasksOp region) { regions.push_back(region); });
+      bool ordered =
+          regions.size() == 1 || function->getRegion(0).hasOneBlock();
+      for (TasksOp region : regions) {
+        Operation *parent = region->getParentOp();
+        while (is(parent, "scf.if"))
+          parent = parent->getParentOp();
+        lowerRegion(region, function,
+                    ordered && region == regions.back() && parent == function);
+      }
+    }
+    // Waves need no padding to whole groups here.
+    if (totalWarps)
+      module->setAttr("tlx.total_warps",
+                      Builder(module).getI32IntegerAttr(totalWarps));
+  }
+
+  int64_t workers = 0, totalWarps = 0;
+};
+} // namespace
+} // namespace mlir::tlx

@@ -1,0 +1,184 @@
+//===- ApplyPins.cpp ------------------------------------------------------===//
+//
+// A pin follows elementwise ops, loops, branches and dots. Where two meet, the
+// first to arrive stays and the other value is converted.
+//
+//===----------------------------------------------------------------------===//
+
+#include "tlx/Analysis/Flow.h"
+#include "tlx/Dialect/Kernel.h"
+#include "tlx/Passes.h"
+#include "tlx/Triton/Ops.h"
+#include "tlx/Triton/Relayout.h"
+#include "tlx/Triton/Types.h"
+
+namespace mlir::tlx {
+#define GEN_PASS_DEF_APPLYPINS
+#include "tlx/Passes.h.inc"
+
+using triton::is;
+
+namespace {
+
+struct Pin {
+  Attribute encoding;
+  // For the layouts of an MFMA: that of its result, and its operands' kWidth.
+  Attribute mfma = {};
+  int64_t kWidth = 0;
+};
+
+template <typename Op> Pin linearPin(Op op) {
+  size_t laneBits = llvm::Log2_64(Kernel::of(op).target->warpSize);
+  ArrayRef<int64_t> threads = *op.getThreadBases();
+  laneBits = std::min(laneBits, threads.size());
+  return {triton::linearEncoding(
+      op.getContext(), shapeOf(op), *op.getRegisterBases(),
+      threads.take_front(laneBits), threads.drop_front(laneBits))};
+}
+
+Pin pinOf(RequireLayoutOp op) {
+  if (!op.getMfma())
+    return linearPin(op);
+  ArrayRef<int64_t> mfma = *op.getMfma();
+  Attribute result = triton::mfmaEncoding(op.getContext(), mfma, *op.getWarps(),
+                                          *op.getTiles());
+  if (std::optional<ArrayRef<int64_t>> operand = op.getDotOperand())
+    return {triton::dotOperandEncoding((*operand)[0], result, (*operand)[1]),
+            result, (*operand)[1]};
+  // One instruction's M by K elements, shared among the lanes.
+  return {result, result, mfma[1] * mfma[3] / Kernel::of(op).target->warpSize};
+}
+
+/// Whether `op`'s tensor operands and results all have one layout.
+bool keepsLayout(Operation *op) {
+  StringRef name = op->getName().getStringRef();
+  return isa<RegisterClassOp, ExtractSliceOp, BufferPointersOp>(op) ||
+         name.starts_with("arith.") || name.starts_with("math.") ||
+         llvm::is_contained<StringRef>(
+             {"tt.addptr", "tt.bitcast", "tt.clampf",
+              "tt.elementwise_inline_asm", "tt.extern_elementwise",
+              "tt.fp_to_fp", "tt.int_to_ptr", "tt.mulhiui", "tt.precise_divf",
+              "tt.precise_sqrt", "tt.ptr_to_int"},
+             name);
+}
+
+/// Whether `op` is a conversion that was put before or after a dot.
+bool adaptsDot(Operation *op) {
+  return is(op, "ttg.convert_layout") &&
+         (is(op->getOperand(0).getDefiningOp(), "tt.dot") ||
+          (op->hasOneUse() && is(*op->user_begin(), "tt.dot")));
+}
+
+class Pins {
+public:
+  void add(Value value, Pin pin) {
+    if (triton::encodingOf(value))
+      pins.insert({value, pin});
+  }
+  bool has(Value value) const { return pins.contains(value); }
+  void spread();
+  void apply(ModuleOp module);
+
+private:
+  Attribute wanted(OpOperand &use);
+
+  llvm::MapVector<Value, Pin> pins;
+};
+
+void Pins::spread() {
+  for (size_t i = 0; i < pins.size(); ++i) {
+    auto [value, pin] = pins.begin()[i];
+    for (OpOperand &use : value.getUses()) {
+      Operation *user = use.getOwner();
+      for (Value target : flowTargets(use))
+        add(target, pin);
+      if (keepsLayout(user) || adaptsDot(user))
+        for (Value result : user->getResults())
+          add(result, pin);
+      if (is(user, "tt.dot") && pin.mfma)
+        add(user->getResult(0), {pin.mfma, pin.mfma, pin.kWidth});
+    }
+  }
+}
+
+Attribute Pins::wanted(OpOperand &use) {
+  Operation *user = use.getOwner();
+  if (isa<DumpLayoutOp>(user))
+    return triton::encodingOf(use.get());
+  if (!user->getNumResults() || !has(user->getResult(0)))
+    return {};
+  Pin pin = pins.lookup(user->getResult(0));
+  if (!is(user, "tt.dot") || use.getOperandNumber() == 2)
+    return user->getNumRegions() ? Attribute() : pin.encoding;
+  for (Value operand : user->getOperands().take_front(2))
+    if (Pin own = pins.lookup(operand);
+        own.mfma == pin.mfma && own.encoding != own.mfma)
+      return triton::dotOperandEncoding(use.getOperandNumber(), pin.mfma,
+                                        own.kWidth);
+  return triton::dotOperandEncoding(use.getOperandNumber(), pin.mfma,
+                                    pin.kWidth);
+}
+
+void Pins::apply(ModuleOp module) {
+  DenseMap<Value, Attribute> layouts;
+  for (auto [value, pin] : pins)
+    layouts[value] = pin.encoding;
+  triton::relayout(module, layouts,
+                   [&](OpOperand &use) { return wanted(use); });
+}
+
+/// Triton's layout passes spread the layout of this kind of reshape. The cast,
+/// which its second operand keeps from folding, stops them from feeding the
+/// reshape another layout and so reordering the elements.
+Value anchored(triton::Builder &b, Value value) {
+  value = b.value("builtin.unrealized_conversion_cast", {value, b.constant(0)},
+                  value.getType(), b.getNamedAttr("tlx.pin", b.getUnitAttr()));
+  return b.value("tt.reshape", value, value.getType(),
+                 {b.getNamedAttr("allow_reorder", b.getUnitAttr()),
+                  b.getNamedAttr("efficient_layout", b.getUnitAttr())});
+}
+
+struct ApplyPins : impl::ApplyPinsBase<ApplyPins> {
+  void runOnOperation() override {
+    ModuleOp module = getOperation();
+    SmallVector<Operation *> ops;
+    module.walk([&](Operation *op) {
+      if (isa<RequireLayoutOp, ReleaseLayoutOp, ExtractSliceOp>(op))
+        ops.push_back(op);
+    });
+    if (ops.empty())
+      return;
+    Pins pins;
+    module.walk([&](Operation *op) {
+      if (auto require = dyn_cast<RequireLayoutOp>(op))
+        pins.add(require, pinOf(require));
+      else if (auto load = dyn_cast<LocalLoadOp>(op);
+               load && load.getThreadBases())
+        pins.add(load, linearPin(load));
+    });
+    pins.spread();
+    for (Operation *op : ops) {
+      if (isa<RequireLayoutOp>(op) || pins.has(op->getOperand(0)))
+        continue;
+      errorAt(op)
+          << op->getName() << " needs a tensor with an explicit layout, "
+          << "and this one has none; give it one with tlx.require_layout";
+      return signalPassFailure();
+    }
+    pins.apply(module);
+
+    for (Operation *op : ops) {
+      if (isa<ExtractSliceOp>(op))
+        continue;
+      triton::Builder b(op);
+      auto require = dyn_cast<RequireLayoutOp>(op);
+      Value value = op->getOperand(0);
+      op->getResult(0).replaceAllUsesWith(
+          require && !require.getHint() ? anchored(b, value) : value);
+      op->erase();
+    }
+  }
+};
+
+} // namespace
+} // namespace mlir::tlx

@@ -1,0 +1,327 @@
+"""Small kernels for what AMD adds. Each case takes a device, and compares with PyTorch."""
+
+import tlx
+import torch
+import triton
+import triton.language as tl
+from tlx.sim.settings import current_settings
+
+# isort: split
+from triton.language.extra.cuda.inline_ptx_lib import _mul_f32x2, tanh_approx_fp32
+
+BOTH, CDNA4 = ("gfx942", "gfx950"), ("gfx950",)
+CASES = {}  # The targets of each.
+
+
+def case(targets):
+    def add(check):
+        CASES[check] = targets
+        return check
+
+    return add
+
+
+def on_amd():
+    return (
+        current_settings().target.name in BOTH if tlx.is_simulating() else bool(torch.version.hip)
+    )
+
+
+def equal(actual, expected):
+    torch.testing.assert_close(actual, expected, atol=0, rtol=0)
+
+
+def integers(*shape, device, dtype=torch.float16):
+    """Small enough that sums and products are exact."""
+    return torch.randint(-3, 4, shape).to(device, dtype)
+
+
+@triton.jit
+def grid_of(ROWS: tl.constexpr, COLUMNS: tl.constexpr):
+    return tl.arange(0, ROWS)[:, None] * COLUMNS + tl.arange(0, COLUMNS)[None, :]
+
+
+@triton.jit
+def views_kernel(x, out, which, LAYOUT: tl.constexpr):
+    tiles = tlx.local_alloc((32, 64), tl.float16, 2, layout=LAYOUT)
+    alias = tlx.local_alloc((32, 64), tl.float16, 1, reuse=tiles, layout=LAYOUT)
+    for slot in tl.static_range(2):
+        tlx.local_store(tiles[slot], tl.load(x + slot * 2048 + grid_of(32, 64)))
+    window = tlx.local_slice(tlx.local_trans(tiles[which]), [which * 32, 0], [32, 32])
+    folded = tlx.local_slice(tlx.local_reshape(alias[0], (64, 32)), [32, 0], [32, 32])
+    tl.store(out + grid_of(32, 32), tlx.local_load(window) + tlx.local_load(folded))
+
+
+@case(BOTH)
+def views(device):
+    x = integers(2, 32, 64, device=device)
+    out = x.new_empty(32, 32)
+    columns, rows = [[0, 1 << bit] for bit in range(6)], [[1 << bit, 0] for bit in range(5)]
+    for layout in (None, tlx.shared_linear_layout_encoding(columns[:3] + rows + columns[3:])):
+        views_kernel[(1,)](x, out.zero_(), 0, layout)
+        equal(out, x[0].T[:32] + x[0].reshape(64, 32)[32:])
+
+
+@triton.jit
+def carried_kernel(a, b, out, steps):
+    a_tiles = tlx.local_alloc((64, 64), tl.float16, 2)
+    b_tiles = tlx.local_alloc((64, 64), tl.float16, 2)
+    for slot in tl.static_range(2):
+        tlx.local_store(a_tiles[slot], tl.load(a + slot * 4096 + grid_of(64, 64)))
+        tlx.local_store(b_tiles[slot], tl.load(b + slot * 4096 + grid_of(64, 64)))
+    left, right = tlx.local_load(a_tiles[0]), tl.trans(tlx.local_load(b_tiles[0]))
+    acc = tl.zeros((64, 64), tl.float32)
+    for step in range(1, steps + 1):
+        acc = tl.dot(left, right, acc)
+        left, right = tlx.local_load(a_tiles[step % 2]), tl.trans(tlx.local_load(b_tiles[step % 2]))
+    tl.store(out + grid_of(64, 64), tl.dot(left, right, acc))
+
+
+@case(BOTH)
+def operands_carried_by_a_loop(device):
+    a, b = integers(2, 2, 64, 64, device=device)
+    out = torch.empty(64, 64, device=device)
+    carried_kernel[(1,)](a, b, out, 3)
+    equal(out, 2 * (a.float() @ b.float().mT).sum(0))
+
+
+@triton.jit
+def buffer_kernel(x, out, sums, halves, old, n):
+    at = tl.arange(0, 1024)
+    values = tlx.buffer_load(x, at, at < n, other=7.0, cache=".cg")
+    tlx.buffer_store(values, out, at, at < n + 16, cache=".cs")
+    tl.store(old + at, tlx.buffer_atomic_add(sums, at, values, sem="relaxed"))
+    tlx.buffer_atomic_add(halves, at ^ 2, values.to(tl.float16), at < n, contiguity=2)
+
+
+@case(BOTH)
+def buffer_instructions(device):
+    x, sums = (integers(n, device=device, dtype=torch.float32) for n in (992, 1024))
+    out, old, before = x.new_empty(1008), torch.empty_like(sums), sums.clone()
+    halves = torch.zeros_like(x).half()
+    buffer_kernel[(1,)](x, out, sums, halves, old, 992)
+    filled = torch.cat([x, x.new_full((32,), 7.0)])
+    equal((out, old, sums), (filled[:1008], before, before + filled))
+    equal(halves, x.view(-1, 2, 2).flip(1).flatten().half())
+
+
+@triton.jit
+def copies_kernel(x, out, rows, LAYOUT: tl.constexpr):
+    tiles = tlx.local_alloc((64, 64), tl.float16, 4, layout=LAYOUT)
+    at, mask = grid_of(64, 64), tl.arange(0, 64)[:, None] < rows
+    tlx.async_load(x + at, tiles[0], mask, cache_modifier=".cg")
+    tlx.async_load(x + at, tiles[1], mask, other=2.0)
+    tlx.async_load_commit_group()
+    tlx.buffer_load_to_local(tiles[2], x, at, mask)
+    tlx.buffer_load_to_local(tiles[3], x, at, mask, other=3.0)
+    tlx.async_load_commit_group()
+    token = tlx.async_load_wait_group(0)
+    for slot in tl.static_range(4):
+        tl.store(out + slot * 4096 + at, tlx.local_load(tiles[slot], token))
+
+
+@case(CDNA4)
+def direct_copies(device):
+    x = integers(40, 64, device=device)
+    padded = tlx.padded_shared_layout_encoding.with_identity_for([(512, 8)], (64, 64))
+    for layout in (None, padded, tlx.swizzled_layout(3, 3, 3)):
+        out = x.new_empty(4, 64, 64)
+        copies_kernel[(1,)](x, out, 40, layout)
+        equal(out, torch.stack([torch.cat([x, x.new_full((24, 64), n)]) for n in (0, 2, 0, 3)]))
+
+
+@triton.jit
+def staged_kernel(a, b, out, steps, LAG: tl.constexpr):
+    a_tiles = tlx.local_alloc((128, 32), tl.float16, 2)
+    right = tl.load(b + grid_of(32, 128))
+    tlx.local_store(a_tiles[0], tl.load(a + grid_of(128, 32)))
+    acc = tl.zeros((128, 128), tl.float32)
+    for step in range(steps):
+        with tlx.warp_pipeline_stage("load", priority=1):
+            left = tlx.local_load(a_tiles[step % 2])
+            ahead = tl.load(a + (step + 1) * 4096 + grid_of(128, 32), step + 1 < steps)
+            if not LAG:
+                tlx.local_store(a_tiles[(step + 1) % 2], ahead)
+        with tlx.warp_pipeline_stage("multiply"):
+            acc = tl.dot(left, right, acc)
+            if LAG:
+                tlx.local_store(a_tiles[(step + 1) % 2], ahead)
+    tl.store(out + grid_of(128, 128), acc)
+
+
+@case(BOTH)
+def warp_pipeline_through_registers(device, lag=False):
+    a, b = integers(3, 128, 32, device=device), integers(32, 128, device=device)
+    out = torch.empty(128, 128, device=device)
+    staged_kernel[(1,)](a, b, out, 3, lag, num_warps=8)
+    equal(out, a.float().sum(0) @ b.float())
+
+
+@triton.jit
+def pinned_kernel(a, b, out, steps):
+    CDNA4: tl.constexpr = tlx.target_name() == "gfx950"
+    MFMA: tl.constexpr = tlx.amd_mfma_layout(3 + CDNA4, [16, 16, 16 + 16 * CDNA4], True, [4, 1])
+    A: tl.constexpr = tlx.dot_operand_layout(0, MFMA)
+    B: tl.constexpr = tlx.dot_operand_layout(1, MFMA)
+    tile = tlx.local_alloc((32, 64), tl.float16, 1)
+    tlx.local_store(tile, tl.load(b + grid_of(32, 64)))
+    left = tlx.amd_register_resident(tlx.require_layout(tl.load(a + grid_of(64, 32)), A), "agpr", 4)
+    acc = tlx.zeros((64, 64), tl.float32, MFMA)
+    for _ in range(steps):
+        right = tlx.local_load(tile, layout=B)
+        product = tlx.amd_scheduled_mfma(left, right, acc, "transient", initialize=True)
+        acc = tlx.amd_scheduled_mfma(left, right, acc + product, "persistent", resident_operand=0)
+        acc = tlx.amd_mfma_commit(acc)
+    tlx.assert_same_layout(acc * 2, MFMA)
+    half = tlx.amd_register_handoff(tlx.extract_slice(acc, [64, 32], [0, 32]))
+    rows = tlx.rematerialized_range(0, 64, 1, placement=steps)[:, None]
+    at = rows * 32 + tlx.rematerialized_range(0, 32, 2)[None, :]
+    tl.store(tlx.assume_uniform(out) + at, tlx.release_layout(half))
+
+
+@case(BOTH)
+def pinned_mfma(device):
+    a, b = integers(64, 32, device=device), integers(32, 64, device=device)
+    out = torch.empty(64, 32, device=device)
+    pinned_kernel[(1,)](a, b, out, 3)
+    equal(out, 6 * (a.float() @ b.float())[:, 32:])
+
+
+@triton.jit
+def linear_kernel(x, out, steps, LAYOUT: tl.constexpr):
+    total = tlx.zeros((64, 32), tl.float32, LAYOUT)
+    for _ in range(tlx.assume_uniform(steps)):
+        total += tlx.require_layout(tl.load(x + grid_of(64, 32)), LAYOUT)
+    tlx.assert_same_layout(total, LAYOUT)
+    tl.store(out + grid_of(64, 32), tlx.release_layout(total))
+
+
+@case((*BOTH, "sm90", "sm100"))
+def pinned_linear_layout(device):
+    x = integers(64, 32, device=device, dtype=torch.float32)
+    out = torch.empty_like(x)
+    columns = tlx.layout(shape=((64, 4), (8,)), stride=((32, 8), (1,)))
+    warps = 4 if on_amd() else 8  # The layout is for 256 threads.
+    linear_kernel[(1,)](x, out, 3, columns, num_warps=warps)
+    equal(out, 3 * x)
+
+
+@triton.jit
+def regions_kernel(x, table, out, rounds):
+    rows = tlx.local_alloc((1024,), tl.float32, 1)
+    full, read = tlx.alloc_barriers(1), tlx.alloc_warp_barrier(1, num_warps=2, num_arrivals=2)
+    for lap in range(rounds):
+        source = x + tl.load(table + lap) * 1024  # Only the default waves can compute this.
+        with tlx.async_tasks():
+            with tlx.async_task("default"):
+                tlx.barrier_wait(read, lap & 1 ^ 1)
+                values = tl.load(source + tl.arange(0, 1024))
+                tlx.local_store(rows, values - tl.max(values))
+                tlx.barrier_arrive(full)
+            with tlx.async_task(num_warps=2, replicate=2):
+                tlx.barrier_wait(full, lap & 1, pred=rounds > 0)
+                total = tl.sum(tlx.local_load(rows)) + tl.load(source)
+                tlx.barrier_arrive(read)
+                tl.store(out + lap * 2 + tlx.async_task_replica_id(), total)
+    with tlx.async_tasks():
+        with tlx.async_task("default"):
+            pass
+        with tlx.async_task(num_warps=1):
+            tl.store(out + rounds * 2, tl.max(tlx.thread_id(0) + tl.zeros([64], tl.int32)))
+
+
+@case(BOTH)
+def regions_in_a_loop(device):
+    x = integers(3, 1024, device=device, dtype=torch.float32)
+    table, out = torch.tensor([2, 0, 1], dtype=torch.int32, device=device), x.new_empty(7)
+    regions_kernel[(1,)](x, table, out, 3)
+    totals = ((x - x.amax(1, keepdim=True)).sum(1) + x[:, 0])[table]
+    equal(out[:6], totals.repeat_interleave(2))
+    assert 256 <= out[6] < 320  # A thread of the fifth wave.
+
+
+@triton.jit
+def wide_worker_kernel(out):
+    with tlx.async_tasks():
+        with tlx.async_task("default"):
+            pass
+        with tlx.async_task(num_warps=8):
+            tl.store(out + tl.arange(0, 512), tl.arange(0, 512))
+
+
+@case(BOTH)
+def worker_wider_than_the_launch(device):
+    out = torch.zeros(512, dtype=torch.int32, device=device)
+    wide_worker_kernel[(1,)](out)
+    equal(out, torch.arange(512).to(out))
+
+
+@triton.jit
+def helpers_kernel(x):
+    values = tl.load(x + tl.arange(0, 256))
+    tl.store(x + tl.arange(0, 256), _mul_f32x2(tanh_approx_fp32(values), values))
+    tlx.clock64()
+
+
+@case(BOTH)
+def helpers_written_for_nvidia(device):
+    x = torch.randn(256).to(device)
+    expected = x.tanh() * x
+    helpers_kernel[(1,)](x)
+    torch.testing.assert_close(x, expected)
+
+
+@triton.jit
+def scaled_kernel(a, b, scales, out):
+    left = tl.load(a + grid_of(64, 128)).to(tl.float8e5)
+    right = tl.load(b + grid_of(128, 64)).to(tl.float8e5)
+    exponents = tl.load(scales + grid_of(64, 4))
+    product = tlx.dot_scaled(left, exponents, "e5m2", right, exponents, "e5m2")
+    tl.store(out + grid_of(64, 64), product)
+
+
+@case((*CDNA4, "sm90"))  # Triton 3.6 has no FP8 by FP8 tl.dot_scaled for gfx942.
+def scaled_dot(device):
+    a, b = integers(64, 128, device=device), integers(128, 64, device=device)
+    scales = torch.randint(126, 129, (64, 4), dtype=torch.uint8).to(device)
+    out = torch.empty(64, 64, device=device)
+    scaled_kernel[(1,)](a, b, scales, out)
+    factors = (2.0 ** (scales.float() - 127)).repeat_interleave(32, 1)
+    equal(out, (a * factors) @ (b * factors.T))
+
+
+@case(BOTH)
+def matmul_op(device):
+    """Odd extents, a transposed B, and a fused bias and activation."""
+    a, b = integers(130, 77, device=device), integers(136, 80, device=device)[:, :77].T
+    bias = integers(136, device=device)
+    equal(
+        tlx.ops.matmul(a, b, bias, activation="relu"), (a.float() @ b.float() + bias).relu().half()
+    )
+    a, b = integers(200, 136, device=device).T, integers(144, 200, device=device).T
+    equal(tlx.ops.matmul(a, b), (a.float() @ b.float()).half())
+
+
+def check_attention(device, dim, dtype, q_len, k_len, window):
+    q = torch.randn(2, q_len, 4, dim).to(device, dtype).transpose(1, 2)
+    k, v = torch.randn(2, 2, 2, k_len, dim).to(device, dtype)
+    out, lse = tlx.ops.attention(q, k, v, window_size=window, return_lse=True)
+    k, v = (x.float().repeat_interleave(2, 1) for x in (k, v))
+    ahead = torch.arange(k_len, device=device) - torch.arange(q_len, device=device)[:, None]
+    left, right = (side if side >= 0 else q_len + k_len for side in window)
+    scores = (q.float() @ k.mT * dim**-0.5).masked_fill(
+        (ahead < -left) | (ahead > right), -torch.inf
+    )
+    # The weights and the result are each rounded once to `dtype`.
+    rounding = 2 * torch.finfo(dtype).eps
+    expected = scores.softmax(-1).nan_to_num() @ v
+    torch.testing.assert_close(out.float(), expected, atol=rounding, rtol=rounding)
+    torch.testing.assert_close(lse, scores.logsumexp(-1), atol=1e-4, rtol=1e-5)
+
+
+@case(BOTH)
+def attention_op(device):
+    """Grouped heads, strided queries, a causal mask, and a window that leaves some no key."""
+    check_attention(device, 128, torch.float16, 150, 150, (-1, 0))
+    check_attention(device, 64, torch.bfloat16, 300, 100, (20, 3))
+    check_attention(device, 256, torch.float16, 40, 70, (-1, -1))

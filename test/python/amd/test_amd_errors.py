@@ -1,0 +1,94 @@
+"""What cannot work on a target is refused at the user's line, with what to use instead."""
+
+import inspect
+import runpy
+import textwrap
+
+import pytest
+import tlx
+import torch
+from tlx.targets import AMD, NVIDIA
+
+HEADER = """\
+import tlx, triton, triton.language as tl
+@triton.jit
+def kernel(x, n):
+    at = tl.arange(0, 64)[:, None] * 64 + tl.arange(0, 64)[None, :]
+    tiles = tlx.local_alloc((64, 64), tl.float16, 2)
+    MFMA: tl.constexpr = tlx.amd_mfma_layout(4, [32, 32, 16], True, [2, 4])
+"""
+STAGE = "with tlx.warp_pipeline_stage():"
+LOOP = f"for i in range(n):\n    {STAGE}\n        tl.store(x, 1.0)\n    {STAGE}\n        "
+
+# The target, a body whose last line is at fault, and part of the message.
+REFUSED = [
+    ("gfx942", "tlx.async_load(x + at, tiles[0])", "use tl.load and tlx.local_store"),
+    ("gfx950", "tlx.async_dot(tiles[0], tiles[1])", "use tl.dot"),
+    ("sm90", "tlx.buffer_load(x, at)", "use tl.load"),
+    ("sm90", "tlx.require_layout(at, MFMA)", "use tlx.layout"),
+    ("gfx950", "tlx.async_amd_descriptor_wait()", "for gfx1250"),
+    ("gfx950", "tlx.barrier_arrive(tlx.alloc_barriers(1), remote_cta_rank=0)", "no clusters"),
+    ("gfx950", "tlx.buffer_load(x + at, at)", "one pointer"),
+    ("gfx950", "tlx.buffer_load(x, at.to(tl.int64))", "int32 or uint32"),
+    ("gfx950", "tlx.buffer_atomic_add(x, at, 1.0)", "in pairs"),
+    ("gfx950", "tlx.buffer_load_to_local(tiles[0], x, at + n)", "tl.multiple_of"),
+    ("gfx942", "tlx.require_layout(at, MFMA)", "gfx942 needs 3"),
+    ("gfx950", "tlx.release_layout(at)", "has none"),
+    ("gfx950", "tlx.assert_same_layout(tl.load(x + at), MFMA)", "but rhs has"),
+    ("gfx950", "tlx.assert_same_layout(tiles[0], tlx.swizzled_layout(3, 3, 3))", "but rhs has"),
+    ("gfx950", "tlx.extract_slice(tlx.require_layout(at, MFMA), [8, 8], [8, 8])", "change threads"),
+    ("gfx950", f"for i in range(n):\n    {STAGE} tl.store(x, 1.0)", "two or more"),
+    ("gfx950", LOOP + "tlx.async_load_wait_group(0)", "between two stages"),
+    ("gfx950", LOOP + "for j in range(n): tl.store(x + j, 1.0)", "a loop cannot"),
+    ("gfx950", LOOP + "tl.store(x, tl.max(tl.load(x + at)).to(tl.float16))", "between waves"),
+]
+
+
+def kernel_with(body, folder):
+    path = folder / "user.py"
+    path.write_text(HEADER + textwrap.indent(body, "    ") + "\n")
+    return runpy.run_path(str(path))["kernel"], len(path.read_text().splitlines())
+
+
+@pytest.mark.parametrize(("target", "body", "message"), REFUSED)
+def test_refused(target, body, message, tmp_path):
+    kernel, line = kernel_with(body, tmp_path)
+    with pytest.raises(tlx.CompileError, match=message) as caught:
+        tlx.compile(kernel, torch.float16, 3, target=target, num_warps=8)
+    assert f"user.py:{line}:" in str(caught.value)
+
+
+def test_every_primitive_of_one_vendor_names_an_alternative():
+    for name in tlx.__all__:
+        item = getattr(tlx, name)
+        function = item.__init__ if inspect.isclass(item) else item
+        targets = getattr(function, "targets", None)
+        if targets and not (targets & AMD and targets & NVIDIA):
+            assert inspect.getclosurevars(function).nonlocals["instead"], name
+
+
+def test_lds_is_limited(tmp_path):
+    body = "tlx.local_store(tlx.local_alloc((64, 64), tl.int32, 5)[n], at)"
+    kernel, _ = kernel_with(body, tmp_path)
+    assert tlx.compile(kernel, torch.float16, 3, target="gfx950").report.shared_bytes == 5 * 2**14
+    with pytest.raises(tlx.ResourceError, match="gfx942 has 65,536"):
+        tlx.compile(kernel, torch.float16, 3, target="gfx942")
+
+
+def test_a_register_request_is_ignored_aloud(tmp_path):
+    body = """with tlx.async_tasks():
+    with tlx.async_task("default"): pass
+    with tlx.async_task(num_warps=2, registers=232): tl.store(x, 1.0)"""
+    with pytest.warns(tlx.KernelWarning, match="every wave the same registers"):
+        compiled = tlx.compile(kernel_with(body, tmp_path)[0], torch.float16, 3, target="gfx942")
+    assert compiled.report.num_warps == 6
+
+
+def test_operators_name_what_amd_lacks():
+    q = torch.zeros(1, 1, 16, 64, dtype=torch.float16, requires_grad=True)
+    packed, offsets = q.detach()[0].transpose(0, 1), torch.tensor([0, 16], dtype=torch.int32)
+    with tlx.simulate("gfx942"):
+        with pytest.raises(ValueError, match="no gradients on gfx942"):
+            tlx.ops.attention(q, q, q).sum().backward()
+        with pytest.raises(ValueError, match="no kernel for gfx942"):
+            tlx.ops.attention_varlen(packed, packed, packed, offsets, offsets)

@@ -1,0 +1,87 @@
+"""A pipelined GEMM for MI350 (gfx950). Compiled and simulated, not run on hardware.
+
+This chip copies from global memory straight to LDS, 16 bytes a lane, so a ring of buffers costs no
+registers. `tlx.buffer_load_to_local` starts a copy, `async_load_commit_group` makes a group of the
+copies so far, and `async_load_wait_group(n)` blocks until at most `n` groups are unfinished.
+
+`relaxed=True` promises that a wait has covered the buffer being read. Without it, each read would
+wait for all copies in flight. The simulator checks the promise.
+
+The buffers are padded, and B is transposed by the instructions that read it.
+"""
+
+import tlx
+import torch
+import triton
+import triton.language as tl
+
+TARGETS = ("gfx950",)
+BLOCK_M, BLOCK_N, BLOCK_K = 256, 128, 64
+STAGES = 3  # A fourth 48 KB stage would not fit in 160 KB of LDS.
+
+
+@triton.jit
+def start_copies(a, b, a_offsets, b_offsets, a_tile, b_tile, k, N, K):
+    """Past the end of K the masks fill the tiles with zeros, and nothing is read."""
+    inside = tl.arange(0, a_tile.shape[1]) < K - k
+    tlx.buffer_load_to_local(a_tile, a + k, a_offsets, inside[None, :])
+    tlx.buffer_load_to_local(b_tile, b + k * N, b_offsets, inside[:, None])
+    tlx.async_load_commit_group()
+
+
+@triton.jit
+def matmul_kernel(
+    a,
+    b,
+    c,
+    M,
+    N,
+    K,
+    BLOCK_M: tl.constexpr,
+    BLOCK_N: tl.constexpr,
+    BLOCK_K: tl.constexpr,
+    STAGES: tl.constexpr,
+):
+    a_tiles = tlx.local_alloc((BLOCK_M, BLOCK_K), tlx.dtype_of(a), STAGES)
+    b_tiles = tlx.local_alloc((BLOCK_K, BLOCK_N), tlx.dtype_of(b), STAGES)
+    rows = tl.program_id(0) * BLOCK_M + tl.arange(0, BLOCK_M)[:, None]
+    columns = tl.program_id(1) * BLOCK_N + tl.arange(0, BLOCK_N)[None, :]
+    ks = tl.arange(0, BLOCK_K)
+    a_offsets, b_offsets = rows % M * K + ks[None, :], ks[:, None] * N + columns % N
+
+    for i in tl.static_range(STAGES - 1):
+        start_copies(a, b, a_offsets, b_offsets, a_tiles[i], b_tiles[i], i * BLOCK_K, N, K)
+    acc = tl.zeros((BLOCK_M, BLOCK_N), tl.float32)
+    for step in range(tl.cdiv(K, BLOCK_K)):
+        # The wait ends in a barrier, after which no wave still reads the previous step's slot.
+        tlx.async_load_wait_group(STAGES - 2)
+        free, k = (step + STAGES - 1) % STAGES, (step + STAGES - 1) * BLOCK_K
+        start_copies(a, b, a_offsets, b_offsets, a_tiles[free], b_tiles[free], k, N, K)
+        a_tile = tlx.local_load(a_tiles[step % STAGES], relaxed=True)
+        b_tile = tlx.local_load(b_tiles[step % STAGES], relaxed=True)
+        acc = tl.dot(a_tile, b_tile, acc)
+    tlx.async_load_wait_group(0)  # The store may use this LDS as scratch.
+    tlx.buffer_store(acc.to(tlx.dtype_of(c)), c, rows * N + columns, (rows < M) & (columns < N))
+
+
+def matmul(a, b):
+    """`a @ b`, for row-major fp16 or bf16 matrices below 2 GiB, with N and K multiples of 16."""
+    (M, K), N = a.shape, b.shape[1]
+    c = a.new_empty(M, N)
+    grid = (triton.cdiv(M, BLOCK_M), triton.cdiv(N, BLOCK_N))
+    matmul_kernel[grid](a, b, c, M, N, K, BLOCK_M, BLOCK_N, BLOCK_K, STAGES, num_warps=8)
+    return c
+
+
+def check(device):
+    torch.manual_seed(0)
+    a, b = torch.randn(300, 208).half().to(device), torch.randn(208, 272).half().to(device)
+    out = matmul(a, b)
+    torch.testing.assert_close(out.float(), a.float() @ b.float(), atol=1e-3, rtol=1e-3)
+    return out
+
+
+if __name__ == "__main__":
+    from _runner import run
+
+    run(check, *TARGETS)
