@@ -1,4 +1,4 @@
-"""Attention and GEMM on shapes that the tile heuristics were not tuned on. Needs a Hopper GPU.
+"""Attention and GEMM on shapes outside those of `tlx bench`. Needs a Hopper GPU.
 
 python benchmarks/other_shapes.py
 """

@@ -78,9 +78,9 @@ def draw(results: Results, path: Path) -> None:
         _panel(axes, rows)
         legend.update({label: bar for bar, label in zip(*axes.get_legend_handles_labels())})  # noqa: B905
     figure.legend(legend.values(), legend, loc="outside lower center", ncols=5, frameon=False)
-    dtypes = " and ".join(grouped(speeds, lambda row: row.dtype))
+    dtypes = " averaged with ".join(grouped(speeds, lambda row: row.dtype))
     figure.suptitle(
-        f"{results.setup['device']}, mean of {dtypes}. "
+        f"{results.setup['device']}, {dtypes}. "
         "Figures give TLX's speed over the fastest peer's; losses are red.",
         size=11,
     )

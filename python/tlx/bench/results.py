@@ -14,6 +14,7 @@ from tlx.bench.catalog import OURS, PEERS
 
 RATES = {"TFLOP/s": 1e12, "GB/s": 1e9}  # The units in which more is better.
 BEST = "best"  # Stands for whichever peer did best on each case.
+_FORMAT = 1  # Of the JSON. Every later release must load it.
 _Key = TypeVar("_Key")
 
 
@@ -77,13 +78,15 @@ def geometric_mean(values: Iterable[float | None]) -> float:
 
 def save(results: Results, path: Path) -> None:
     """Write `results` as JSON."""
-    path.write_text(json.dumps(asdict(results), indent=1) + "\n")
+    path.write_text(json.dumps({"format": _FORMAT, **asdict(results)}, indent=1) + "\n")
 
 
 def load(path: Path) -> Results:
     """Read what `save` wrote."""
     try:
         saved = json.loads(path.read_text())
+        if saved["format"] > _FORMAT:
+            raise BenchError(f"{path} is in format {saved['format']}; a later TLX reads it")
         return Results(saved["setup"], [Row(**row) for row in saved["rows"]])
     except (ValueError, KeyError, TypeError) as error:
         raise BenchError(f"{path} was not written by `tlx bench --json`: {error!r}") from error

@@ -127,6 +127,19 @@ def test_saved_results_are_shown_and_drawn_again(saved, capsys):
     assert "2.00x" in saved.with_suffix(".svg").read_text()
 
 
+def test_format_1_loads_and_a_later_one_is_refused(tmp_path):
+    text = """{"format": 1, "setup": {"device": "H200"}, "rows": [{"group": "GEMM", "shape": "8",
+        "dtype": "fp16", "unit": "TFLOP/s", "values": {"tlx": 2.0}, "errors": {"tlx": 0.001},
+        "failures": {"cublas": "no"}}]}"""
+    row = Row("GEMM", "8", "fp16", "TFLOP/s", {"tlx": 2.0}, {"tlx": 0.001}, {"cublas": "no"})
+    path = tmp_path / "run.json"
+    path.write_text(text)
+    assert results.load(path) == Results({"device": "H200"}, [row])
+    path.write_text(text.replace('"format": 1', '"format": 2'))
+    with pytest.raises(results.BenchError, match="format 2"):
+        results.load(path)
+
+
 def test_a_missing_matplotlib_is_named(saved, monkeypatch, capsys):
     monkeypatch.setitem(sys.modules, "matplotlib.figure", None)
     monkeypatch.delitem(sys.modules, "tlx.bench.plot", raising=False)
