@@ -198,18 +198,8 @@ Value Lowering::anchored(Value tensor) {
                   b.getNamedAttr("efficient_layout", b.getUnitAttr())});
 }
 
-/// Triton lets an anchor reorder its elements if a reduction or a reshape uses
-/// it directly, so a bitcast stands between.
 Value Lowering::pinned(Value tensor) {
-  Type element = getElementTypeOrSelf(tensor);
-  unsigned bits = element.getIntOrFloatBitWidth();
-  Type other = !element.isInteger() ? Type(b.getIntegerType(bits))
-               : bits == 8          ? Type(b.getType<Float8E5M2Type>())
-               : bits == 16         ? b.getF16Type()
-               : bits == 32         ? b.getF32Type()
-                                    : b.getF64Type();
-  return b.cast("tt.bitcast", anchored(b.cast("tt.bitcast", tensor, other)),
-                element);
+  return b.betweenCasts(tensor, [&](Value bits) { return anchored(bits); });
 }
 
 Value Lowering::flattened(Value tensor) {

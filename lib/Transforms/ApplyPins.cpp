@@ -173,8 +173,9 @@ struct ApplyPins : impl::ApplyPinsBase<ApplyPins> {
       triton::Builder b(op);
       auto require = dyn_cast<RequireLayoutOp>(op);
       Value value = op->getOperand(0);
-      op->getResult(0).replaceAllUsesWith(
-          require && !require.getHint() ? anchored(b, value) : value);
+      if (require && !require.getHint())
+        value = b.betweenCasts(value, [&](Value v) { return anchored(b, v); });
+      op->getResult(0).replaceAllUsesWith(value);
       op->erase();
     }
   }

@@ -147,6 +147,24 @@ Value Builder::asInteger(Value operand, unsigned bits) {
               getIntegerType(bits));
 }
 
+Value Builder::betweenCasts(Value tensor, function_ref<Value(Value)> anchor) {
+  Type element = getElementTypeOrSelf(tensor);
+  auto through = [&](StringRef there, Type other, StringRef back) {
+    return cast(back, anchor(cast(there, tensor, other)), element);
+  };
+  if (holdsPointers(element))
+    return through("tt.ptr_to_int", getI64Type(), "tt.int_to_ptr");
+  unsigned bits = element.getIntOrFloatBitWidth();
+  if (bits == 1)
+    return through("arith.extui", getI8Type(), "arith.trunci");
+  Type other = !element.isInteger() ? Type(getIntegerType(bits))
+               : bits == 8          ? Type(getType<Float8E5M2Type>())
+               : bits == 16         ? getF16Type()
+               : bits == 32         ? getF32Type()
+                                    : getF64Type();
+  return through("tt.bitcast", other, "tt.bitcast");
+}
+
 Value Builder::convertLayout(Value tensor, Attribute encoding) {
   auto type = mlir::cast<RankedTensorType>(tensor.getType());
   if (type.getEncoding() == encoding)

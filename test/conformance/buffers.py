@@ -406,3 +406,25 @@ def test_gather_from_a_transposed_slice(device):
     index = torch.randint(32, (8, 16)).to(device)
     kernel[(1,)](tiles(x, 32, 64), index.int(), out, 16)
     assert_equal(out, x[16:, 32:].T.gather(0, index))
+
+
+@pytest.mark.parametrize("required", [False, True])
+def test_a_register_layout_keeps_the_order_of_elements(device, required):
+    @triton.jit
+    def kernel(x, sums, flat, LAYOUT: tl.constexpr, REQUIRED: tl.constexpr):
+        buffer = tlx.local_alloc((64, 64), tl.float32, 1)[0]
+        fill(buffer, x)
+        if REQUIRED:
+            first = tlx.require_layout(tlx.local_load(buffer), LAYOUT)
+            second = tlx.require_layout(read(x, (64, 64)), LAYOUT)
+        else:
+            first = tlx.local_load(buffer, layout=LAYOUT)
+            second = tlx.local_load(buffer, layout=LAYOUT)
+        write(sums, tl.sum(first, 1))
+        write(flat, second.reshape(4096))
+
+    x = sample(device, 64, 64, dtype=torch.float32)
+    sums, flat = (blank(device, size, dtype=torch.float32) for size in (64, 4096))
+    kernel[(1,)](x, sums, flat, tlx.layout(shape=(128, 32), stride=(1, 128)), required)
+    assert_equal(sums, x.sum(1))
+    assert_equal(flat, x.flatten())

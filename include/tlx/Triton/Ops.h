@@ -63,6 +63,10 @@ public:
   Value cast(StringRef name, Value operand, Type element);
   /// The same bits as integers, or an integer's low bits zero-extended.
   Value asInteger(Value operand, unsigned bits);
+  /// `anchor` applied to `tensor` between casts to another type and back.
+  /// Triton lets an anchor reorder its elements if a reduction or a reshape
+  /// uses it directly.
+  Value betweenCasts(Value tensor, function_ref<Value(Value)> anchor);
   Value convertLayout(Value tensor, Attribute encoding);
   /// A cast that Triton's lowering to LLVM folds away.
   Value lowered(Value operand, Type llvmType);

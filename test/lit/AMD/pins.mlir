@@ -8,7 +8,8 @@
 module attributes {tlx.target = "gfx950"} {
   %i, %x = "test.values"() : () -> (i32, !t)
   // CHECK: tlx.pin
-  // CHECK-NEXT: "tt.reshape"{{.*}} -> tensor<64x64xf32, #ttg.amd_mfma<{version = 4, warpsPerCTA = [2, 2]
+  // CHECK-NEXT: "tt.reshape"{{.*}} -> tensor<64x64xi32, #ttg.amd_mfma<{version = 4, warpsPerCTA = [2, 2]
+  // CHECK-NEXT: "tt.bitcast"{{.*}} -> tensor<64x64xf32, #ttg.amd_mfma
   %0 = tlx.require_layout %x {mfma = array<i64: 4, 32, 32, 16, 1, 32>, warps = array<i64: 2, 2>,
                               tiles = array<i64: 1, 1>} : !t
   // The pin follows the loop, and decides the dot's operands.

@@ -1,4 +1,4 @@
-"""Triton's passes must not reorder the elements of a tensor whose layout a load has fixed."""
+"""Triton's passes must not reorder the elements of a tensor whose layout the kernel has fixed."""
 
 import re
 
@@ -30,3 +30,23 @@ def test_before_a_reduction_or_a_reshape(target, storage, layout, dtype):
     text = tlx.compile(kernel, dtype, tlx.storage_kind(storage), layout, target=target).ir["ttgir"]
     types = re.findall(r"allow_reorder.* : (tensor<.*>) -> (tensor<.*>)", text)
     assert len(types) >= 2 and all(source == result for source, result in types)
+
+
+@triton.jit
+def requiring(out, LAYOUT: tl.constexpr):
+    pointers = out + tl.arange(0, 64)[:, None] * 64 + tl.arange(0, 64)
+    x = tl.load(pointers)
+    tl.store(out + tl.arange(0, 64), tl.sum(tlx.require_layout(x, LAYOUT), 1))
+    tl.store(
+        tlx.require_layout(pointers, LAYOUT).reshape(4096),
+        tlx.require_layout(x + 1, LAYOUT).reshape(4096),
+        tlx.require_layout(x > 0, LAYOUT).reshape(4096),
+    )
+
+
+@pytest.mark.parametrize(("target", "threads"), [("sm90", 128), ("gfx950", 256)])
+def test_required_layouts_of_numbers_masks_and_pointers(target, threads):
+    layout = tlx.layout(shape=(threads, 4096 // threads), stride=(1, threads))
+    text = tlx.compile(requiring, tl.float32, layout, target=target).ir["ttgir"]
+    assert "allow_reorder" not in text
+    assert len(re.findall(r"tt.reshape.*64x64.* -> tensor<4096x", text)) >= 2
