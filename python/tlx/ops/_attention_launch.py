@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 
+from tlx.host.version import DOTS_COPY_REGISTERS
 from tlx.ops import _attention_backward as backward
 from tlx.ops._attention_forward import attention_forward
 from tlx.ops._attention_tiles import ROWS, list_owners
@@ -64,6 +65,8 @@ def choose_config(q: torch.Tensor, problem: Problem) -> Config:
     fills = batch * heads * q_len >= height * multiprocessors(q.device)
     if head_dim == 64 and fills and length >= height and waste <= _MOST_WASTE:
         return tall
+    if head_dim == 128 and DOTS_COPY_REGISTERS:
+        return Config(2, 240, 128, (2, 2, 2), q_in_registers=False)
     return Config(2, 240, 128, (1, 3, 2), q_in_registers=True)
 
 

@@ -111,8 +111,8 @@ def tlx_dot(SHAPES: tl.constexpr, TYPES: tl.constexpr, HOW: tl.constexpr, PAIRED
     ids=str,
 )
 def test_dot(m, n, k, dtype, out, how, paired):
-    if dtype == tl.int8 and OLDEST:
-        pytest.skip("Gluon has integer dots only after Triton 3.6")
+    if dtype == tl.int8 and triton.__version__.startswith(("3.6.", "3.7.")):
+        pytest.skip("Gluon has integer dots only from Triton 3.8 on")
 
     def shapes(rows, columns):
         a, b = (rows, k), (k, columns)
