@@ -57,7 +57,8 @@ test: empty-cache
 	$(LIT) test/lit
 	$(PYTEST) test/python test/gpu
 	$(call on-other-tritons,$(PYTEST) test/python/test_tutorials.py \
-	  test/python/blackwell/test_blackwell_tutorials.py)
+	  test/python/blackwell/test_blackwell_tutorials.py \
+	  test/python/amd/test_amd_kernels.py::test_shipped_kernel)
 
 test-all: empty-cache
 	@$(IN_PARALLEL) package $(TRITON_DIRS)

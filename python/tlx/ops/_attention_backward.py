@@ -10,6 +10,7 @@ import triton
 import triton.language as tl
 
 import tlx
+from tlx.host.version import DOTS_COPY_REGISTERS
 from tlx.ops._attention_tiles import (
     ROWS,
     count_steps,
@@ -24,6 +25,7 @@ from tlx.ops._attention_tiles import (
 CONSUMERS = tl.constexpr(2)
 KEYS = tl.constexpr(128)
 _LOG2_E = tl.constexpr(1.4426950408889634)
+_DOTS_COPY_REGISTERS = tl.constexpr(DOTS_COPY_REGISTERS)
 _NEVER = tl.constexpr(2**30)  # A column that no block reaches.
 
 
@@ -193,12 +195,18 @@ def _step(
     shared = exchange.acquire(item)
     ds = (p * (tlx.async_dot_wait(0, dp) - tlx.local_load(stats[1])[None, :])).to(q.dtype)
 
-    dv = tlx.async_dot(p.to(q.dtype), do, sums[1])
-    tlx.local_store(tlx.local_slice(shared, (me * ROWS, 0), (ROWS, shared.shape[1])), ds)
+    own_ds = tlx.local_slice(shared, (me * ROWS, 0), (ROWS, shared.shape[1]))
+    # Where the dots' copies of wide operands would not fit, dS leaves the registers first.
+    TIGHT: tl.constexpr = _DOTS_COPY_REGISTERS and ds.shape[1] > ROWS
+    if not TIGHT:
+        dv = tlx.async_dot(p.to(q.dtype), do, sums[1])
+    tlx.local_store(own_ds, ds)
     exchange.commit(item)
+    if TIGHT:
+        dv = tlx.async_dot(p.to(q.dtype), do, sums[1])
     if late_at is not None:
         dq = _start_dq(exchange, item - 1, k)
-    dk = tlx.async_dot(ds, q, sums[0])
+    dk = tlx.async_dot(own_ds if TIGHT else ds, q, sums[0])
     dv = tlx.async_dot_wait(1 if late_at is None else 2, dv)
     grads.release(item)
     if late_at is not None:

@@ -10,6 +10,7 @@ import torch
 import triton
 from triton.tools.tensor_descriptor import TensorDescriptor
 
+from tlx.host.version import DOTS_COPY_REGISTERS
 from tlx.ops import _checks, _launch, _registers
 from tlx.ops._dedup_kernels import ROWS, candidates_kernel, history_kernel
 
@@ -45,7 +46,7 @@ def _share(count: int, ctas: int, most: int) -> int:
 def choose_config(q: torch.Tensor, users: int, backward: bool) -> Config:
     """The tiles for a problem, from its mean user."""
     candidates, heads, dim = q.shape
-    block_n = _backward_block(q) if backward else 128
+    block_n = _backward_block(q) if backward else 64 if dim > 64 and DOTS_COPY_REGISTERS else 128
     # Two consumers hide each other's latencies: in two CTAs, if two histories fit.
     consumers, stages, residents = 1, _RESIDENT_KEYS // block_n, 2 if dim <= 64 else 1
     if residents == 1 and not backward:
