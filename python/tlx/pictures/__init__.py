@@ -1,0 +1,1 @@
+"""Pictures of kernels, as PNG or SVG. Only saving one needs matplotlib."""
