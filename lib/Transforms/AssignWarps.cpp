@@ -84,6 +84,7 @@ static LogicalResult splitRegisters(TasksOp region, int64_t groups,
     needed += request;
   if (needed > pool)
     return warningAt(region)
+           << "[warning.split_dropped] "
            << "the register split is dropped, so every task gets " << budget
            << ": its " << groups << " groups of 4 warps need " << needed
            << " registers between them (at least " << kMinRegisters

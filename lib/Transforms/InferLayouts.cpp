@@ -403,6 +403,7 @@ struct InferLayouts : impl::InferLayoutsBase<InferLayouts> {
           !source.padding.empty() ||
           !(source.rescaled(shapeOf(op)) == Layout::of(op.getType())))
         warningAt(op)
+            << "[warning.alias_layout] "
             << "this view and its source need different layouts, so what is "
                "written through one cannot be read through the other; if it "
                "only recycles the bytes, use local_alloc(reuse=...)";

@@ -34,7 +34,14 @@ class SourceLine:
 
 
 class Error(Exception):
-    """Base class of every TLX exception."""
+    """Base class of every TLX exception.
+
+    Attributes:
+        code: The kind of problem, such as "fault.out_of_bounds". Unlike the message, it stays the
+            same from release to release. The manual of `tlx check` lists the codes.
+    """
+
+    code: str = "tool.failure"
 
 
 class CompileError(Error, CompilationError):
@@ -45,7 +52,10 @@ class CompileError(Error, CompilationError):
         file, line: Where, or `None` when no single line is at fault.
     """
 
-    def __init__(self, reason: str, where: SourceLine | None = None) -> None:
+    def __init__(
+        self, reason: str, where: SourceLine | None = None, code: str = "compile.invalid"
+    ) -> None:
+        self.code = code
         self.reason = self.error_message = reason
         self.where = where
         self.file = where.file if where else None
@@ -57,7 +67,7 @@ class CompileError(Error, CompilationError):
         return str(self.message)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.reason, self.where)
+        return type(self), (self.reason, self.where, self.code)
 
 
 class ResourceError(CompileError, OutOfResources):
@@ -75,9 +85,11 @@ class KernelError(Error):
         file, line: Where, or `None` when no single line is at fault.
     """
 
-    def __init__(self, reason: str, where: SourceLine | None = None) -> None:
+    def __init__(
+        self, reason: str, where: SourceLine | None = None, code: str = "fault.invalid"
+    ) -> None:
         super().__init__()
-        self.reason, self.where = reason, where
+        self.reason, self.where, self.code = reason, where, code
 
     @property
     def file(self) -> str | None:
@@ -163,7 +175,7 @@ class DeadlockError(KernelError):
         self.stuck = tuple(stuck)
         count = "1 task waits" if len(stuck) == 1 else f"{len(stuck)} tasks wait"
         parts = [f"deadlock: {count} forever", *map(str, stuck), note]
-        super().__init__("\n\n".join(filter(None, parts)), stuck[0].where)
+        super().__init__("\n\n".join(filter(None, parts)), stuck[0].where, "hang.deadlock")
 
     def __str__(self) -> str:
         return self.reason
@@ -184,11 +196,19 @@ class RaceError(KernelError):
     ) -> None:
         self.kind, self.first, self.second, self.missing = kind, first, second, missing
         parts = [f"{summary} [{kind}]", str(first or ""), str(second), missing]
-        super().__init__("\n\n".join(filter(None, parts)), second.where)
+        super().__init__("\n\n".join(filter(None, parts)), second.where, f"race.{kind}")
 
     def __str__(self) -> str:
         return self.reason
 
 
 class KernelWarning(UserWarning):
-    """A kernel compiles, but will not do or perform as its author probably meant."""
+    """A kernel compiles, but will not do or perform as its author probably meant.
+
+    Attributes:
+        code: The kind of warning, such as "warning.spills"; see `Error.code`.
+    """
+
+    def __init__(self, *args: object, code: str = "warning.other") -> None:
+        super().__init__(*args)
+        self.code = code

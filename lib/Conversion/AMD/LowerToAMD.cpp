@@ -108,7 +108,8 @@ int64_t AmdLowering::safePendings(AsyncWaitOp wait) {
   if (!skippable)
     return wait.getPendings();
   InFlightDiagnostic warning = warningAt(wait);
-  warning << "this waits for every group, because before Triton 3.8 a copy "
+  warning << "[warning.waits_for_all] "
+          << "this waits for every group, because before Triton 3.8 a copy "
              "that a wave "
              "can skip makes the count unsafe; use tlx.buffer_load_to_local "
              "without "

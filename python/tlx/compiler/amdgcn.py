@@ -16,5 +16,5 @@ def facts(assembly: str) -> dict[str, Any]:
     return {
         "registers": int(fields.get("vgpr_count", 0)),
         "spill_bytes": spilled,
-        "warnings": [advice] if spilled else [],
+        "warnings": {"warning.spills": advice} if spilled else {},
     }

@@ -15,6 +15,7 @@ from tlx.errors import CompileError, KernelWarning, SourceLine
 
 _PACKAGE = Path(__file__).resolve().parent.parent
 _DIAGNOSTIC = re.compile(r"^(.*):(\d+):\d+: (error|warning|note): (.*)$", re.MULTILINE)
+_CODED = re.compile(r"\[(warning\.\w+)\] (.*)", re.DOTALL)  # How a pass starts a warning.
 
 
 def program() -> Path:
@@ -57,22 +58,26 @@ def run(text: str, passes: Sequence[str], *, locations: bool = True, warn: bool 
     except OSError as error:
         raise CompileError(
             f"cannot run {program()}: {error.strerror}; reinstall triton-tlx, run `make build` in "
-            "a checkout, or set TLX_OPT to the program's path"
+            "a checkout, or set TLX_OPT to the program's path",
+            code="tool.failure",
         ) from error
     log = done.stderr.decode(errors="replace")
     for severity, where, message in diagnostics(log):
         if severity == "error":
-            raise CompileError(message, where)
+            raise CompileError(message, where, code="compile.lowering")
         if warn:
-            issue_warning(message, where)
+            coded = _CODED.match(message)
+            code, message = coded.groups() if coded else ("warning.other", message)
+            issue_warning(message, where, code)
     if done.returncode:
         raise CompileError(
-            f"tlx-opt failed with status {done.returncode}, which is a bug in TLX:\n{log}"
+            f"tlx-opt failed with status {done.returncode}, which is a bug in TLX:\n{log}",
+            code="tool.failure",
         )
     return done.stdout.decode()
 
 
-def issue_warning(message: str, where: SourceLine | None) -> None:
+def issue_warning(message: str, where: SourceLine | None, code: str) -> None:
     """Issue a `KernelWarning` at the user's line."""
     file, line = (where.file, where.line) if where else ("<kernel>", 0)
-    warnings.warn_explicit(message, KernelWarning, file, line)
+    warnings.warn_explicit(KernelWarning(message, code=code), KernelWarning, file, line)

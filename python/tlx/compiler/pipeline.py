@@ -33,6 +33,7 @@ def check_tensor_memory(facts: dict[str, Any], target: Target) -> None:
             f"{target.tmem_columns}; use fewer or smaller buffers, or alias them with reuse=\n"
             f"{tmem_table(buffers, total)}",
             max(buffers, key=lambda buffer: buffer.columns).where,
+            code="resource.tensor_memory",
         )
 
 
@@ -46,10 +47,11 @@ def check_shared_memory(report: Report, kernel: SourceLine | None) -> None:
         f"{report.shared_limit:,}; use fewer stages or smaller tiles, or alias with reuse=\n"
         f"{report.memory_table()}",
         largest.where if largest else kernel,
+        code="resource.shared_memory",
     )
 
 
-def warn_about_assembly(report: Report, kernel: SourceLine | None) -> None:
+def warn_about_assembly(facts: dict[str, Any], kernel: SourceLine | None) -> None:
     """Pass on what ptxas did that costs speed."""
-    for message in report.warnings:
-        opt.issue_warning(message, kernel)
+    for code, message in facts["warnings"].items():
+        opt.issue_warning(message, kernel, code)

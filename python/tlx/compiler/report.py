@@ -161,7 +161,7 @@ def build_report(metadata: Mapping[str, Any], target: Target) -> Report:
         spill_bytes=facts.get("spill_bytes", 0),
         buffers=tuple(BufferReport(**_located(entry)) for entry in facts.get("buffers", ())),
         tasks=tuple(TaskReport(**_located(entry)) for entry in facts.get("tasks", ())),
-        warnings=tuple(facts.get("warnings", ())),
+        warnings=tuple(facts.get("warnings", {}).values()),
         tmem_columns=facts.get("tmem_columns", 0),
         tmem_buffers=tmem_buffers(facts),
     )

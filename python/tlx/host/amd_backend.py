@@ -76,7 +76,7 @@ class _Compilation:
                 module.set_attr(f"tlx.{name}", ir.builder(module.context).get_int32_attr(value))
         elif grouped:
             problem = "enable_sched_group_barrier_scheduler is ignored: the kernel uses no TLX"
-            opt.issue_warning(problem, None)
+            opt.issue_warning(problem, None, code="warning.ignored")
         return module
 
     def ttgir(self, stock: Stage, module: Any, metadata: dict[str, Any]) -> Any:
@@ -88,7 +88,11 @@ class _Compilation:
         text, facts = pipeline.lower(marked, TARGETS[options.arch])
         self.where = SourceLine(**facts.pop("kernel"))
         if watchdog.time_limit():
-            opt.issue_warning(f"{options.arch} has no watchdog; use tlx.simulate", self.where)
+            opt.issue_warning(
+                f"{options.arch} has no watchdog; use tlx.simulate",
+                self.where,
+                code="warning.ignored",
+            )
         with stderr.as_compile_error(_ADVICE):
             module = exchange.from_text(text, self.context)
             amd_passes.choose_layouts(module, options, not (facts["buffers"] or facts["tasks"]))
@@ -148,7 +152,7 @@ class _Compilation:
         if self.has_direct_copies:
             module.walk(self._note_refused_copy)
         if self.refused_copies:
-            raise CompileError(_NARROW_COPY, self.refused_copies[0])
+            raise CompileError(_NARROW_COPY, self.refused_copies[0], code="compile.lowering")
         if not self.late_passes:
             return module
         if self.copies:
@@ -181,14 +185,17 @@ class _Compilation:
             changed = amd_options.assembly_with([*honoured, switch], llvm_ir, self.options)
             if changed is None or changed == text:
                 outcome = "refuses it" if changed is None else "makes the same code without it"
-                opt.issue_warning(f"{name} has no effect: this Triton's LLVM {outcome}", self.where)
+                opt.issue_warning(
+                    f"{name} has no effect: this Triton's LLVM {outcome}",
+                    self.where,
+                    code="warning.ignored",
+                )
             else:
                 text = changed
                 honoured.append(switch)
         metadata["tlx"] = {**metadata.get("tlx", {}), **amdgcn.facts(text)}
         if self.uses_tlx:
-            report = build_report(metadata, TARGETS[self.options.arch])
-            pipeline.warn_about_assembly(report, self.where)
+            pipeline.warn_about_assembly(metadata["tlx"], self.where)
         return text
 
 

@@ -94,9 +94,7 @@ class _Compilation:
         metadata["tlx"] = {**metadata.get("tlx", {}), **ptxas.facts("".join(logs))}
         # The watchdog's code takes registers, so it would cause warnings of its own.
         if self.uses_tlx and not metadata["tlx"]["watchdog"]:
-            pipeline.warn_about_assembly(
-                build_report(metadata, TARGETS[self.options.arch]), self.where
-            )
+            pipeline.warn_about_assembly(metadata["tlx"], self.where)
         return binary
 
 

@@ -36,7 +36,7 @@ def _open(generator: Any, node: Any, cls: Any) -> Any:
     """Evaluate the header of `with cls(...):`."""
     if len(node.items) > 1 or node.items[0].optional_vars is not None:
         reason = task_rules.PLAIN_WITH.format(cls.__name__)
-        raise CompileError(reason, current_line(generator, node))
+        raise CompileError(reason, current_line(generator, node), code="compile.tasks")
     call = node.items[0].context_expr
     args = [generator.visit(arg) for arg in call.args]
     kwargs = dict(generator.visit(keyword) for keyword in call.keywords)
@@ -49,12 +49,16 @@ def _collect_tasks(generator: Any, body: Sequence[ast.stmt]) -> Iterator[tuple[a
         if isinstance(node, ast.If):
             taken = unwrap(generator.visit(node.test))
             if isinstance(taken, tl.tensor):
-                raise CompileError(task_rules.RUNTIME_CHOICE, current_line(generator, node))
+                raise CompileError(
+                    task_rules.RUNTIME_CHOICE, current_line(generator, node), code="compile.tasks"
+                )
             yield from _collect_tasks(generator, node.body if taken else node.orelse)
         elif _opened_class(generator, node) is async_task:
             yield _open(generator, node, async_task), node
         elif not isinstance(node, ast.Pass):
-            raise CompileError(task_rules.NOT_A_TASK, current_line(generator, node))
+            raise CompileError(
+                task_rules.NOT_A_TASK, current_line(generator, node), code="compile.tasks"
+            )
 
 
 @contextmanager
@@ -86,7 +90,11 @@ def _without_block_tensors(generator: Any) -> Iterator[None]:
 
     def guarded(name: str) -> Any:
         if name in hidden and name not in generator.lscope:
-            raise CompileError(task_rules.CAPTURED_TENSOR.format(name), current_line(generator))
+            raise CompileError(
+                task_rules.CAPTURED_TENSOR.format(name),
+                current_line(generator),
+                code="compile.tasks",
+            )
         return lookup(name)
 
     generator.dereference_name = guarded
@@ -112,7 +120,7 @@ def _generate_task(generator: Any, copy: TaskCopy, node: Any) -> None:
 def _generate_region(generator: Any, node: ast.With) -> None:
     region = _open(generator, node, async_tasks)
     if any(isinstance(inner, ast.Return) for inner in ast.walk(node)):
-        raise CompileError(task_rules.RETURN_IN_TASK, region.where)
+        raise CompileError(task_rules.RETURN_IN_TASK, region.where, code="compile.tasks")
     bodies = dict(_collect_tasks(generator, node.body))
     copies = place_tasks(region, list(bodies), MarkerEmitter(generator).target.warp_size)
     if not copies:
@@ -127,7 +135,9 @@ def _generate_region(generator: Any, node: ast.With) -> None:
 def _visit_with(stock: Callable[..., Any], generator: Any, node: ast.With) -> Any:
     opened = _opened_class(generator, node)
     if opened is async_task:
-        raise CompileError(task_rules.STRAY_TASK, current_line(generator, node))
+        raise CompileError(
+            task_rules.STRAY_TASK, current_line(generator, node), code="compile.tasks"
+        )
     if opened is warp_pipeline_stage:
         stage = _open(generator, node, warp_pipeline_stage)
         stage.__enter__(_generator=generator)

@@ -41,10 +41,12 @@ class Emitter(abc.ABC):
         Each operand is a value, a tuple of values, or None for an absent one.
         """
 
-    def warn(self, message: str) -> None:
+    def warn(self, message: str, code: str = "warning.ignored") -> None:
         """Issue a `KernelWarning` at the user's line."""
         where = self.where()
-        warnings.warn_explicit(message, KernelWarning, where.file, where.line)
+        warnings.warn_explicit(
+            KernelWarning(message, code=code), KernelWarning, where.file, where.line
+        )
 
     def call(self, builtin: Any, *args: Any, **kwargs: Any) -> Any:
         """Call one of Triton's builtins, such as `tl.load`."""

@@ -74,4 +74,5 @@ def report(module: Any, arch: str, calls: Sequence[dict[str, Any]]) -> None:
                 f"tlx.assert_same_layout: lhs has the layout {lhs}, but rhs has {rhs}; "
                 "pin one with tlx.require_layout, or with layout= where it is made",
                 where,
+                code="compile.static_assert",
             )

@@ -87,7 +87,7 @@ class MarkerEmitter(Emitter):
                 f"num_ctas is {options.num_ctas}; TLX forms clusters with ctas_per_cga=(x, y, z)"
             )
         if problem:
-            raise CompileError(problem, self.where())
+            raise CompileError(problem, self.where(), code="compile.unsupported")
         self.target = TARGETS[options.arch]
 
     @property

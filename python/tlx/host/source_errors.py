@@ -33,11 +33,15 @@ def _is_unknown_primitive(error: BaseException | None) -> bool:
     return isinstance(error, AttributeError) and getattr(error.obj, "__name__", "") == "tlx"
 
 
-def _restated(outermost: CompilationError) -> BaseException:
+def _chain(outermost: CompilationError) -> list[CompilationError]:
     chain = [outermost]
     while isinstance(chain[-1].__cause__, CompilationError):
         chain.append(chain[-1].__cause__)
-    inner = chain[-1]
+    return chain
+
+
+def _restated(outermost: CompilationError) -> BaseException:
+    inner = _chain(outermost)[-1]
     if isinstance(inner, CompileError):
         return inner
     generator, cause = _innermost_generator(inner), inner.__cause__ or inner.__context__
@@ -48,10 +52,17 @@ def _restated(outermost: CompilationError) -> BaseException:
     if isinstance(inner, CompileTimeAssertionFailure):  # The autotuner knows this class.
         inner.message = current_line(generator, inner.node).annotate(inner.error_message or "")
         return inner
+    return at_users_line(outermost)
 
-    # The innermost call that lies outside Triton's library and ours.
+
+def at_users_line(outermost: CompilationError) -> CompileError:
+    """Triton's error, at the innermost call that lies outside its library and ours."""
+    chain, where = _chain(outermost), None
+    inner = chain[-1]
+    cause = inner.__cause__ or inner.__context__
     for error in reversed(chain):
-        generator = _innermost_generator(error)
+        if (generator := _innermost_generator(error)) is None:
+            continue
         where = current_line(generator, error.node)
         if not generator.jit_fn.__module__.startswith(("triton.", "tlx.extra.", "tlx.warp_spec")):
             break
@@ -62,6 +73,10 @@ def _restated(outermost: CompilationError) -> BaseException:
         for like in difflib.get_close_matches(str(cause.name), vars(cause.obj)["__all__"], 1):
             reason += f"; did you mean tlx.{like}?"
     restated = CompileError(reason, where)
+    if isinstance(inner, CompileTimeAssertionFailure):
+        restated = CompileError(
+            f"tl.static_assert failed: {reason}", where, "compile.static_assert"
+        )
     restated.__cause__ = inner.__cause__
     return restated
 

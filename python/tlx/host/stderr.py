@@ -48,7 +48,9 @@ def as_compile_error(advice_for: Mapping[str, str] = _ADVICE) -> Iterator[None]:
                 if severity == "error":
                     caught.truncate(0)
                     advice = (text for key, text in advice_for.items() if key in message)
-                    raise CompileError(next(advice, message), where) from error
+                    raise CompileError(
+                        next(advice, message), where, code="compile.lowering"
+                    ) from error
             raise
         finally:
             os.dup2(saved, 2)

@@ -97,6 +97,7 @@ def shared_bytes(what: str, size: int, slack: int = 1) -> None:
             f"{what} needs {size:,} bytes of shared memory, but {target.name} has "
             f"{target.shared_bytes:,}; make it smaller",
             kernel().where(),
+            code="resource.shared_memory",
         )
 
 

@@ -70,12 +70,14 @@ def primitive(on: frozenset[str], instead: str = "") -> Callable[[_Function], _F
             if emitter.target.name not in on:
                 reason = f"{name} does not exist on {emitter.target.name}, only on "
                 reason += ", ".join(sorted(on)) + (f"; use {instead}" if instead else "")
-                raise CompileError(reason, emitter.where())
+                raise CompileError(reason, emitter.where(), code="compile.unsupported")
             token = _emitter.set(emitter)
             try:
                 return plain(*args, **kwargs)
             except (TypeError, ValueError) as error:
-                raise CompileError(f"{name}: {error}", emitter.where()) from error
+                raise CompileError(
+                    f"{name}: {error}", emitter.where(), code="compile.argument"
+                ) from error
             finally:
                 _emitter.reset(token)
 

@@ -32,7 +32,7 @@ class _Block:
 
     def __enter__(self) -> None:
         reason = f"write `with tlx.{type(self).__name__}(...):` in one statement of a jit function"
-        raise CompileError(reason, self.where)
+        raise CompileError(reason, self.where, code="compile.tasks")
 
     def __exit__(self, *exception: object) -> None:
         """Never reached."""
@@ -166,7 +166,7 @@ def place_tasks(region: async_tasks, tasks: Sequence[async_task], warp_size: int
         found = (
             f'this region has {len(defaults)} async_task("default") blocks; it needs exactly one'
         )
-        raise CompileError(found, where)
+        raise CompileError(found, where, code="compile.tasks")
     if len(tasks) == 1:
         return []
     default = defaults[0]
@@ -174,18 +174,18 @@ def place_tasks(region: async_tasks, tasks: Sequence[async_task], warp_size: int
         reason = (
             f"a launch with tasks needs num_warps to be a multiple of 4, not {default.num_warps}"
         )
-        raise CompileError(reason, region.where)
+        raise CompileError(reason, region.where, code="compile.tasks")
 
     copies = [(task, replica) for task in tasks for replica in range(task.replicate)]
     workers = [copy for copy in copies if copy != (default, 0)]
     if len(workers) > _MAX_WORKERS:
         reason = f"this region has {len(workers)} worker copies; at most {_MAX_WORKERS} fit"
-        raise ResourceError(reason, region.where)
+        raise ResourceError(reason, region.where, code="resource.warps")
     starts = {(default, 0): 0, **_worker_starts(workers, default.num_warps)}
     end = max(start + task.num_warps for (task, _), start in starts.items())
     if end * warp_size > _MAX_THREADS:
         reason = f"these tasks need {end} warps; a CTA has at most {_MAX_THREADS // warp_size}"
-        raise ResourceError(reason, region.where)
+        raise ResourceError(reason, region.where, code="resource.warps")
     return [TaskCopy(task, replica, starts[task, replica]) for task, replica in copies]
 
 
@@ -199,17 +199,21 @@ def _worker_starts(
         if not explicit:
             start = len(owner)
         elif task.start_warp is None:
-            raise CompileError("set warp_group_start_id on every worker or on none", task.where)
+            raise CompileError(
+                "set warp_group_start_id on every worker or on none",
+                task.where,
+                code="compile.tasks",
+            )
         else:
             start = task.start_warp + (replica - task.is_default) * task.num_warps
         alignment = min(task.num_warps, 4)
         if start % alignment:
             reason = f"a task of {task.num_warps} warps must start at a multiple of {alignment}"
-            raise CompileError(f"{reason}, not at warp {start}", task.where)
+            raise CompileError(f"{reason}, not at warp {start}", task.where, code="compile.tasks")
         for warp in range(start, start + task.num_warps):
             if warp in owner:
                 reason = f"warp {warp} already belongs to {owner[warp]}; raise warp_group_start_id"
-                raise CompileError(reason, task.where)
+                raise CompileError(reason, task.where, code="compile.tasks")
             owner[warp] = f"the task at {task.where}"
         starts[task, replica] = start
     return starts

@@ -76,7 +76,10 @@ class GlobalMemory:
         if not addresses.size:
             return []
         if int(np.bitwise_or.reduce(addresses)) % size:
-            raise KernelError(f"a {size}-byte element is accessed at a misaligned address")
+            raise KernelError(
+                f"a {size}-byte element is accessed at a misaligned address",
+                code="fault.misaligned",
+            )
         low, high = int(addresses.min()), int(addresses.max())
         base, contents = self._containing(low, low + size)
         skip = -base % size
@@ -97,7 +100,10 @@ class GlobalMemory:
         if search and self.follows_pointers:
             self._add_live_tensors()
             return self._containing(start, end, search=False)
-        raise KernelError(f"global memory is accessed out of bounds{self._nearest(start, end)}")
+        raise KernelError(
+            f"global memory is accessed out of bounds{self._nearest(start, end)}",
+            code="fault.out_of_bounds",
+        )
 
     def _nearest(self, start: int, end: int) -> str:
         def distance(base: int) -> int:

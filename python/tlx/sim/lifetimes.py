@@ -79,4 +79,5 @@ def _check_fit(cta: Cta, target: Target) -> None:
                 f"the buffers need {total} bytes of shared memory, and {target.name} has "
                 f"{target.shared_bytes}; use fewer stages or smaller tiles{rows}",
                 max(live, key=lambda backing: backing.size).where,
+                code="resource.shared_memory",
             )

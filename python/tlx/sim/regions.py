@@ -25,7 +25,7 @@ def run_region(
     cta.regions[region.where] = region.exclusive
     if len(cta.regions) > 1 and any(cta.regions.values()):
         reason = "a region with exclusive=True must be the kernel's only one; drop the promise"
-        raise CompileError(reason, region.where)
+        raise CompileError(reason, region.where, code="compile.tasks")
 
     entry, exit = Clock(), Clock()
     main.release_to(entry)

@@ -93,10 +93,10 @@ class Simulator(Emitter):
     def where(self) -> SourceLine:
         return self.frames.where()
 
-    def warn(self, message: str) -> None:
+    def warn(self, message: str, code: str = "warning.ignored") -> None:
         if (message, self.where()) not in self.said:  # Once, as from the compiler.
             self.said.add((message, self.where()))
-            super().warn(message)
+            super().warn(message, code)
 
     def to_tensor(self, value: Any, dtype: tl.dtype) -> tl.tensor:
         quick = shortcuts.cast(value, dtype)
@@ -108,7 +108,9 @@ class Simulator(Emitter):
 
     def emit(self, op: str, operands: Sequence[Any], result: Any, attrs: dict[str, Any]) -> Any:
         if op not in HANDLERS:
-            raise KernelError(f"the simulator does not model tlx.{op}", self.where())
+            raise KernelError(
+                f"the simulator does not model tlx.{op}", self.where(), code="tool.not_simulated"
+            )
         self.task.operations += 1
         if result is None:
             return HANDLERS[op](self, *operands, **attrs)

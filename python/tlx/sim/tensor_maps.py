@@ -34,12 +34,15 @@ class TensorMap:
 
     def __post_init__(self) -> None:
         if self.base % ALIGNMENT:
-            raise KernelError(f"a descriptor's base must be aligned to {ALIGNMENT} bytes")
+            raise KernelError(
+                f"a descriptor's base must be aligned to {ALIGNMENT} bytes", code="fault.descriptor"
+            )
         *outer, last = self.strides
         if last != 1 or any(s < 0 or s * self.dtype.itemsize % ALIGNMENT for s in outer):
             raise KernelError(
                 f"a descriptor's strides are {list(self.strides)} elements; the last must be 1, "
-                f"and the others multiples of {ALIGNMENT} bytes"
+                f"and the others multiples of {ALIGNMENT} bytes",
+                code="fault.descriptor",
             )
 
     def resolve(self, memory: GlobalMemory) -> TensorMap:
@@ -52,7 +55,8 @@ class TensorMap:
         if offsets[-1] * itemsize % ALIGNMENT:
             raise KernelError(
                 f"the last offset is {offsets[-1]}; a tile starts on a {ALIGNMENT}-byte boundary, "
-                f"so it must be a multiple of {ALIGNMENT // itemsize}"
+                f"so it must be a multiple of {ALIGNMENT // itemsize}",
+                code="fault.descriptor",
             )
         address, extents, inside = self.base, [], []
         for offset, size, limit, stride in zip(
@@ -89,13 +93,15 @@ class DescriptorSlot:
         magic, base, rank, itemsize, pad_nan = fields[:5]
         if magic != _MAGIC:
             raise KernelError(
-                "this descriptor's slot was never written; call tlx.make_tensor_descriptor first"
+                "this descriptor's slot was never written; call tlx.make_tensor_descriptor first",
+                code="fault.descriptor",
             )
         shape, strides, block = (fields[5 + i * _MAX_RANK :][:rank] for i in range(3))
         if block != self.block or itemsize != self.dtype.itemsize:
             raise KernelError(
                 f"the slot describes tiles {list(block)} of {itemsize}-byte elements, but is "
-                f"used for tiles {list(self.block)} of {self.dtype.itemsize}-byte elements"
+                f"used for tiles {list(self.block)} of {self.dtype.itemsize}-byte elements",
+                code="fault.descriptor",
             )
         memory.follows_pointers = True
         return TensorMap(base, shape, strides, block, self.dtype, pad_nan)

@@ -95,4 +95,5 @@ def check_fit(cluster: Cluster, target: Target) -> None:
             f"the buffers need {total} columns of tensor memory, and {target.name} has "
             f"{target.tmem_columns}; use fewer or smaller ones, or alias them with reuse={rows}",
             max(backings, key=lambda backing: backing.columns).where,
+            code="resource.tensor_memory",
         )

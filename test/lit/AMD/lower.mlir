@@ -49,7 +49,7 @@ module attributes {tlx.target = "gfx950", tlx.triton = 7} {
     %one = tlx.view %all[%i] : !tlx.array<2 x !tile> -> !tile
     // expected-note @below {{a wave can skip this copy}}
     tlx.async_load %p into %one mask(%m : tensor<1024xi1>) : tensor<1024x!tt.ptr<f32>>, !tile
-    // expected-warning @below {{this waits for every group}}
+    // expected-warning @below {{[warning.waits_for_all] this waits for every group}}
     tlx.async_wait 1
     "tt.return"() : () -> ()
   }) : () -> ()

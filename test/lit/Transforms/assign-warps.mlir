@@ -47,7 +47,7 @@ tlx.tasks {
 // CHECK: tlx.maxnreg = 96
 // CHECK-NOT: registers
 module attributes {tlx.maxnreg = 96} {
-  // expected-warning @below {{the register split is dropped, so every task gets 96: its 2 groups of 4 warps need 224 registers between them (at least 24 each) and have 192; ask for 32 fewer in all}}
+  // expected-warning @below {{[warning.split_dropped] the register split is dropped, so every task gets 96: its 2 groups of 4 warps need 224 registers between them (at least 24 each) and have 192; ask for 32 fewer in all}}
   tlx.tasks {
     tlx.task warps 4 from 0 {}
     tlx.task warps 4 from 4 registers 200 {}

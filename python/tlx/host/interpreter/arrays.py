@@ -38,7 +38,7 @@ def numpy_type(dtype: tl.dtype) -> np.dtype[Any]:
     if scalar.is_ptr():
         return _ADDRESS
     if scalar.name not in _TYPES:
-        raise KernelError(f"the simulator does not model {scalar}")
+        raise KernelError(f"the simulator does not model {scalar}", code="tool.not_simulated")
     return _TYPES[scalar.name]
 
 

@@ -49,7 +49,10 @@ class Builder(InterpreterBuilder):
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("create_"):
-            raise KernelError(f"the simulator does not model {name.removeprefix('create_')}")
+            raise KernelError(
+                f"the simulator does not model {name.removeprefix('create_')}",
+                code="tool.not_simulated",
+            )
         raise AttributeError(name)
 
     @property
@@ -154,11 +157,13 @@ class Builder(InterpreterBuilder):
 
     def create_assert(self, condition: Any, message: str) -> None:
         if not condition.data.all():
-            raise KernelError(f"device assertion failed{': ' if message else ''}{message}")
+            raise KernelError(
+                f"device assertion failed{': ' if message else ''}{message}", code="fault.assertion"
+            )
 
     def create_assume(self, condition: Any) -> None:
         if not condition.data.all():
-            raise KernelError("the condition of tl.assume is false")
+            raise KernelError("the condition of tl.assume is false", code="fault.assertion")
 
     def create_grid_dependency_wait(self) -> None:
         """Launches never overlap here."""

@@ -55,7 +55,9 @@ def libdevice(symbol: str, args: Sequence[Array]) -> Array:
     for spelling in (name, name.removesuffix("f"), name.removesuffix("d")):
         if spelling in _FUNCTIONS:
             return _evaluate(spelling, args)
-    raise KernelError(f"the simulator does not model the libdevice function {symbol}")
+    raise KernelError(
+        f"the simulator does not model the libdevice function {symbol}", code="tool.not_simulated"
+    )
 
 
 def instruction(asm: str, args: Sequence[Array]) -> Array:
@@ -66,6 +68,7 @@ def instruction(asm: str, args: Sequence[Array]) -> Array:
     if not match or match[1] not in _FUNCTIONS:
         raise KernelError(
             "the simulator runs no inline assembly but one `<op>.approx.f32 $0, $1;`; "
-            "under tlx.is_simulating(), pass a constexpr that selects plain Triton instead"
+            "under tlx.is_simulating(), pass a constexpr that selects plain Triton instead",
+            code="tool.not_simulated",
         )
     return _evaluate(match[1], args)

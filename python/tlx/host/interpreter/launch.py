@@ -66,7 +66,9 @@ def run(kernel: Any, /, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> N
     cluster = _cluster(kwargs.get("ctas_per_cga"), extents, kernel.fn.__name__)
     warps = kwargs.get("num_warps") or 4
     if warps < 1 or warps & (warps - 1):
-        raise CompileError(f"num_warps is {warps}; it must be a power of two", where)
+        raise CompileError(
+            f"num_warps is {warps}; it must be a power of two", where, code="compile.launch"
+        )
 
     sim = Simulator(settings.target, settings.seed, extents, cluster, warps)
     sim.semantic = Semantic(Builder(sim), runtime.callee)

@@ -111,7 +111,7 @@ class _Rewriter(ast.NodeTransformer):
         return ast.Constant(span)
 
     def _refuse(self, reason: str, node: Any) -> CompileError:
-        return CompileError(reason, SourceLine(self._file, node.lineno))
+        return CompileError(reason, SourceLine(self._file, node.lineno), code="compile.tasks")
 
     # Expressions.
 

@@ -174,7 +174,9 @@ def _adapted(fn: Any) -> Any:
     if module == core.__name__ and fn.__name__ in _REPLACED_BUILTINS:
         return _REPLACED_BUILTINS[fn.__name__]
     if module == core.__name__ and fn.__name__ == "map_elementwise":
-        raise KernelError(f"the simulator does not model tl.{fn.__name__}")
+        raise KernelError(
+            f"the simulator does not model tl.{fn.__name__}", code="tool.not_simulated"
+        )
     if fn in (int, float):
         return lambda value=0: fn(plain(value))
     if not core.is_builtin(fn):
@@ -287,7 +289,9 @@ def returned(value: Any) -> Any:
 def check(condition: Any, message: Any = "") -> None:
     """`assert`."""
     if not (array_of(condition).all() if isinstance(condition, tl.tensor) else condition):
-        raise KernelError(f"assertion failed{': ' if message else ''}{plain(message)}")
+        raise KernelError(
+            f"assertion failed{': ' if message else ''}{plain(message)}", code="fault.assertion"
+        )
 
 
 def truth(condition: Any, span: Span) -> bool:
@@ -304,7 +308,10 @@ def truth(condition: Any, span: Span) -> bool:
         if values.any() != values.all():
             if vectorizing.get():
                 raise Divergence
-            _sim().warn("threads disagree here; the simulator follows the task's first thread")
+            _sim().warn(
+                "threads disagree here; the simulator follows the task's first thread",
+                code="warning.simulation",
+            )
     return bool(values.flat[0])
 
 

@@ -62,7 +62,10 @@ def _bulk(sim: Simulator, pointer: Any, buffer: View, size: Any) -> tuple[Array,
             f"and {buffer} holds {buffer.nbytes}"
         )
     if address % _GRANULE or buffer.start % _GRANULE:
-        raise KernelError(f"both addresses of a bulk copy must be aligned to {_GRANULE} bytes")
+        raise KernelError(
+            f"both addresses of a bulk copy must be aligned to {_GRANULE} bytes",
+            code="fault.misaligned",
+        )
     if not buffer.is_dense:
         raise KernelError("a bulk copy moves adjacent bytes, so it cannot use this strided view")
     outside = sim.memory.window(address, count) if count else np.empty(0, np.uint8)

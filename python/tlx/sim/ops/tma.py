@@ -87,7 +87,9 @@ def descriptor_slots(sim: Simulator, *, result: Any, num: int) -> Any:
 
 def _slot(address: Any, result: Any) -> DescriptorSlot:
     if int_of(address) % SLOT_BYTES:
-        raise KernelError(f"a descriptor's slot must be aligned to {SLOT_BYTES} bytes")
+        raise KernelError(
+            f"a descriptor's slot must be aligned to {SLOT_BYTES} bytes", code="fault.descriptor"
+        )
     tile = result.block_type
     block = tuple(int(extent) for extent in tile.shape)
     return DescriptorSlot(int_of(address), block, numpy_type(tile.element_ty))

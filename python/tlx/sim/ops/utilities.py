@@ -52,5 +52,6 @@ def prefetch(sim: Simulator, *operands: Any, **hints: Any) -> None:
 def dump_layout(sim: Simulator, value: Any, *, compared: bool = False) -> None:
     if not compared:
         sim.warn(
-            "tlx.dump_layout prints nothing in the simulator; compile the kernel to see layouts"
+            "tlx.dump_layout prints nothing in the simulator; compile the kernel to see layouts",
+            code="warning.simulation",
         )
