@@ -1,7 +1,9 @@
 """What kernels written for Meta's TLX need from outside the `tlx` namespace."""
 
+import contextlib
 import importlib
 import re
+import sys
 
 import pytest
 import tlx
@@ -29,6 +31,18 @@ def test_the_forks_names_give_our_modules():
         assert module.__name__ == module.__spec__.name == f"tlx.{name}"
     with pytest.raises(ModuleNotFoundError, match=r"triton\.language\.extra\.tlx\.absent"):
         importlib.import_module("triton.language.extra.tlx.absent")
+
+
+@pytest.mark.parametrize("before", ["", ".warp_spec", ".language.types", ".absent"])
+def test_inductor_does_not_take_this_for_the_fork(before):
+    """It would import the name in every kernel, in workers that have not imported TLX."""
+    name = "triton.language.extra.tlx"
+    sys.modules.pop(name + before, None)
+    with contextlib.suppress(ModuleNotFoundError):
+        importlib.import_module(name + before)
+    with pytest.raises(ModuleNotFoundError):
+        exec(f"import {name}", {"__package__": "torch._inductor.codegen"})
+    assert importlib.import_module(name) is tl.extra.tlx is tlx
 
 
 def test_inline_ptx_lib_pairs_elements_on_blackwell_only():
