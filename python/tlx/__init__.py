@@ -43,7 +43,7 @@ _install()
 
 
 def __getattr__(name: str) -> object:
-    if name in ("mxfp8_utils", "ops", "warp_spec"):  # On first use: `ops` imports torch.
+    if name in ("mxfp8_utils", "ops", "pytorch", "warp_spec"):  # On first use: `ops` imports torch.
         return importlib.import_module(f"tlx.{name}")
     if name == "_to_mxfp8_block":
         return importlib.import_module("tlx.mxfp8_utils")._to_mxfp8_block

@@ -24,7 +24,8 @@ def device(request):
         pytest.skip(f"needs an {target} GPU, not {torch.cuda.get_device_name()}")
     torch.manual_seed(0)
     set_allocator("cuda")
-    faulthandler.dump_traceback_later(TIME_LIMIT, exit=True, file=sys.__stderr__)
+    limit = max(TIME_LIMIT, getattr(request.module, "TIME_LIMIT", 0))
+    faulthandler.dump_traceback_later(limit, exit=True, file=sys.__stderr__)
     yield "cuda"
     try:
         torch.cuda.synchronize()

@@ -58,3 +58,19 @@ def test_graphs_and_streams():
     ):
         op_checks.assert_replays_in_a_graph(call, changing)
         op_checks.assert_follows_its_stream(call, changing)
+
+
+def test_repeated_calls_follow_their_own_tensors(monkeypatch):
+    """Calls after the first are replayed, with aliases, odd addresses and new values told apart."""
+    for round in range(4):
+        inputs = make("cuda", 200, 200, 64)
+        a, b, bias = matrix("cuda", 64, 64), matrix("cuda", 64, 64), matrix("cuda", 1, 64)[0]
+        if round == 0:
+            inputs, b = inputs[:1] * 3, a
+        elif round == 2:
+            inputs[1], a = op_checks.unaligned(inputs[1]), op_checks.unaligned(a)
+        elif round == 3:
+            monkeypatch.delattr(tlx.ops._launch.Launch, "run")
+        check_dense(inputs, is_causal=True)
+        exact = a.double() @ b.double().T + bias
+        op_checks.assert_as_accurate([tlx.ops.matmul(a, b.T, bias)], [a @ b.T + bias], [exact])

@@ -78,12 +78,12 @@ def device_times(calls: Calls, rounds: int = 3, seconds: float = 0.02) -> dict[s
     return {name: statistics.median(times) for name, times in samples.items()}
 
 
-def host_times(calls: Calls, rounds: int = 3) -> dict[str, float]:
+def host_times(calls: Calls, rounds: int = 3, count: int = _MOST_CALLS) -> dict[str, float]:
     """The median seconds that each call keeps the host busy, not waiting for the device."""
     samples: dict[str, list[float]] = {name: [] for name in calls}
     for name in _turns(calls, rounds):
         torch.cuda.synchronize()
-        for _ in range(_MOST_CALLS):
+        for _ in range(count):
             began = time.perf_counter()
             calls[name]()
             samples[name].append(time.perf_counter() - began)

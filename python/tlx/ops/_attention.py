@@ -8,10 +8,13 @@ from typing import Any
 import torch
 
 from tlx.ops import _amd_attention, _blackwell_attention, _checks, _launch
-from tlx.ops._attention_launch import Problem, backward_launches, forward_launch
+from tlx.ops._attention_launch import Problem, backward_launches, backward_scratch, forward_launch
+from tlx.ops._repeats import Launcher
 from tlx.targets import AMD, BLACKWELL
 
+_AXES = ("batch", "heads", "length", "head_dim")
 _HEAD_DIMS = (64, 128, 256)
+_BLACKWELL_HEAD_DIMS = (64, 128)
 _BACKWARD_HEAD_DIMS = (64, 128)
 _MOST_POSITIONS = 2**29  # A position plus a window stays far inside 32 bits.
 _PROBLEM = "float scale, int? left, int? right, Tensor? q_offsets, Tensor? k_offsets"
@@ -31,6 +34,28 @@ def _empty_results(
     return _dense_like(q), q.new_empty(q.shape[:3] if with_lse else (0,), dtype=torch.float32)
 
 
+@Launcher
+def _launch_forward(
+    q: torch.Tensor,
+    k: torch.Tensor,
+    v: torch.Tensor,
+    out: torch.Tensor,
+    lse: torch.Tensor | None,
+    *settings: Any,
+) -> list[_launch.Launch]:
+    target, problem = _launch.target_of(q.device), Problem(*settings)
+    if target in AMD:
+        if problem.q_offsets is not None:
+            raise ValueError(
+                f"torch.ops.tlx.attention has no kernel for packed batches on {target}"
+            )
+        band = problem.left, problem.right
+        return [_amd_attention.forward_launch(target, q, k, v, out, lse, problem.scale, *band)]
+    q, k, v = map(_launch.for_tma, (q, k, v))
+    launch = _blackwell_attention.forward_launch if target in BLACKWELL else forward_launch
+    return [launch(q, k, v, out, lse, problem)]
+
+
 def _run_forward(
     q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, with_lse: bool, scale: float, *band: Any
 ) -> tuple[torch.Tensor, torch.Tensor]:
@@ -39,19 +64,7 @@ def _run_forward(
         return out.zero_(), lse.fill_(-math.inf)
     if not scale > 0:
         raise ValueError(f"torch.ops.tlx.attention needs a positive scale, not {scale}")
-    if (target := _launch.target_of(q.device)) in AMD:
-        left, right, q_offsets, _ = band
-        if q_offsets is not None:
-            raise ValueError(
-                f"torch.ops.tlx.attention has no kernel for packed batches on {target}"
-            )
-        tensors = q, k, v, out, lse if with_lse else None
-        _amd_attention.forward_launch(target, *tensors, scale, left, right).run(q.device)
-        return out, lse
-    q, k, v = map(_launch.for_tma, (q, k, v))
-    on_blackwell = _launch.target_of(q.device) in BLACKWELL
-    launch = _blackwell_attention.forward_launch if on_blackwell else forward_launch
-    launch(q, k, v, out, lse if with_lse else None, Problem(scale, *band)).run(q.device)
+    _launch_forward(q, k, v, out, lse if with_lse else None, scale, *band)
     return out, lse
 
 
@@ -59,6 +72,27 @@ def _empty_gradients(
     q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, *_: Any
 ) -> tuple[torch.Tensor, ...]:
     return _dense_like(q), _dense_like(k), _dense_like(v)
+
+
+def _check_gradients(q: torch.Tensor) -> None:
+    """Require a GPU and a head dim that have a backward kernel."""
+    if (target := _launch.target_of(q.device)) in BLACKWELL | AMD:
+        raise ValueError(f"tlx.ops.attention has no gradients on {target}, only on Hopper")
+    if q.shape[3] not in _BACKWARD_HEAD_DIMS:
+        raise ValueError(
+            f"tlx.ops.attention has gradients for head_dim 64 and 128, not {q.shape[3]}"
+        )
+
+
+@Launcher
+def _launch_backward(*arguments: Any) -> list[_launch.Launch]:
+    q, k, v, out, out_grad = map(_launch.for_tma, arguments[:5])
+    lse, lse_grad, dq, dk, dv, stats, dq_sums, *settings = arguments[5:]
+    lse_grad = None if lse_grad is None else lse_grad.contiguous()
+    results = out, lse.contiguous(), out_grad, lse_grad
+    return backward_launches(
+        (q, k, v), *results, (dq, dk, dv), Problem(*settings), (stats, dq_sums)
+    )
 
 
 def _run_backward(
@@ -71,21 +105,12 @@ def _run_backward(
     lse_grad: torch.Tensor | None,
     *problem: Any,
 ) -> tuple[torch.Tensor, ...]:
-    if (target := _launch.target_of(q.device)) in BLACKWELL | AMD:
-        raise ValueError(f"tlx.ops.attention has no gradients on {target}, only on Hopper")
-    if q.shape[3] not in _BACKWARD_HEAD_DIMS:
-        raise ValueError(
-            f"tlx.ops.attention has gradients for head_dim 64 and 128, not {q.shape[3]}"
-        )
+    _check_gradients(q)
     grads = _empty_gradients(q, k, v)
     if not q.numel() or not k.numel():
         return tuple(grad.zero_() for grad in grads)
-    q, k, v, out, out_grad = map(_launch.for_tma, (q, k, v, out, out_grad))
-    lse_grad = None if lse_grad is None else lse_grad.contiguous()
-    for launch in backward_launches(
-        (q, k, v), out, lse.contiguous(), out_grad, lse_grad, grads, Problem(*problem)
-    ):
-        launch.run(q.device)
+    scratch = backward_scratch(grads[0], Problem(*problem).q_offsets)
+    _launch_backward(q, k, v, out, out_grad, lse, lse_grad, *grads, *scratch, *problem)
     return grads
 
 
@@ -147,6 +172,18 @@ def _check_shapes(
     )
 
 
+def check_supported(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, trains: bool) -> None:
+    """Raise what `attention`, and with `trains` its backward pass, would for these tensors."""
+    _check_shapes("attention", _AXES, q, k, v)
+    _launch.check_device("attention", q.device)
+    if _launch.target_of(q.device) in BLACKWELL and q.shape[3] not in _BLACKWELL_HEAD_DIMS:
+        raise ValueError(
+            f"tlx.ops.attention on Blackwell has head_dim 64 and 128, not {q.shape[3]}"
+        )
+    if trains:
+        _check_gradients(q)
+
+
 def _band(op: str, is_causal: bool, window_size: Any) -> tuple[int | None, int | None]:
     """How many keys a query sees before and after its own position; None is all."""
     pair = isinstance(window_size, (tuple, list)) and len(window_size) == 2
@@ -171,7 +208,7 @@ def _attend(
     return_lse: bool,
 ) -> tuple[torch.Tensor, torch.Tensor]:
     scale = q.shape[3] ** -0.5 if scale is None else float(scale)
-    if not math.isfinite(scale):
+    if not -math.inf < scale < math.inf:  # torch.compile cannot trace `isfinite`.
         raise ValueError(f"tlx.ops.{op}: scale is {scale}; it must be finite")
     if scale <= 0:  # The kernels take a row's largest score, and mask, before they scale.
         q, scale = (-q, -scale) if scale else (q * 0, 1.0)
@@ -205,7 +242,7 @@ def attention(
         window_size: (left, right): query i sees keys i - left to i + right; -1 is no limit.
         return_lse: Also return each query's log-sum-exp of scores: fp32 [batch, heads, q_len].
     """
-    _check_shapes("attention", ("batch", "heads", "length", "head_dim"), q, k, v)
+    _check_shapes("attention", _AXES, q, k, v)
     out, lse = _attend(
         "attention", q, k, v, (None, None), is_causal, scale, window_size, return_lse
     )
@@ -244,7 +281,7 @@ def attention_varlen(
     if (
         cu_seqlens_q.dim() != 1
         or cu_seqlens_q.shape != cu_seqlens_k.shape
-        or len(cu_seqlens_q) < least
+        or cu_seqlens_q.shape[0] < least
     ):
         raise ValueError(
             f"tlx.ops.{op}: cu_seqlens_q and cu_seqlens_k are {list(cu_seqlens_q.shape)} and "

@@ -70,15 +70,19 @@ def choose_config(q: torch.Tensor, problem: Problem) -> Config:
     return Config(2, 240, 128, (1, 3, 2), q_in_registers=True)
 
 
+def _count_tiles(tensor: torch.Tensor, offsets: torch.Tensor | None, block: int) -> int:
+    length = tensor.shape[2]
+    return int(-(-length // block) if offsets is None else length // block + len(offsets) - 1)
+
+
 def _cut(
     tensor: torch.Tensor, offsets: torch.Tensor | None, block: int
 ) -> tuple[int, torch.Tensor | None]:
     """How many tiles of `block` positions a head has and, if packed, each one's sequence."""
-    length = tensor.shape[2]
+    count = _count_tiles(tensor, offsets, block)
     if offsets is None:
-        return -(-length // block), None
-    sequences = len(offsets) - 1
-    count = length // block + sequences
+        return count, None
+    length, sequences = tensor.shape[2], len(offsets) - 1
     owners = offsets.new_zeros(count)
     Launch(list_owners, (sequences,), (owners, offsets, length, count), {"BLOCK": block}).run(
         tensor.device
@@ -144,6 +148,20 @@ def forward_launch(
     )
 
 
+def _backward_block(head_dim: int) -> int:
+    return 2 * _ROWS * _ROWS // head_dim  # Each consumer's part of dQ is then square.
+
+
+def backward_scratch(
+    dq: torch.Tensor, q_offsets: torch.Tensor | None
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """Room for each query's two statistics, and for the fp32 sums of its gradient."""
+    batch, heads, _, head_dim = dq.shape
+    block = _backward_block(head_dim)
+    shape = batch, heads, 2, _count_tiles(dq, q_offsets, block) * block
+    return dq.new_empty(shape, dtype=torch.float32), torch.empty_like(dq, dtype=torch.float32)
+
+
 def backward_launches(
     inputs: tuple[torch.Tensor, ...],
     out: torch.Tensor,
@@ -152,14 +170,14 @@ def backward_launches(
     lse_grad: torch.Tensor | None,
     grads: tuple[torch.Tensor, ...],
     problem: Problem,
+    scratch: tuple[torch.Tensor, ...] | None = None,
 ) -> list[Launch]:
     """The launches, in order, that fill `grads`, which are dense, for `inputs`: q, k and v."""
     (q, k, v), (dq, dk, dv) = inputs, grads
     batch, heads, q_len, head_dim = q.shape
-    block_m = 2 * _ROWS * _ROWS // head_dim  # Each consumer's part of dQ is then square.
+    block_m = _backward_block(head_dim)
     q_tiles, q_owners = _cut(q, problem.q_offsets, block_m)
-    stats = lse.new_empty((batch, heads, 2, q_tiles * block_m))
-    dq_sums = torch.empty_like(dq, dtype=torch.float32)
+    stats, dq_sums = scratch or backward_scratch(dq, problem.q_offsets)
     grid, schedule = _schedule(k, problem.k_offsets, backward.KEYS.value, q, k, problem)
     prepare = (
         *(out, out.stride()[:3], out_grad, out_grad.stride()[:3], dq_sums, dq_sums.stride()[:3]),

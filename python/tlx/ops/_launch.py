@@ -13,7 +13,7 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 
 import tlx
 from tlx.sim.settings import current_settings
-from tlx.targets import AMD, BLACKWELL, EVERYWHERE
+from tlx.targets import AMD, BLACKWELL, EVERYWHERE, HOPPER
 
 _LIBRARY = torch.library.Library("tlx", "FRAGMENT")
 HALF_TYPES = (torch.float16, torch.bfloat16)
@@ -25,7 +25,13 @@ _SIMULATED_MULTIPROCESSORS = 4  # Few, so that small problems loop over tiles as
 def define_op(schema: str, run: Callable[..., Any], fake: Callable[..., Any]) -> Any:
     """Register the op `tlx::<schema>`. A call costs less than one through `custom_op`."""
     name = _LIBRARY.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
-    _LIBRARY.impl(name, run, "CompositeExplicitAutograd")
+    op = name.removesuffix("_backward")
+
+    def checked(first: torch.Tensor, *others: Any) -> Any:
+        check_device(op, first.device)  # Only now, for a call that torch.compile traced.
+        return run(first, *others)
+
+    _LIBRARY.impl(name, checked, "CompositeExplicitAutograd")
     torch.library.register_fake(f"tlx::{name}", fake, lib=_LIBRARY)
     return getattr(torch.ops.tlx, name).default
 
@@ -45,13 +51,23 @@ def check_tensors(op: str, dtypes: Collection[torch.dtype], **tensors: Any) -> N
                 f"tlx.ops.{op}: {first_name} is {first.dtype} on {first.device}, but {name} is "
                 f"{tensor.dtype} on {tensor.device}; they must agree"
             )
-    target = target_of(first.device)
+    if hasattr(first, "device_mesh"):
+        import tlx.ops._sharding  # noqa: F401  (DTensor takes long to import, so its rules wait.)
+    if not torch.compiler.is_compiling():
+        check_device(op, first.device)
+
+
+def check_device(op: str, device: torch.device) -> None:
+    """Require a device, real or simulated, on which `op` has a kernel."""
+    target = target_of(device)
+    if target in HOPPER:
+        return
     if target in BLACKWELL | AMD and op not in _PORTED:
         ported = " and ".join(_PORTED)
         family = "AMD" if target in AMD else "Blackwell"
         raise ValueError(f"tlx.ops.{op} has no kernel for {target}; {family} has {ported}")
     if target not in EVERYWHERE:
-        found = _properties(first.device).name if first.is_cuda else str(first.device)
+        found = _properties(device).name if device.type == "cuda" else str(device)
         raise ValueError(
             f"tlx.ops.{op}: the tensors are on {found}; use a Hopper GPU (H100, H200), "
             "or run on the CPU under `with tlx.simulate():`"
@@ -118,11 +134,11 @@ class Launch:
     args: tuple[Any, ...]
     meta: dict[str, Any]
 
-    def run(self, device: torch.device) -> None:
-        """Launch on `device`'s current stream."""
+    def run(self, device: torch.device) -> Any:
+        """Launch on `device`'s current stream, and give the compiled kernel."""
         elsewhere = device.type == "cuda" and device.index != torch.cuda.current_device()
         with torch.cuda.device(device) if elsewhere else contextlib.nullcontext():
-            self.kernel[self.grid](*self.args, **self.meta)
+            return self.kernel[self.grid](*self.args, **self.meta)
 
     def compile(self, target: str = "sm90") -> tlx.Compiled:
         """The kernel's IR and resources on `target`."""

@@ -10,6 +10,7 @@ import torch
 
 from tlx.ops import _amd_matmul, _blackwell_matmul, _checks, _launch
 from tlx.ops._matmul_kernel import ROWS, matmul_kernel
+from tlx.ops._repeats import Launcher
 from tlx.targets import AMD, BLACKWELL
 
 _ROWS: int = ROWS.value
@@ -120,6 +121,13 @@ def matmul_launch(
     )
 
 
+@Launcher
+def _launch_product(a: torch.Tensor, *others: Any) -> list[_launch.Launch]:
+    if (target := _launch.target_of(a.device)) in AMD:
+        return [_amd_matmul.matmul_launch(target, a, *others)]
+    return [matmul_launch(a, *others)]
+
+
 def _empty_results(
     a: torch.Tensor,
     b: torch.Tensor,
@@ -145,10 +153,7 @@ def _run(
         a, b = a.new_zeros((shape[0], 1)), b.new_zeros((1, shape[1]))
     out = _launch.empty_for_tma(shape, a)
     linear = _launch.empty_for_tma(shape, a) if with_linear else None
-    if (target := _launch.target_of(a.device)) in AMD:
-        _amd_matmul.matmul_launch(target, a, b, out, bias, activation, linear).run(a.device)
-    else:
-        matmul_launch(a, b, out, bias, activation, linear).run(a.device)
+    _launch_product(a, b, out, bias, activation, linear)
     return _packed(out), a.new_empty(0) if linear is None else _packed(linear)
 
 
@@ -195,6 +200,22 @@ _matmul = _launch.define_op(
 torch.library.register_autograd(_matmul, _backward, setup_context=_save)
 
 
+def _check_operands(a: torch.Tensor, b: torch.Tensor) -> None:
+    _launch.check_tensors("matmul", _launch.HALF_TYPES, a=a, b=b)
+    if a.dim() != 2 or b.dim() != 2 or a.shape[1] != b.shape[0]:
+        raise ValueError(
+            f"tlx.ops.matmul: a is {list(a.shape)} and b is {list(b.shape)}; "
+            "they must be [M, K] and [K, N]"
+        )
+    _checks.check_counts("matmul", rows=a.shape[0], terms=a.shape[1], columns=b.shape[1])
+
+
+def check_supported(a: torch.Tensor, b: torch.Tensor) -> None:
+    """Raise what `matmul` would for these tensors."""
+    _check_operands(a, b)
+    _launch.check_device("matmul", a.device)
+
+
 def matmul(
     a: torch.Tensor,
     b: torch.Tensor,
@@ -210,13 +231,7 @@ def matmul(
         bias: [N], of the same type.
         activation: "relu", "gelu", "gelu_tanh" or "silu".
     """
-    _launch.check_tensors("matmul", _launch.HALF_TYPES, a=a, b=b)
-    if a.dim() != 2 or b.dim() != 2 or a.shape[1] != b.shape[0]:
-        raise ValueError(
-            f"tlx.ops.matmul: a is {list(a.shape)} and b is {list(b.shape)}; "
-            "they must be [M, K] and [K, N]"
-        )
-    _checks.check_counts("matmul", rows=a.shape[0], terms=a.shape[1], columns=b.shape[1])
+    _check_operands(a, b)
     _checks.check_bias("matmul", bias, b.shape[1], a.dtype, a.device)
     if activation is not None and activation not in _ACTIVATIONS:
         raise ValueError(

@@ -1,0 +1,139 @@
+"""Decides whether an operation goes to `tlx.ops`, by timing both ways on the GPU."""
+
+from __future__ import annotations
+
+import abc
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch._inductor import config as inductor_config
+from torch.fx import Node
+
+import tlx
+from tlx.bench import timing
+from tlx.pytorch import _graphs
+from tlx.pytorch._decisions import Decision
+from tlx.pytorch._graphs import Unsuited
+
+_LEAST_SPEEDUP = 1.03  # Two timings of one kernel differ by nearly as much.
+_LEAST_SECONDS = 30e-6  # Less than any call of ours takes the host, so not worth compiling.
+
+
+@dataclass
+class Rewrite:
+    """New nodes that are in the graph, but not yet used."""
+
+    changes: dict[Node, Node]  # Each old node's successor.
+    inputs: list[Node]  # Tensors from which both ways can be computed.
+    ours: list[Node]  # What to time.
+    theirs: list[Node]
+    constants: list[Node] = field(default_factory=list)  # Computed once, outside the timing.
+
+
+class Candidate(abc.ABC):
+    """An operation of a kind that `tlx.ops` has."""
+
+    op: str
+    node: Node
+    problem: str
+
+    @abc.abstractmethod
+    def rewrite(self) -> Rewrite:
+        """Add the replacement to the graph, or raise `Unsuited`. It may add to `problem`."""
+
+
+@dataclass(frozen=True)
+class _Verdict:
+    replace: bool
+    reason: str
+    speedup: float | None = None
+
+
+_verdicts: dict[Hashable, _Verdict] = {}  # Layers repeat, within a graph and from graph to graph.
+
+
+def _layout(node: Node) -> tuple[Any, ...]:
+    fake = _graphs.value(node)
+    offset = _graphs.hints([fake.storage_offset()])[0] % 8  # Whether it is aligned.
+    return _graphs.hints(fake.shape), _graphs.hints(fake.stride()), offset, fake.dtype, fake.device
+
+
+def _sample(node: Node, generator: torch.Generator) -> torch.Tensor:
+    """Random values, as the card's speed depends on them, laid out as `node`'s."""
+    shape, strides, offset, dtype, device = _layout(node)
+    size = offset + 1 + sum((n - 1) * step for n, step in zip(shape, strides, strict=True))
+    flat = torch.randn(size, generator=generator, dtype=dtype, device=device)
+    return flat.as_strided(shape, strides, offset)
+
+
+def _microseconds(seconds: float) -> str:
+    return f"{seconds * 1e6:.0f} us"
+
+
+def _measure(rewrite: Rewrite, device: torch.device, in_cuda_graph: bool) -> _Verdict:
+    generator = torch.Generator(device)  # The user's random numbers stay as they were.
+    inputs: dict[Node, Any] = {node: _sample(node, generator) for node in rewrite.inputs}
+    inputs |= zip(rewrite.constants, _graphs.runner({}, rewrite.constants)(), strict=True)
+    calls = {"theirs": _graphs.runner(inputs, rewrite.theirs)}
+    if not in_cuda_graph and timing.device_times(calls, 1, 0)["theirs"] < _LEAST_SECONDS:
+        return _Verdict(False, "it is too short to gain outside a CUDA graph")
+    calls["ours"] = _graphs.runner(inputs, rewrite.ours)
+    times = timing.device_times(calls, rounds=4, seconds=0.01)
+    ours, theirs = times["ours"], times["theirs"]
+    speedup = theirs / ours
+    found = f"{_microseconds(ours)} against PyTorch's {_microseconds(theirs)}"
+    if speedup < _LEAST_SPEEDUP:
+        return _Verdict(False, f"not clearly faster, at {found}", speedup)
+    if not in_cuda_graph:
+        host = timing.host_times({"ours": calls["ours"]}, rounds=1, count=9)["ours"]
+        if host > theirs:
+            reason = f"{found}, but a launch takes {_microseconds(host)} outside a CUDA graph"
+            return _Verdict(False, reason, speedup)
+    return _Verdict(True, f"{speedup:.2f} times as fast, at {found}", speedup)
+
+
+class Chooser:
+    """Replaces or leaves candidates."""
+
+    def __init__(self, only_if_faster: bool) -> None:
+        self._only_if_faster = only_if_faster
+
+    def settle(self, candidate: Candidate) -> Decision:
+        """Decide, and leave only the chosen way in the graph."""
+        rewrite = Rewrite({}, [], [], [])
+        try:
+            rewrite = candidate.rewrite()
+            verdict = self._judge(candidate, rewrite)
+        except Unsuited as reason:
+            verdict = _Verdict(False, str(reason))
+        if verdict.replace:
+            for old, new in rewrite.changes.items():
+                old.replace_all_uses_with(new)
+        changes = rewrite.changes
+        _graphs.erase_unused([*changes, *changes.values(), *rewrite.ours, *rewrite.theirs])
+        source = _graphs.source_line(candidate.node)
+        facts = verdict.replace, verdict.reason, verdict.speedup
+        return Decision(candidate.op, candidate.problem, source, *facts)
+
+    def _judge(self, candidate: Candidate, rewrite: Rewrite) -> _Verdict:
+        if not self._only_if_faster:
+            return _Verdict(True, "it is supported")
+        if tlx.is_simulating():
+            return _Verdict(True, "it is supported, and the simulator has no times")
+        if torch.are_deterministic_algorithms_enabled() or inductor_config.deterministic:
+            raise Unsuited(
+                'a choice by timing is not deterministic; set "tlx.replace": "supported"'
+            )
+        in_cuda_graph = bool(inductor_config.triton.cudagraphs)
+        rivals = tuple(node.target for node in rewrite.theirs)
+        key = candidate.problem, in_cuda_graph, rivals, *map(_layout, rewrite.inputs)
+        if key not in _verdicts:
+            device = _graphs.value(rewrite.inputs[0]).device
+            try:
+                with _graphs.real_tensors(), torch.cuda.device(device):
+                    _verdicts[key] = _measure(rewrite, device, in_cuda_graph)
+            except torch.OutOfMemoryError:
+                raise Unsuited("the GPU has too little free memory to time it") from None
+        return _verdicts[key]

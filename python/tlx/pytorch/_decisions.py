@@ -1,0 +1,75 @@
+"""The record of what the back end replaced, and why it left the rest."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Decision:
+    """What `backend="tlx"` did with one attention or matrix product.
+
+    Attributes:
+        op: "attention" or "matmul".
+        problem: Its type, shapes and options, in words.
+        source: The "file:line" of the call, or "" if PyTorch kept none.
+        replaced: Whether it went to `tlx.ops`.
+        reason: Why, in words.
+        speedup: PyTorch's time on the GPU over ours, if both were measured.
+    """
+
+    op: str
+    problem: str
+    source: str
+    replaced: bool
+    reason: str
+    speedup: float | None = None
+
+
+class Decisions(list[Decision]):
+    """A list of `Decision`, which prints with equal ones counted."""
+
+    def __str__(self) -> str:
+        lines = [f"tlx replaced {sum(d.replaced for d in self)} of {len(self)} operations"]
+        for each, count in sorted(collections.Counter(self).items(), key=_replaced_first):
+            verb = "replaced" if each.replaced else "left"
+            lines.append(f"{verb} {count} x {each.op} {each.problem}: {each.reason}")
+            if each.source:
+                lines.append(f"    {each.source}")
+        return "\n".join(lines)
+
+
+def _replaced_first(counted: tuple[Decision, int]) -> bool:
+    return not counted[0].replaced
+
+
+_open: ContextVar[tuple[Decisions, ...]] = ContextVar("tlx_decisions", default=())
+
+
+@contextmanager
+def decisions() -> Iterator[Decisions]:
+    """Collect the back end's decisions on the graphs that this thread compiles inside the block.
+
+    `torch.compile` compiles at a model's first call, so put that call in the block.
+    """
+    collected = Decisions()
+    token = _open.set((*_open.get(), collected))
+    try:
+        yield collected
+    finally:
+        _open.reset(token)
+
+
+def is_collecting() -> bool:
+    """Whether a `decisions` block is open."""
+    return bool(_open.get())
+
+
+def note(decision: Decision) -> None:
+    """Add to every open block's list."""
+    for collected in _open.get():
+        collected.append(decision)

@@ -1,0 +1,102 @@
+"""Tests of `attn_implementation="tlx"`, for whichever `device` fixture imports them."""
+
+import copy
+
+import pytest
+import tlx
+import torch
+import transformers
+from op_checks import assert_as_accurate
+
+from model_checks import outputs_and_gradients, references, tiny_model
+
+# The packed batches' backward kernel spills outside its main loops.
+pytestmark = pytest.mark.filterwarnings("ignore::tlx.KernelWarning")
+LENGTH = 40
+
+
+def on_tlx(model):
+    tlx.pytorch.register_with_transformers()
+    ours = copy.deepcopy(model)
+    ours.set_attn_implementation("tlx")
+    return ours
+
+
+def batch_of(kind, device):
+    """The model's arguments, and which tokens are real."""
+    at = torch.arange(LENGTH, device=device)
+    real = torch.stack([at >= 0, at >= 13] if kind == "left" else [at < 25, at >= 0])
+    arguments = {"input_ids": torch.randint(96, (2, LENGTH), device=device), "use_cache": False}
+    if kind in ("left", "right"):
+        return arguments | {"attention_mask": real.long()}, real[..., None]
+    if kind == "packed":
+        arguments["position_ids"] = torch.stack([at % 17, at])
+    return arguments, None
+
+
+@pytest.mark.parametrize(
+    ("family", "kind"),
+    [
+        ("llama", "whole"),
+        ("llama", "left"),
+        ("llama", "packed"),
+        ("gpt2", "right"),
+        ("mistral", "whole"),
+        ("mistral", "left"),
+    ],
+)
+def test_training(device, family, kind):
+    model = tiny_model(family, device, **{"sliding_window": 9} if family == "mistral" else {})
+    arguments, real = batch_of(kind, device)
+
+    def logits(model):
+        return model(**arguments).logits
+
+    ours = outputs_and_gradients(on_tlx(model), logits, real)
+    assert_as_accurate(ours, *references(model, logits, real))
+
+
+@pytest.mark.parametrize("kind", ["whole", "left"])
+@pytest.mark.parametrize("window", [None, 9])
+def test_steps_on_a_cache(device, kind, window):
+    model = tiny_model("mistral", device, sliding_window=window)
+    arguments, real = batch_of(kind, device)
+
+    @torch.no_grad()
+    def logits(model):
+        cache, mask, parts = None, arguments.get("attention_mask"), []
+        for begin, end in ((0, 20), (20, 21), (21, LENGTH)):
+            seen = None if mask is None else mask[:, :end]
+            out = model(arguments["input_ids"][:, begin:end], seen, past_key_values=cache)
+            cache, parts = out.past_key_values, [*parts, out.logits]
+        return [torch.cat(parts, 1) * (1 if real is None else real)]
+
+    assert_as_accurate(logits(on_tlx(model)), logits(model), logits(copy.deepcopy(model).float()))
+
+
+def test_an_encoder_with_padding(device):
+    sizes = {"hidden_size": 128, "num_attention_heads": 2, "intermediate_size": 64}
+    config = transformers.BertConfig(
+        vocab_size=96, num_hidden_layers=1, initializer_range=0.1, **sizes
+    )
+    model = transformers.BertModel(config).to(device, torch.bfloat16).eval()
+    arguments, _ = batch_of("right", device)
+
+    def states(model):
+        return model(**arguments).last_hidden_state
+
+    assert_as_accurate(outputs_and_gradients(on_tlx(model), states), *references(model, states))
+
+
+@pytest.mark.parametrize("kind", ["packed", "left"])
+def test_compiles_as_one_graph(device, kind):
+    model = tiny_model("llama", device)
+    arguments, real = batch_of(kind, device)
+
+    def logits(model):
+        return model(**arguments).logits
+
+    backend = "inductor" if device == "cuda" else "aot_eager"
+    compiled = torch.compile(logits, backend=backend, fullgraph=True)
+    ours = outputs_and_gradients(on_tlx(model), compiled, real)
+    assert_as_accurate(ours, *references(model, logits, real))
