@@ -145,8 +145,11 @@ def _own_share(tile: Any, desc: Any, offsets: Any) -> tuple[Any, tuple[Any, ...]
 
 def _tile_type(tile: Any, sharers: int) -> tuple[tuple[int, ...], tl.dtype]:
     if not isinstance(tile, Descriptor):
-        shape, dtype = check.sequence("a tile that is not a descriptor", tile, 2)
-        return check.shape("a tile's shape", shape), dtype
+        if not isinstance(tile, tuple) or len(tile) != 2:
+            raise TypeError(
+                f"a tile is a tensor descriptor or (shape, dtype), not {check.describe(tile)}"
+            )
+        return check.shape("a tile's shape", tile[0]), tile[1]
     block = [int(extent) for extent in tile.block_shape]
     while len(block) > 2 and block[0] == 1:
         del block[0]
