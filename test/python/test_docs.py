@@ -1,19 +1,41 @@
-"""The generated pages are current, and the written ones name what the code has."""
+"""The generated pages are current, the examples run, and the written pages name what exists."""
 
+import ast
+import doctest
 import json
+import operator
+import re
 import runpy
 import types
 from pathlib import Path
 
+import doc_pages
 import pytest
 import tlx
+import torch
+from doc_pages import PAGES, ROOT
+from doc_setups import SETUPS
 
-ROOT = Path(__file__).resolve().parents[2]
 docs = types.SimpleNamespace(**runpy.run_path(str(ROOT / "scripts/generate_docs.py")))
+
+# Pages whose examples run as they stand, in order.
+GUIDES = [
+    f"docs/{name}.md"
+    for name in (
+        "adding-a-primitive",
+        "concepts",
+        "debugging",
+        "from-meta-tlx",
+        "synchronization",
+        "tuning",
+    )
+]
+# The examples of ops.md, simulator.md, blackwell.md and amd.md show only a call, and take their
+# inputs from doc_setups.py. test_readme.py launches the README's kernel.
 
 
 def page(file):
-    return (ROOT / "docs" / file).read_text(encoding="utf-8")
+    return doc_pages.read(f"docs/{file}")
 
 
 @pytest.mark.parametrize("file", docs.PAGES)
@@ -46,3 +68,70 @@ def test_every_implicit_sync_is_documented():
     }
     for rule, ops in rules.items():
         assert rows[rule].split("|")[2].strip() == ", ".join(f"`{op}`" for op in ops)
+
+
+@pytest.mark.filterwarnings("error::tlx.KernelWarning")
+@pytest.mark.parametrize("file", GUIDES)
+def test_a_guide_runs_and_prints_what_it_shows(file, tmp_path):
+    torch.manual_seed(0)
+    names, printed = dict(doc_pages.IMPORTS), None
+    for number, block in enumerate(doc_pages.blocks(file)):
+        if block.is_example:
+            assert not printed, "an example's output is not shown"
+            printed = doc_pages.run(block.text, names, tmp_path / str(number))
+        elif block.comment == "output":
+            flags = doctest.ELLIPSIS | doctest.DONT_ACCEPT_BLANKLINE
+            assert doctest.OutputChecker().check_output(block.text, printed, flags), printed
+            printed = ""
+    assert printed == ""
+
+
+@pytest.mark.parametrize(("file", "text"), SETUPS)
+def test_a_call_runs_as_shown(file, text, tmp_path):
+    found = [block.text for block in doc_pages.blocks(file) if block.is_example]
+    source = next(example for example in found if text in example)
+    if source.count("tlx.ops.") > 1:  # Alternatives, with inputs of their own.
+        (source,) = (s for s in map(ast.unparse, ast.parse(source).body) if text in s)
+    torch.manual_seed(0)
+    setup = SETUPS[file, text]()
+    names = doc_pages.IMPORTS | next(setup)
+    with tlx.simulate():
+        doc_pages.run(source, names, tmp_path / "example")
+    with pytest.raises(StopIteration):
+        setup.send(names)
+
+
+@pytest.mark.parametrize("file", [file for file in PAGES if Path(file).name not in docs.PAGES])
+def test_python_blocks_parse_and_name_what_exists(file):
+    text = doc_pages.read(file)
+    for block in doc_pages.blocks(file):
+        if block.language == "python" and not block.comment.startswith("from "):
+            for node in ast.walk(ast.parse(block.text)):
+                name = ast.unparse(node) if isinstance(node, ast.Attribute) else ""
+                if re.fullmatch(r"tlx(\.ops)?\.\w+", name) and f"import {name}" not in text:
+                    assert operator.attrgetter(name.removeprefix("tlx."))(tlx)
+
+
+@pytest.mark.parametrize("file", GUIDES)
+def test_excerpts_match_their_source(file):
+    for block in doc_pages.blocks(file):
+        if block.comment.startswith("from "):
+            source = doc_pages.read(block.comment.removeprefix("from "))
+            assert doc_pages.is_excerpt(block.text, source), block
+        else:
+            assert block.comment in ("", "output", "fragment")
+
+
+def test_a_stale_excerpt_is_noticed():
+    source = "a\n  b\n  c\nd\n"
+    assert doc_pages.is_excerpt("b\nc\n", source) and doc_pages.is_excerpt("a\n...\nd\n", source)
+    assert not any(doc_pages.is_excerpt(text, source) for text in ("a\nc\n", "c\n...\nb\n", "e\n"))
+
+
+@pytest.mark.parametrize("file", PAGES)
+def test_links_resolve(file):
+    for link in doc_pages.links(file):
+        path, _, anchor = link.partition("#")
+        target = (ROOT / file).parent / path if path else ROOT / file
+        assert target.exists(), link
+        assert not anchor or anchor in doc_pages.anchors(target), link
