@@ -186,3 +186,12 @@ def test_either_consumer_may_go_first(run_edited):
 def test_a_wrong_answer_file_is_refused(run, file, complaint):
     status, out = run(1, "--answer", file)
     assert status == 2 and complaint in out
+
+
+def test_a_puzzle_is_solved_in_its_own_file(run, tmp_path, monkeypatch):
+    source = PUZZLES[1].read_text()
+    for line in ("tlx.barrier_arrive(ready)", "tlx.barrier_wait(ready, 0)"):
+        source = source.replace("...  #", f"{line}  #", 1)
+    monkeypatch.setitem(PUZZLES, 1, tmp_path / "filled.py")
+    PUZZLES[1].write_text(source)
+    assert run(1)[0] == 0
