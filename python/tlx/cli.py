@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 
 import tlx
-from tlx import bench
+from tlx import bench, check
 
 
 def _demo(_: argparse.Namespace) -> int:
@@ -32,6 +32,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     benchmarks = commands.add_parser("bench", help=summary, description=summary)
     bench.add_arguments(benchmarks)
     benchmarks.set_defaults(run=bench.run)
+    summary = "compile and simulate candidate kernels, and compare each with its reference"
+    checks = commands.add_parser("check", help=summary, description=summary)
+    check.add_arguments(checks)
+    checks.set_defaults(run=check.run)
     args = parser.parse_args(argv)
     try:
         return int(args.run(args))

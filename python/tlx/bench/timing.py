@@ -17,6 +17,10 @@ _MOST_FLUSHES = 64  # Milliseconds' worth. A call that needs more is waiting for
 _TRIAL_CALLS = 3
 
 
+class WaitsForDevice(RuntimeError):
+    """A callable synchronizes with the device, so the host's time cannot be kept out of its own."""
+
+
 def _turns(calls: Calls, rounds: int) -> Iterator[str]:
     """Each name once a round. The order rotates, as a power-bound card favours the first."""
     names = list(calls)
@@ -55,7 +59,7 @@ class _Stopwatch:
         """
         while len(times := self._attempt(call, count)) * 2 <= count:
             if self._flushes >= _MOST_FLUSHES:
-                raise RuntimeError("a contender waits for the device, so it cannot be timed")
+                raise WaitsForDevice("a contender waits for the device, so it cannot be timed")
             self._flushes *= 2
         return times
 

@@ -74,9 +74,8 @@ class _Compilation:
         return result
 
     def ptx(self, stock: Stage, module: Any, metadata: dict[str, Any]) -> Any:
-        text = stock(module, metadata)
-        if self.uses_tlx:  # Comments name the source file, and ptxas reads only ASCII.
-            text = text.encode("ascii", "backslashreplace").decode()
+        # Comments name the source file, and ptxas reads only ASCII.
+        text = stock(module, metadata).encode("ascii", "backslashreplace").decode()
         cluster = getattr(self.options, "ctas_per_cga", None)
         if not cluster:
             return text

@@ -20,6 +20,10 @@ from tlx.host.markers import USES_TLX, current_line
 from tlx.host.patching import wraps_method
 
 
+class _StaticAssertionError(CompileError, CompileTimeAssertionFailure):
+    """The autotuner skips a config that raises this."""
+
+
 def _innermost_generator(error: BaseException) -> Any:
     found, frame = None, error.__traceback__
     while frame is not None:
@@ -74,9 +78,8 @@ def at_users_line(outermost: CompilationError) -> CompileError:
             reason += f"; did you mean tlx.{like}?"
     restated = CompileError(reason, where)
     if isinstance(inner, CompileTimeAssertionFailure):
-        restated = CompileError(
-            f"tl.static_assert failed: {reason}", where, "compile.static_assert"
-        )
+        reason = f"tl.static_assert failed{': ' if reason else ''}{reason}"
+        restated = _StaticAssertionError(reason, where, "compile.static_assert")
     restated.__cause__ = inner.__cause__
     return restated
 
