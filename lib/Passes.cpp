@@ -29,6 +29,7 @@ static void raise(OpPassManager &pm) {
 static void plan(OpPassManager &pm) {
   pm.addPass(createCheckKernel());
   pm.addPass(createResolveSettings());
+  pm.addPass(createPadFp4());
   pm.addPass(createInferTmemLayouts());
   pm.addPass(createPlanTmem());
   pm.addPass(createLoadTransposed());

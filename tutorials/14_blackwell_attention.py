@@ -88,7 +88,7 @@ def attention_kernel(q_desc, k_desc, v_desc, o_desc, scale, length):
                 for tile in tl.static_range(2):
                     tlx.barrier_wait(ready[tile], step & 1)
                     tlx.async_dot(p[tile], kv[v_slot], o[tile], step > 0, force_async=True)
-                    # Dots run in order, so this one may overwrite the P that the last one reads.
+                    # The hardware has the last dot read P before this one overwrites it.
                     k = tlx.local_trans(kv[k_slot])
                     tlx.async_dot(q[tile], k, s[tile], False, pred=more, mBarriers=[s_full[tile]])
                 if more:

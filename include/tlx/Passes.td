@@ -28,7 +28,11 @@ def ResolveSettings : TLX_Pass<"tlx-resolve-settings"> {
 }
 
 def InferTmemLayouts : TLX_Pass<"tlx-infer-tmem-layouts"> {
-  let summary = "Arrange each accumulator in tensor memory as its dots write it";
+  let summary = "Arrange each array in tensor memory as its dots need it";
+}
+
+def PadFp4 : TLX_Pass<"tlx-pad-fp4"> {
+  let summary = "Give each E2M1 element that is multiplied by FP8 a byte of shared memory";
 }
 
 def PlanTmem : TLX_Pass<"tlx-plan-tmem"> {

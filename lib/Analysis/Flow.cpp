@@ -16,6 +16,12 @@ void forEachValue(Operation *root, function_ref<void(Value)> visit) {
   });
 }
 
+void setSlotType(Value value, Type slot) {
+  auto array = dyn_cast<ArrayType>(value.getType());
+  value.setType(array ? ArrayType::get(slot.getContext(), array.getSize(), slot)
+                      : slot);
+}
+
 void ValueClasses::join(Value a, Value b) {
   a = leader(a);
   b = leader(b);

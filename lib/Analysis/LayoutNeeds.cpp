@@ -180,11 +180,15 @@ void collectLayoutNeeds(Operation *op, SmallVectorImpl<LayoutNeed> &needs) {
         needs.push_back(dotOperand(dot, dot.getB(), true));
       })
       .Case([&](MmaOp mma) {
-        bool canTranspose =
-            mma.getB().getType().getElementBytes() <= 2 && !mma.isFp4();
+        auto canTranspose = [&](std::optional<StringRef> format) {
+          return mma.getB().getType().getElementBytes() <= 2 &&
+                 format != "e2m1";
+        };
         if (bufferTypeOf(mma.getA()))
-          needs.push_back(sharedMatrix(op, mma.getA(), 1, canTranspose));
-        needs.push_back(sharedMatrix(op, mma.getB(), 0, canTranspose));
+          needs.push_back(
+              sharedMatrix(op, mma.getA(), 1, canTranspose(mma.getAFormat())));
+        needs.push_back(
+            sharedMatrix(op, mma.getB(), 0, canTranspose(mma.getBFormat())));
       })
       .Case([&](TmemCopyOp copy) {
         needs.push_back(copy.getBuffer().getType().holdsScales()

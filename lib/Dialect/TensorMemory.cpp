@@ -25,21 +25,24 @@ Type TmemType::parse(AsmParser &parser) {
     return {};
   bool unpacked = succeeded(parser.parseOptionalKeyword("unpacked"));
   bool folded = succeeded(parser.parseOptionalKeyword("folded"));
+  bool repeated = succeeded(parser.parseOptionalKeyword("repeated"));
   if (parser.parseGreater())
     return {};
-  return parser.getChecked<TmemType>(
-      start, parser.getContext(), ArrayRef(shape), element, unpacked, folded);
+  return parser.getChecked<TmemType>(start, parser.getContext(),
+                                     ArrayRef(shape), element, unpacked, folded,
+                                     repeated);
 }
 
 void TmemType::print(AsmPrinter &printer) const {
   printer << "<" << getRows() << "x" << getWidth() << "x" << getElementType()
           << (getUnpacked() ? " unpacked" : "")
-          << (getFolded() ? " folded" : "") << ">";
+          << (getFolded() ? " folded" : "")
+          << (getRepeated() ? " repeated" : "") << ">";
 }
 
 LogicalResult TmemType::verify(function_ref<InFlightDiagnostic()> error,
                                ArrayRef<int64_t> shape, Type element,
-                               bool unpacked, bool folded) {
+                               bool unpacked, bool folded, bool repeated) {
   constexpr int64_t kMaxWidth = 1 << 16;
   unsigned bits = element.isIntOrFloat() ? element.getIntOrFloatBitWidth() : 0;
   if (bits != 8 && bits != 16 && bits != 32)
@@ -52,8 +55,10 @@ LogicalResult TmemType::verify(function_ref<InFlightDiagnostic()> error,
   if (!llvm::isPowerOf2_64(shape[1]) || shape[1] > kMaxWidth ||
       (shape[1] >> folded) * bits < 32)
     return error() << "a row takes a power of two of 32-bit cells";
-  if ((unpacked && bits != 16) || (folded && shape[0] != kTmemLanes / 2))
-    return error() << "only 16-bit elements are unpacked, and 64 rows folded";
+  if ((unpacked && bits != 16) || (folded && repeated) ||
+      ((folded || repeated) && shape[0] != kTmemLanes / 2))
+    return error() << "only 16-bit elements are unpacked, and 64 rows folded "
+                      "or else repeated";
   return success();
 }
 
@@ -137,19 +142,21 @@ LogicalResult MmaOp::verify() {
   constexpr int64_t kMinWidth = 8, kMaxWidth = 256, kScaledBytes = 32;
   ArrayRef<int64_t> a = shapeOf(getA()), b = shapeOf(getB()),
                     d = shapeOf(getAcc());
-  if (a.size() != 2 || b.size() != 2 || a[1] != b[0] || d[0] != a[0] ||
+  if (a.size() != 2 || b.size() != 2 ||
+      a[1] << lacksPadding(0) != b[0] << lacksPadding(1) || d[0] != a[0] ||
       d[1] != b[1] << getTwoCtas())
     return emitOpError("needs shapes [M, K], [K, N] and [M, N], with half of B "
                        "in each of two CTAs");
-  int64_t depth = b[0] * getB().getType().getElementBytes();
+  int64_t depth = b[0] * getB().getType().getElementBytes() << lacksPadding(1);
   if (b[1] < kMinWidth || d[1] > kMaxWidth || depth < kMmaDepthBytes)
     return emitOpError("needs N from 8 to 256, and 32 bytes or more along K");
   bool scaled = !getScales().empty();
   if (bool(getAFormat()) != scaled || bool(getBFormat()) != scaled ||
-      (scaled && (getScales().size() != 2 || d[0] != kTmemLanes ||
-                  isFp4() != (getBFormat() == "e2m1"))))
-    return emitOpError("needs no scales or formats, or else two of each, of "
-                       "one width, and 128 rows");
+      (scaled && (getScales().size() != 2 || d[0] != kTmemLanes)))
+    return emitOpError(
+        "needs no scales or formats, or else two of each and 128 rows");
+  if (scaled && tmemTypeOf(getA()) && tmemTypeOf(getA()).holdsScales())
+    return emitOpError("needs an A of integers in shared memory");
   for (auto [scales, rows] : llvm::zip(getScales(), d)) {
     TmemType type = tmemTypeOf(scales);
     if (!type.holdsScales() || type.getRows() != std::max(rows, kTmemLanes) ||

@@ -373,11 +373,9 @@ LogicalResult Inference::run() {
     BufferType old = bufferTypeOf(value);
     if (!old || layout == chosen.end())
       return;
-    Type type = BufferType::get(context, old.getShape(), old.getElementType(),
-                                layout->second.attr(context));
-    auto array = dyn_cast<ArrayType>(value.getType());
-    value.setType(array ? ArrayType::get(context, array.getSize(), type)
-                        : type);
+    setSlotType(value,
+                BufferType::get(context, old.getShape(), old.getElementType(),
+                                layout->second.attr(context)));
   });
   return success();
 }

@@ -1,8 +1,9 @@
 //===- InferTmemLayouts.cpp -----------------------------------------------===//
 //
-// The hardware fixes how an accumulator lies in tensor memory; see `!tlx.tmem`.
-// Where that is not the usual way, the accumulator's whole array follows it,
-// and can then serve as nothing that the usual arrangement would allow.
+// The hardware fixes how a dot's accumulator and A lie in tensor memory; see
+// `!tlx.tmem`. Where that is not the usual way, the whole array follows it, and
+// can then serve as nothing that only the usual arrangement allows. Arrays that
+// share its columns keep their own arrangements.
 //
 //===----------------------------------------------------------------------===//
 
@@ -14,53 +15,64 @@ namespace mlir::tlx {
 #define GEN_PASS_DEF_INFERTMEMLAYOUTS
 #include "tlx/Passes.h.inc"
 
-static bool unpacks(MmaOp mma) {
-  return mma.getAcc().getType().getElementType().isF16();
-}
-
-static bool folds(MmaOp mma) {
-  return mma.getTwoCtas() && mma.getAcc().getType().getRows() < kTmemLanes;
-}
-
-/// What `use` does that the accumulator of `mma` cannot bear; empty if nothing.
-static StringRef conflictOf(OpOperand &use, MmaOp mma) {
-  Operation *op = use.getOwner();
-  if (isa<TmemAllocOp, TmemReinterpretOp>(op))
-    return "aliased or reinterpreted";
-  if (isa<TmemCopyOp>(op) || (isa<MmaOp>(op) && use.getOperandNumber() == 0))
-    return "an operand or a copy's destination";
-  return isa<TmemSliceOp>(op) && folds(mma) ? "sliced" : "";
-}
-
-static LogicalResult report(Operation *op, StringRef conflict, MmaOp mma) {
-  InFlightDiagnostic error = errorAt(op);
-  error << "an accumulator of "
-        << (folds(mma) ? "64 rows in paired CTAs" : "fp16")
-        << " has a layout of its own, so it cannot be " << conflict << "; use "
-        << (folds(mma) ? "128 rows" : "fp32") << ", or another buffer";
-  error.attachNote(mma.getLoc()) << "this dot accumulates into it";
-  return error;
-}
-
 namespace {
+/// What the dot `mma` needs of one of its buffers.
+struct Arrangement {
+  MmaOp mma;
+  bool unpacked = false, folded = false, repeated = false;
+
+  explicit operator bool() const { return unpacked || folded || repeated; }
+
+  /// What `op` does that such a buffer cannot bear; empty if nothing.
+  StringRef conflictWith(Operation *op, bool isFirstOperand) const {
+    if (isa<TmemReinterpretOp>(op))
+      return "reinterpreted";
+    if (isa<TmemOverlapOp>(op) && unpacked) // The tree gave it half its size.
+      return "in an overlap tree";
+    if (isa<TmemCopyOp>(op) || (isa<MmaOp>(op) && isFirstOperand && !repeated))
+      return "an operand or a copy's destination";
+    return isa<TmemSliceOp>(op) && folded ? "sliced" : "";
+  }
+
+  LogicalResult refuse(Operation *op, StringRef conflict) {
+    bool paired = folded || repeated;
+    InFlightDiagnostic error = errorAt(op);
+    error << (repeated ? "an operand of " : "an accumulator of ")
+          << (paired ? "64 rows in paired CTAs" : "fp16")
+          << " has a layout of its own, so it cannot be " << conflict
+          << "; use " << (paired ? "128 rows" : "fp32")
+          << ", or another buffer";
+    error.attachNote(mma.getLoc())
+        << (repeated ? "this dot reads it" : "this dot accumulates into it");
+    return error;
+  }
+};
+
 struct InferTmemLayouts : impl::InferTmemLayoutsBase<InferTmemLayouts> {
   void runOnOperation() override {
     ModuleOp module = getOperation();
-    ValueClasses memory = ValueClasses::byMemory(module);
-    DenseMap<Value, MmaOp> special; // By class.
+    ValueClasses arrays = ValueClasses::byFlow(module);
+    module.walk([&](Operation *op) {
+      if (isa<TmemIndexOp, TmemSliceOp, TmemReinterpretOp>(op))
+        arrays.join(op->getOperand(0), op->getResult(0));
+    });
+    DenseMap<Value, Arrangement> special; // By class.
     module.walk([&](MmaOp mma) {
-      if (unpacks(mma) || folds(mma))
-        special[memory.leader(mma.getAcc())] = mma;
+      TmemType acc = mma.getAcc().getType();
+      bool folds = mma.getTwoCtas() && acc.getRows() < kTmemLanes;
+      if (Arrangement own{mma, acc.getElementType().isF16(), folds})
+        special[arrays.leader(mma.getAcc())] = own;
+      if (folds && tmemTypeOf(mma.getA()))
+        special.try_emplace(arrays.leader(mma.getA()),
+                            Arrangement{mma, false, false, true});
     });
     WalkResult walk = module.walk([&](Operation *op) -> WalkResult {
-      auto mma = dyn_cast<MmaOp>(op);
-      if (mma && folds(mma) && tmemTypeOf(mma.getA()))
-        return errorAt(op) << "with 64 rows in paired CTAs, A must be in "
-                              "shared memory; put it there, or use 128 rows";
       for (OpOperand &use : op->getOpOperands())
-        if (MmaOp owner = special.lookup(memory.leader(use.get())))
-          if (StringRef conflict = conflictOf(use, owner); !conflict.empty())
-            return report(op, conflict, owner);
+        if (Arrangement own = special.lookup(arrays.leader(use.get())))
+          if (StringRef conflict =
+                  own.conflictWith(op, !use.getOperandNumber());
+              !conflict.empty())
+            return own.refuse(op, conflict);
       return success();
     });
     if (walk.wasInterrupted())
@@ -68,14 +80,11 @@ struct InferTmemLayouts : impl::InferTmemLayoutsBase<InferTmemLayouts> {
 
     forEachValue(module, [&](Value value) {
       TmemType old = tmemTypeOf(value);
-      MmaOp mma = special.lookup(memory.leader(value));
-      if (!old || !mma)
-        return;
-      Type type = TmemType::get(&getContext(), old.getShape(),
-                                old.getElementType(), unpacks(mma), folds(mma));
-      auto array = dyn_cast<ArrayType>(value.getType());
-      value.setType(array ? ArrayType::get(&getContext(), array.getSize(), type)
-                          : type);
+      Arrangement own = special.lookup(arrays.leader(value));
+      if (old && own)
+        setSlotType(value, TmemType::get(&getContext(), old.getShape(),
+                                         old.getElementType(), own.unpacked,
+                                         own.folded, own.repeated));
     });
   }
 };

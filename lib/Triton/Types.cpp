@@ -58,11 +58,12 @@ bool holdsPointers(Type type) {
 }
 
 static std::string mmaEncoding(MmaFormat format, int64_t elementBytes,
-                               size_t rank) {
+                               size_t rank, bool padsFp4 = false) {
   return formatv(
       "#ttg.nvmma_shared<{{swizzlingByteWidth = {0}, transposed = {1}, "
-      "elementBitWidth = {2}, rank = {3}}>",
-      format.swizzle, format.transposed, elementBytes * 8, rank);
+      "elementBitWidth = {2}, {3}rank = {4}}>",
+      format.swizzle, format.transposed, elementBytes * 8,
+      padsFp4 ? "fp4Padded = true, " : "", rank);
 }
 
 std::optional<Descriptor> Descriptor::of(Type type) {
@@ -86,6 +87,8 @@ std::optional<Descriptor> Descriptor::of(Type type) {
       !llvm::is_contained({8u, 16u, 32u, 64u},
                           result.element.getIntOrFloatBitWidth()))
     return std::nullopt;
+  result.padsFp4 = layout.contains("fp4Padded = true");
+  result.block.back() <<= result.padsFp4;
   (void)layout.split("swizzlingByteWidth = ")
       .second.consumeInteger(10, result.swizzle);
   if (!llvm::is_contained({0, 32, 64, 128}, result.swizzle) ||
@@ -95,9 +98,11 @@ std::optional<Descriptor> Descriptor::of(Type type) {
 }
 
 Type Descriptor::type(int64_t release) const {
-  std::string body =
-      formatv("{0}x{1}, {2}", extents(block), text(element),
-              mmaEncoding({swizzle, false}, elementBytes(), block.size()));
+  Shape stored = block;
+  stored.back() >>= padsFp4;
+  std::string body = formatv(
+      "{0}x{1}, {2}", extents(stored), text(element),
+      mmaEncoding({swizzle, false}, elementBytes(), block.size(), padsFp4));
   if (release < 8)
     body = "tensor<" + body + ">";
   return opaqueType(element.getContext(), "tt", "tensordesc<" + body + ">");

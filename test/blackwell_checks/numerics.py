@@ -47,10 +47,13 @@ def test_warp_redux(device):
         tl.store(out + 256 + offsets(64, 4), tlx.warp_redux(values, "abs_min"))
 
     x = torch.randn(2, 32, 4).to(device)
+    x[:, :, 0] = -0.0
+    x[0, 5, 0] = 0.0
     out = x.new_empty(2, 2, 32, 4)
     kernel[(1,)](x, out)
     assert torch.equal(out[0], x.amax(1, keepdim=True).expand_as(x))
     assert torch.equal(out[1], x.abs().amin(1, keepdim=True).expand_as(x))
+    assert out[0, :, 0, 0].signbit().tolist() == [False, True]
 
 
 @pytest.mark.parametrize(

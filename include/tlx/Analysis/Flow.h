@@ -10,6 +10,9 @@ namespace mlir::tlx {
 /// Calls `visit` on every block argument and result under `root`, in order.
 void forEachValue(Operation *root, function_ref<void(Value)> visit);
 
+/// Gives `value` the type `slot`, or if it is an array, its slots.
+void setSlotType(Value value, Type slot);
+
 /// Calls `visit` on each operand that a loop, branch or select passes on, with
 /// the block argument or result that receives it.
 void forEachFlowEdge(Operation *root,

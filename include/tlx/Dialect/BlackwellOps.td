@@ -10,6 +10,7 @@ def TLX_MmaOp : TLX_Op<"mma"> {
   let description = [{
     A false `use_acc` overwrites `acc`. `scales` holds A's and B's, one for each
     32 elements along K, and the formats then say what the operands' bytes hold.
+    A byte holds two `e2m1` elements, or after `tlx-pad-fp4`, if `padded`, one.
 
     With `two_ctas` the even CTA of each pair issues one product for both: each
     has its own `a` and `acc`, and half of the columns of `b`.
@@ -22,7 +23,7 @@ def TLX_MmaOp : TLX_Op<"mma"> {
   let arguments = (ins AnyTypeOf<[TLX_Buffer, TLX_Tmem]>:$a, TLX_Buffer:$b, TLX_Tmem:$acc,
                        I1:$use_acc, I1:$pred, Variadic<TLX_Tmem>:$scales,
                        TLX_ScaledFormat:$a_format, TLX_ScaledFormat:$b_format,
-                       UnitAttr:$two_ctas);
+                       UnitAttr:$two_ctas, UnitAttr:$padded);
   let assemblyFormat = [{
     $a `,` $b `into` $acc `use_acc` $use_acc `if` $pred
     (`scales` `(` $scales^ `:` qualified(type($scales)) `)`)? attr-dict
@@ -30,7 +31,11 @@ def TLX_MmaOp : TLX_Op<"mma"> {
   }];
   let hasVerifier = 1;
   let extraClassDeclaration = [{
-    bool isFp4() { return getAFormat() == "e2m1"; }
+    bool isFp4() { return getAFormat() == "e2m1" && getBFormat() == "e2m1"; }
+    /// Whether `tlx-pad-fp4` has yet to pad operand 0 or 1.
+    bool lacksPadding(unsigned operand) {
+      return (operand ? getBFormat() : getAFormat()) == "e2m1" && !isFp4() && !getPadded();
+    }
   }];
 }
 

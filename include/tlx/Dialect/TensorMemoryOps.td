@@ -10,15 +10,16 @@ def TLX_Tmem : TLX_Type<"Tmem", "tmem"> {
     `!tlx.tmem<128x64xf16>` a row is a lane, and neighbours share a cell. A tile
     of 64 rows uses the first 16 of each 32 lanes.
 
-    `tlx-infer-tmem-layouts` marks the accumulators that the hardware arranges
-    otherwise: `unpacked` gives each 16-bit element its own cell, and `folded`
-    puts the two halves of 64 rows in lanes 0 to 63 and 64 to 127.
+    `tlx-infer-tmem-layouts` marks the arrays that the hardware arranges
+    otherwise: `unpacked` gives each 16-bit element its own cell, `folded` puts
+    the two halves of 64 rows in lanes 0 to 63 and 64 to 127, and `repeated` has
+    the whole rows in both.
 
     A tile of `i8` holds scales. Four of them share a cell, row `r` lies in lane
     `r % 32` of every 32, and the groups of 32 rows take successive columns.
   }];
   let parameters = (ins ArrayRefParameter<"int64_t">:$shape, "Type":$elementType,
-                        "bool":$unpacked, "bool":$folded);
+                        "bool":$unpacked, "bool":$folded, "bool":$repeated);
   let hasCustomAssemblyFormat = 1;
   let genVerifyDecl = 1;
   let extraClassDeclaration = [{

@@ -19,6 +19,8 @@ struct Descriptor {
   Shape block;
   Type element;
   int64_t swizzle = 0; // In bytes; 0 too before layouts are inferred.
+  /// TMA gives each 4-bit element a byte. `block` then counts those elements.
+  bool padsFp4 = false;
 
   static std::optional<Descriptor> of(Type type);
   int64_t elementBytes() const { return element.getIntOrFloatBitWidth() / 8; }

@@ -16,12 +16,16 @@ void BlackwellLowering::lowerStochRound(StochRoundOp op) {
   StringAttr text =
       b.getStringAttr("cvt.rs.satfinite." + type + ".f32 $0, " +
                       (bits == 16 ? "$1, $1" : "{$1, $1, $1, $1}") + ", $2;");
-  Value words = b.value(
-      "tt.elementwise_inline_asm", op->getOperands(), op.getBits().getType(),
-      {b.getNamedAttr("asm_string", text),
-       b.getNamedAttr("constraints", b.getStringAttr("=r,r,r")),
-       b.getNamedAttr("pure", b.getBoolAttr(true)),
-       b.i32Attr("packed_element", 1)});
+  // fp16 drops 13 bits, and the other 3 of each half of the word must be 0.
+  Value random =
+      element.isF16() ? b.arith("andi", op.getBits(), 0x1fff) : op.getBits();
+  Value words =
+      b.value("tt.elementwise_inline_asm", {op.getValue(), random},
+              op.getBits().getType(),
+              {b.getNamedAttr("asm_string", text),
+               b.getNamedAttr("constraints", b.getStringAttr("=r,r,r")),
+               b.getNamedAttr("pure", b.getBoolAttr(true)),
+               b.i32Attr("packed_element", 1)});
   yield(b.cast("tt.bitcast", b.asInteger(words, bits), element));
 }
 

@@ -66,9 +66,12 @@ static StringRef kindOf(MmaOp op) {
 }
 
 /// An operand's type, as its kind of instruction numbers it.
-static int64_t typeCode(Value operand, std::optional<StringRef> format) {
-  if (format) // E2M1 is 1 among the 4-bit types, and E5M2 among the 8-bit ones.
-    return format != "e4m3";
+static int64_t typeCode(MmaOp op, Value operand,
+                        std::optional<StringRef> format) {
+  if (format == "e2m1")
+    return op.isFp4() ? 1 : 5;
+  if (format)
+    return format == "e5m2";
   Type type = tmemTypeOf(operand) ? tmemTypeOf(operand).getElementType()
                                   : bufferTypeOf(operand).getElementType();
   return type.isF32() ? 2 : !type.isF16() && !isa<Float8E4M3FNType>(type);
@@ -77,8 +80,8 @@ static int64_t typeCode(Value operand, std::optional<StringRef> format) {
 /// Leaves out the operands' transposes and the scales' bytes.
 static int64_t instructionDescriptor(MmaOp op) {
   TmemType acc = op.getAcc().getType();
-  int64_t bits = typeCode(op.getA(), op.getAFormat()) << 7 |
-                 typeCode(op.getB(), op.getBFormat()) << 10 |
+  int64_t bits = typeCode(op, op.getA(), op.getAFormat()) << 7 |
+                 typeCode(op, op.getB(), op.getBFormat()) << 10 |
                  acc.getWidth() / 8 << 17 |
                  (acc.getRows() << op.getTwoCtas()) / 16 << 24;
   if (!op.getScales().empty())

@@ -51,11 +51,12 @@ Division::Division(TmemType type, int64_t warpCount)
     return;
   }
 
-  bool halves = type.getRows() < kTmemLanes && !type.getFolded();
+  bool halves =
+      type.getRows() < kTmemLanes && !type.getFolded() && !type.getRepeated();
   rows(1, kWarpLanes >> halves, lanes);
   rows(kWarpLanes >> halves, type.getRows(), warps);
-  if (type.getFolded())
-    warps.push_back(width / 2);
+  if (type.getFolded() || type.getRepeated())
+    warps.push_back(type.getFolded() ? width / 2 : 0);
   groupColumns = cells =
       std::max<int64_t>(1, cells * kTmemQuarters / warpCount);
   for (int64_t step = cells; warps.size() < llvm::Log2_64(warpCount); step *= 2)

@@ -88,10 +88,12 @@ void NvidiaLowering::lowerTmaStore(DescriptorStoreOp op) {
 }
 
 /// The number that `tensormap.replace` takes for an element type.
-static int64_t elementCode(Type type) {
+static int64_t elementCode(const triton::Descriptor &tile) {
   enum { U8, U16, U32, S32, U64, S64, F16, F32, F32Ftz, F64, BF16 };
+  constexpr int64_t kPaddedFp4 = 14;
+  Type type = tile.element;
   if (type.isIntOrFloat() && type.getIntOrFloatBitWidth() == 8)
-    return U8;
+    return tile.padsFp4 ? kPaddedFp4 : U8;
   if (auto integer = dyn_cast<IntegerType>(type)) {
     bool isSigned = integer.isSigned();
     return integer.getWidth() == 16   ? U16
@@ -114,7 +116,7 @@ void NvidiaLowering::lowerMakeDescriptor(MakeDescriptorOp op) {
   operands.append(rank, b.constant(1));
   int64_t swizzleCode = tile.swizzle ? llvm::Log2_64(tile.swizzle / 16) : 0;
   b.op("ttng.tensormap_create", operands, {},
-       {b.i32Attr("elem_type", elementCode(tile.element)),
+       {b.i32Attr("elem_type", elementCode(tile)),
         b.i32Attr("fill_mode", op.getPadNan()),
         b.i32Attr("interleave_layout", 0),
         b.i32Attr("swizzle_mode", swizzleCode),

@@ -251,7 +251,7 @@ class nv_mma_shared_layout_encoding(shared_layout_encoding):
         if list(shape) != self.shape:
             raise ValueError(f"the layout is for shape {self.shape}, not {list(shape)}")
         if self.fp4Padded:
-            raise ValueError("fp4Padded layouts cannot be allocated; store FP4 pairs as bytes")
+            raise ValueError("leave out an fp4Padded layout: async_dot_scaled pads where it must")
         if len(shape) > 2 and tuple(self.order) != _order(None, len(shape)):
             raise ValueError(f"order is {self.order}; above rank 2 this layout is row-major")
         element_bytes, inner = self.elemType.primitive_bitwidth // 8, self.order[0]

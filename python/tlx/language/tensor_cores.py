@@ -60,17 +60,26 @@ def operands(A: Any, B: Any) -> tuple[buffered_tensor, buffered_tensor]:
 
 
 def accumulator(
-    value: Any, a: buffered_tensor, b: buffered_tensor, dtype: tl.dtype, pair: bool
+    value: Any,
+    a: buffered_tensor,
+    b: buffered_tensor,
+    dtype: tl.dtype,
+    pair: bool,
+    packed: Sequence[bool] = (False, False),
 ) -> buffered_tensor:
-    """The argument `acc`, if the hardware can sum `a @ b` into it as `dtype`."""
+    """The argument `acc`, if the hardware can sum `a @ b` into it as `dtype`.
+
+    An operand that is `packed` has two elements along K in each byte.
+    """
     acc = as_tmem("acc", value)
     left, right = a.type.shape, b.type.shape
-    if len(left) != 2 or len(right) != 2 or left[1] != right[0]:
+    if len(left) != 2 or len(right) != 2 or left[1] << packed[0] != right[0] << packed[1]:
+        halved = ", with K halved where it is e2m1" * any(packed)
         raise ValueError(
-            f"A is {left} and B is {right}; they must be [M, K] and [K, N] "
+            f"A is {left} and B is {right}; they must be [M, K] and [K, N]{halved} "
             "(tlx.local_trans transposes a buffer)"
         )
-    (m, k), n = left, right[1] << pair
+    m, k, n = left[0], left[1] << packed[0], right[1] << pair
     min_k = max(16, _DEPTH_BITS // b.type.element_bits)
     min_n = 8 if not pair else 32 if dtype.is_int() else 16
     if m not in (TMEM_LANES // 2, TMEM_LANES) or k < min_k or not min_n <= n <= _MAX_N:
@@ -164,22 +173,20 @@ def async_dot_scaled(
 ) -> None:
     """`async_dot` with an E8M0 scale for each 32 elements along K of A's rows and B's columns.
 
-    The formats are "e4m3" or "e5m2", or both "e2m1", which packs two elements along K into a
-    byte, the first in the low half. M is 128, and K at least 128. Scales are [128, K / 32] for A
-    and [max(N, 128), K / 32] for B in tensor memory, or in shared memory as `tmem_copy` takes
-    them. With `two_ctas`, each CTA holds the scales of all N columns.
+    Each format is "e4m3", "e5m2" or "e2m1", which packs two elements along K into a byte, the
+    first in the low half. Beside FP8, an "e2m1" buffer is padded to twice its size. M is 128, and
+    K at least 128. Scales are [128, K / 32] for A and [max(N, 128), K / 32] for B in tensor
+    memory, or in shared memory as `tmem_copy` takes them. With `two_ctas`, each CTA holds the
+    scales of all N columns.
     """
     a, b = operands(A, B)
     formats = _format("A", A_format, a), _format("B", B_format, b)
-    if formats.count("e2m1") == 1:
-        raise ValueError(
-            f'the formats are {formats}; "e2m1" works only for both operands, so convert it to FP8'
-        )
+    packed = [format == "e2m1" for format in formats]
     if out_dtype != tl.float32:
         raise TypeError(f"out_dtype is {out_dtype}; a scaled dot sums in tl.float32")
     pair = paired(two_ctas)
-    target = accumulator(acc, a, b, tl.float32, pair)
-    (m, n), k = target.type.shape, b.type.shape[0] << ("e2m1" in formats)
+    target = accumulator(acc, a, b, tl.float32, pair, packed)
+    (m, n), k = target.type.shape, b.type.shape[0] << packed[1]
     min_k = _SCALED_ELEMENTS * tensor_memory.SCALES_PER_CELL
     if m != TMEM_LANES or k < min_k:
         raise ValueError(

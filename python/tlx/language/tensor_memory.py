@@ -119,9 +119,10 @@ def scale_blocks(name: str, source: buffered_tensor, rows: int, width: int) -> b
 def tmem_copy(src: buffered_tensor, dst: buffered_tensor) -> None:
     """Start copying a buffer from shared to tensor memory.
 
-    The task's later dots see the copy; anything else must wait for a `tcgen05_commit`. The two
-    buffers have one type and 128 rows, or `dst` holds scales and `src` their blocks. Block
-    `[r, c]` has 512 bytes, and `dst[128 * r + 32 * j + i, 4 * c + k]` at `[i, j, k]`.
+    The task's later dots may take the copy as `A` or as scales; anything else must wait for a
+    `tcgen05_commit`. The two buffers have one type and 128 rows, or `dst` holds scales and `src`
+    their blocks. Block `[r, c]` has 512 bytes, and `dst[128 * r + 32 * j + i, 4 * c + k]` at
+    `[i, j, k]`.
     """
     source, target = as_buffer("src", src), as_tmem("dst", dst)
     rows, width = target.type.shape

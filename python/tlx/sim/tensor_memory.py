@@ -1,23 +1,29 @@
 """Tensor memory, as bytes in which a column's 128 cells lie together.
 
-Aliases then overlap exactly as on hardware. An accumulator that the hardware arranges in a way
-of its own cannot be aliased, so only its size is modelled.
+Aliases then overlap exactly as on hardware. Some accumulators have an arrangement of their own,
+which shows only at their first dot. One that was accessed before then stays as it was, and only
+its size is modelled, so it cannot be aliased.
 """
 
 from __future__ import annotations
 
-from typing import Any, cast
+from typing import Any
+from weakref import WeakSet
 
 import numpy as np
 
 from tlx.errors import ResourceError, SourceLine
-from tlx.sim.machine import Cluster
-from tlx.sim.shared_memory import Backing, BufferArray, View
+from tlx.sim.machine import Cluster, Cta
+from tlx.sim.shared_memory import Backing, BufferArray, Storage, View
 from tlx.targets import Target
 
 LANES, CELL_BYTES = 128, 4
 COLUMN_BYTES = LANES * CELL_BYTES
 _WARP_LANES = 32
+
+# What a kernel can do with an array, as an error names it.
+OPERAND = "an operand or a copy's destination"
+REINTERPRETED, SLICED, IN_TREE = "reinterpreted", "sliced", "in an overlap tree"
 
 
 class TmemBacking(Backing):
@@ -25,24 +31,75 @@ class TmemBacking(Backing):
 
     def __init__(self, where: SourceLine, limit: int | None = None) -> None:
         super().__init__(where, limit)
-        self.unpacked = self.folded = False  # Set by the dots that accumulate here.
-        self.roles: set[str] = set()  # What has been done that those two cannot bear.
+        self.queued_writes: dict[int, list[Any]] = {}  # By lane; see `tlx.sim.pipelining`.
+        self.lone_columns = 0  # Of an accumulator of which only the size is modelled.
 
     @property
     def columns(self) -> int:
         """How many the hardware needs."""
-        return self.size // COLUMN_BYTES << self.unpacked >> self.folded
+        return self.lone_columns or self.size // COLUMN_BYTES
+
+    def fit(self) -> None:
+        """Take the size that the arrays need now."""
+        if self.lone_columns and len(self.arrays) > 1:
+            raise ValueError(
+                "the simulator learns the layout of an accumulator of fp16, or of 64 rows in "
+                "paired CTAs, at its first dot, so it cannot alias one that is accessed before "
+                "that; start it with use_acc=False"
+            )
+        size = max(array.end for array in self.arrays)
+        if self.limit is not None and size > self.limit:
+            raise ValueError(
+                f"the arrays need {size} bytes, at {COLUMN_BYTES} a column, but the "
+                f"storage_alias_spec at line {self.where.line} has buffer_size_bytes={self.limit}; "
+                "raise it or leave it out"
+            )
+        self.size = self.limit or size
+
+
+class TmemArray(BufferArray):
+    """An array in tensor memory. Its flags are those of the dialect's `!tlx.tmem`."""
+
+    backing: TmemBacking
+    unpacked = folded = repeated = False
+
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        self.roles: set[str] = set()
+        # The views that a first dot would have to move. None from the first access on.
+        self.movable: WeakSet[TmemView] | None = WeakSet()
 
     def note(self, role: str = "") -> None:
-        """Record a use, and refuse it or an earlier one if the layout rules it out."""
-        self.roles |= {role} - {""}
-        conflicts = self.roles if self.folded else self.roles - {"sliced"}
-        if conflicts and (self.unpacked or self.folded):
-            kind, fix = ("64 rows in paired CTAs", "128 rows") if self.folded else ("fp16", "fp32")
+        """Record a use, and refuse it or an earlier one if the arrangement rules it out."""
+        self.roles.add(role)
+        paired, accumulates = self.folded or self.repeated, self.unpacked or self.folded
+        ruled_out = {
+            REINTERPRETED: paired or accumulates,
+            IN_TREE: self.unpacked,
+            OPERAND: accumulates,
+            SLICED: self.folded,
+        }
+        if conflicts := [role for role in ruled_out if ruled_out[role] and role in self.roles]:
+            kind, fix = ("64 rows in paired CTAs", "128 rows") if paired else ("fp16", "fp32")
             raise ValueError(
-                f"an accumulator of {kind} has a layout of its own, so it cannot be "
-                f"{min(conflicts)}; use {fix}, or another buffer"
+                f"an {'accumulator' if accumulates else 'operand'} of {kind} has a layout of its "
+                f"own, so it cannot be {conflicts[0]}; use {fix}, or another buffer"
             )
+
+    def accumulate(self, unpacked: bool, folded: bool) -> None:
+        """Take the arrangement that a dot writes."""
+        if self.unpacked or self.folded or not (unpacked or folded):
+            return
+        self.unpacked, self.folded = unpacked, folded
+        self.note()
+        if self.movable is None:
+            self.backing.lone_columns = self.end // COLUMN_BYTES << unpacked >> folded
+        else:
+            self.size = self.size << unpacked >> folded
+            self.stride = self.stride if self.interleaved else self.size
+            for view in self.movable:
+                view.place()
+        self.backing.fit()
 
 
 def _doubling(first: int, count: int) -> list[int]:
@@ -51,38 +108,65 @@ def _doubling(first: int, count: int) -> list[int]:
 
 
 class TmemView(View):
-    """A buffer in tensor memory, of `tile`'s type, that starts `column` columns into a slot."""
+    """A buffer in tensor memory, of `tile`'s type, that starts `column` columns into a slot.
 
-    __slots__ = ("columns", "scales")
+    Columns are counted as in the usual arrangement.
+    """
+
+    __slots__ = ("__weakref__", "column", "columns", "scales")
+
+    allocation: TmemArray
 
     def __init__(
-        self, array: BufferArray, slot: int, tile: Any, dtype: np.dtype[Any], column: int = 0
+        self, array: TmemArray, slot: int, tile: Any, dtype: np.dtype[Any], column: int = 0
     ) -> None:
-        (rows, width), per_cell = tile.shape, CELL_BYTES // dtype.itemsize
-        self.columns, self.scales = tile.columns, tile.holds_scales
+        super().__init__(array, slot, tile.shape, dtype, steps=())
+        self.column, self.columns, self.scales = column, tile.columns, tile.holds_scales
+        self.place()
+        if array.movable is not None:
+            array.movable.add(self)
+
+    def __str__(self) -> str:
+        array = self.allocation
+        unpacked, folded = self._arrangement
+        part = "part of " if self.columns * COLUMN_BYTES << unpacked >> folded < array.size else ""
+        return f"{part}{array.name}[{self.slot}]"
+
+    @property
+    def _arrangement(self) -> tuple[bool, bool]:
+        array = self.allocation
+        return (False, False) if array.backing.lone_columns else (array.unpacked, array.folded)
+
+    def place(self) -> None:
+        """Work out where the elements lie."""
+        (rows, width), (unpacked, folded) = self.shape, self._arrangement
+        per_cell = 1 if unpacked else CELL_BYTES // self.dtype.itemsize
         groups = rows // _WARP_LANES if self.scales else 1
         if self.scales:
             down = _doubling(COLUMN_BYTES, groups) + _doubling(CELL_BYTES, _WARP_LANES)
+        elif folded:  # The highest bit along a row picks the upper lanes.
+            down = [*_doubling(CELL_BYTES, rows), rows * CELL_BYTES]
         else:
             down = _doubling(_WARP_LANES * CELL_BYTES, 4) + _doubling(CELL_BYTES, rows // 4)
-        along = _doubling(groups * COLUMN_BYTES, width // per_cell)
-        steps = down + along + _doubling(dtype.itemsize, per_cell)
-        super().__init__(array, slot, tile.shape, dtype, column * COLUMN_BYTES, steps)
-
-    def __str__(self) -> str:
-        part = "part of " if self.columns * COLUMN_BYTES < self.allocation.size else ""
-        return f"{part}{self.allocation.name}[{self.slot}]"
+        along = _doubling(groups * COLUMN_BYTES, (width >> folded) // per_cell)
+        self.steps = (*down, *along, *_doubling(self.dtype.itemsize, per_cell))
+        self.offset = self.column * COLUMN_BYTES << unpacked
 
     @property
     def backing(self) -> TmemBacking:
         """The columns that the view's array lies in."""
-        return cast(TmemBacking, self.allocation.backing)
+        return self.allocation.backing
+
+    def storage(self, cta: Cta) -> Storage:
+        self.allocation.movable = None
+        return super().storage(cta)
 
     @property
     def footprint(self) -> int:
         if self.scales:  # They are repeated in every quarter of the lanes.
             return (1 << self.columns * COLUMN_BYTES) - 1 << self.start
-        return super().footprint
+        own, (unpacked, _) = super().footprint, self._arrangement
+        return own | own << self.dtype.itemsize if unpacked else own  # Whole cells.
 
 
 def check_fit(cluster: Cluster, target: Target) -> None:

@@ -22,7 +22,10 @@ module attributes {tlx.target = "sm100"} {
   %1 = tlx.tmem_load %half : !half -> tensor<64x8xf16>
   // CHECK: tcgen05.st.sync.aligned.16x32bx2.x2.b32 [$0 + 0], 2, {$1, $2}; tcgen05.wait::st.sync.aligned;
   tlx.tmem_store %half, %1 : !half, tensor<64x8xf16>
-  // CHECK: @$0 tcgen05.dealloc.cta_group::1.sync.aligned.b32 $1, 128;
+  // CHECK: tcgen05.st.sync.aligned.32x32b.x32.b32 [$0 + 0], {$1, {{.*}}, $32};
+  // CHECK-SAME: [$0 + 32], {$33, {{.*}}, $64}; tcgen05.wait::st.sync.aligned; tcgen05.fence::before_thread_sync;"
+  tlx.tmem_store %tile, %0 : !tile, tensor<128x64xf32>
+  // CHECK: "tcgen05.fence::after_thread_sync; @$0 tcgen05.dealloc.cta_group::1.sync.aligned.b32 $1, 128;
   "tt.return"() : () -> ()
 }) : () -> ()
 }
@@ -38,7 +41,7 @@ module attributes {tlx.target = "sm100"} {
 "tt.func"() ({
 ^entry(%i: i32, %p: i1, %desc: !desc):
   // CHECK: barrier.cluster.arrive.relaxed.aligned
-  // CHECK: tcgen05.alloc.cta_group::2
+  // CHECK: tcgen05.alloc.cta_group::2{{.*}} tcgen05.relinquish_alloc_permit.cta_group::2
   %as = tlx.tmem_alloc : !tlx.array<1 x !a>
   %bs = tlx.alloc : !tlx.array<1 x !b>
   %ds = tlx.tmem_alloc : !tlx.array<1 x !d>
@@ -50,7 +53,8 @@ module attributes {tlx.target = "sm100"} {
   // CHECK: mapa.shared::cluster.u32
   // CHECK: cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.cta_group::2 [
   tlx.descriptor_load %desc[%i, %i] into %b signal %bar if %p {two_ctas} : !desc, !b
-  // CHECK: add.u32 low, $0, 16777216; mov.b64 right, {low, 0x40004040};
+  // CHECK: tcgen05.fence::after_thread_sync; .reg .pred elected; elect.sync _|elected, -1;
+  // CHECK-SAME: add.u32 low, $0, 16777216; mov.b64 right, {low, 0x40004040};
   // CHECK-SAME: @elected tcgen05.mma.cta_group::2.kind::f16 [${{.}}], [${{.}} + 0], right, 0x10410490, $3;
   // CHECK-SAME: add.u32 low, $0, 16777344;
   // CHECK-SAME: [${{.}} + 8], right, 0x10410490, $4;
@@ -102,6 +106,74 @@ module attributes {tlx.target = "sm100"} {
 
 // -----
 
+// The other kinds. E2M1 is type 1 among the 4-bit ones, and 5 beside FP8.
+!words = !tlx.buffer<128x8xf32>
+!bytes = !tlx.buffer<128x64xi8>
+!fp8 = !tlx.buffer<128x128xf8E5M2>
+!scales = !tlx.tmem<128x4xi8>
+!d = !tlx.tmem<128x128xf32>
+!ints = !tlx.tmem<128x128xi32>
+module attributes {tlx.target = "sm100"} {
+"tt.func"() ({
+^entry(%i: i32, %p: i1):
+  %ws = tlx.alloc : !tlx.array<1 x !words>
+  %bs = tlx.alloc : !tlx.array<2 x !bytes>
+  %ps = tlx.alloc : !tlx.array<1 x !bytes>
+  %fs = tlx.alloc : !tlx.array<1 x !fp8>
+  %ss = tlx.tmem_alloc : !tlx.array<1 x !scales>
+  %ds = tlx.tmem_alloc : !tlx.array<1 x !d>
+  %w = tlx.view %ws[%i] : !tlx.array<1 x !words> -> !words
+  %b = tlx.view %bs[%i] : !tlx.array<2 x !bytes> -> !bytes
+  %padded = tlx.view %ps[%i] : !tlx.array<1 x !bytes> -> !bytes
+  %f = tlx.view %fs[%i] : !tlx.array<1 x !fp8> -> !fp8
+  %s = tlx.tmem_view %ss[%i] : !tlx.array<1 x !scales> -> !scales
+  %d = tlx.tmem_view %ds[%i] : !tlx.array<1 x !d> -> !d
+  %ints = tlx.tmem_reinterpret %d : !d -> !ints
+  %wt = tlx.trans %w [1, 0] : !words -> !tlx.buffer<8x128xf32>
+  %bt = tlx.trans %b [1, 0] : !bytes -> !tlx.buffer<64x128xi8>
+  // CHECK: mov.b64 left, {low, 0xc0004010};{{.*}} tcgen05.mma.cta_group::1.kind::tf32 [$2], left, right, 0x8200910, $3;
+  tlx.mma %w, %wt into %d use_acc %p if %p : !words, !tlx.buffer<8x128xf32>, !d
+  // CHECK: mov.b64 left, {low, 0x80004020};{{.*}} tcgen05.mma.cta_group::1.kind::i8 [$2], left, right, 0x82004a0, $3;
+  tlx.mma %b, %bt into %ints use_acc %p if %p : !bytes, !tlx.buffer<64x128xi8>, !ints
+  // CHECK: tcgen05.mma.cta_group::1.kind::f8f6f4 [$2], left, right, 0x8210490, $3;
+  tlx.mma %f, %f into %d use_acc %p if %p : !fp8, !fp8, !d
+  // CHECK: kind::mxf4.block_scale.scale_vec::2X [$2], left, right, 0x8a00480, {{.*}} 0x48a004a0,
+  tlx.mma %b, %bt into %d use_acc %p if %p scales(%s, %s : !scales, !scales) {a_format = "e2m1", b_format = "e2m1"} : !bytes, !tlx.buffer<64x128xi8>, !d
+  // CHECK: kind::mxf8f6f4.block_scale.scale_vec::1X [$2], left, right, 0x8a10680, {{.*}} 0x68a106b0,
+  tlx.mma %padded, %f into %d use_acc %p if %p scales(%s, %s : !scales, !scales) {a_format = "e2m1", b_format = "e5m2"} : !bytes, !fp8, !d
+  "tt.return"() : () -> ()
+}) : () -> ()
+}
+
+// -----
+
+// With 64 rows in a pair, the upper warps hold A again, and the right half of the accumulator.
+!a = !tlx.tmem<64x16xf16>
+!b = !tlx.buffer<16x16xf16>
+!d = !tlx.tmem<64x32xf32>
+module attributes {tlx.target = "sm100"} {
+"tt.func"() ({
+^entry(%i: i32, %p: i1, %x: tensor<64x16xf16>):
+  %as = tlx.tmem_alloc : !tlx.array<1 x !a>
+  %bs = tlx.alloc : !tlx.array<1 x !b>
+  %ds = tlx.tmem_alloc : !tlx.array<1 x !d>
+  %a = tlx.tmem_view %as[%i] : !tlx.array<1 x !a> -> !a
+  %b = tlx.view %bs[%i] : !tlx.array<1 x !b> -> !b
+  %d = tlx.tmem_view %ds[%i] : !tlx.array<1 x !d> -> !d
+  // CHECK: [16, 0]], warp = {{\[\[}}32, 0], [0, 0]]
+  // CHECK: tcgen05.st.sync.aligned.32x32b.x8.b32
+  tlx.tmem_store %a, %x : !a, tensor<64x16xf16>
+  // CHECK: tcgen05.mma.cta_group::2.kind::f16 [${{.}}], [${{.}} + 0], right, 0x8090010,
+  tlx.mma %a, %b into %d use_acc %p if %p {two_ctas} : !a, !b, !d
+  // CHECK: tcgen05.ld.sync.aligned.32x32b.x16.b32
+  // CHECK: [16, 0]], warp = {{\[\[}}32, 0], [0, 16]]
+  %0 = tlx.tmem_load %d : !d -> tensor<64x32xf32>
+  "tt.return"() : () -> ()
+}) : () -> ()
+}
+
+// -----
+
 // Launch control, the suspend time, and arithmetic.
 !response = !tlx.buffer<4xi32>
 module attributes {tlx.target = "sm100"} {
@@ -126,6 +198,13 @@ module attributes {tlx.target = "sm100"} {
   %1 = tlx.stoch_round %x, %bits : (tensor<128xf32>, tensor<128xi32>) -> tensor<128xbf16>
   // CHECK: cvt.rs.satfinite.e4m3x4.f32 $0, {$1, $1, $1, $1}, $2;
   %2 = tlx.stoch_round %x, %bits : (tensor<128xf32>, tensor<128xi32>) -> tensor<128xf8E4M3FN>
+  // CHECK: "arith.constant"{{.*}}8191
+  // CHECK: cvt.rs.satfinite.f16x2.f32 $0, $1, $1, $2;
+  %4 = tlx.stoch_round %x, %bits : (tensor<128xf32>, tensor<128xi32>) -> tensor<128xf16>
+  // CHECK: cvt.rs.satfinite.e5m2x4.f32
+  %5 = tlx.stoch_round %x, %bits : (tensor<128xf32>, tensor<128xi32>) -> tensor<128xf8E5M2>
+  // CHECK: redux.sync.min.f32 $0, $1, -1;
+  %6 = tlx.warp_redux "min" %x : tensor<128xf32>
   // CHECK: redux.sync.max.abs.f32 $0, $1, -1;
   %3 = tlx.warp_redux "abs_max" %x : tensor<128xf32>
   "tt.return"() : () -> ()

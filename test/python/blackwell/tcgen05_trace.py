@@ -31,7 +31,7 @@ class _Registers(dict):
             return (
                 sum(parts) if operand[0] == "[" else sum(v << 32 * i for i, v in enumerate(parts))
             )
-        return int(operand, 0) if re.match(r"-?\d", operand) else self.get(operand)
+        return int(operand.rstrip("U"), 0) if re.match(r"-?\d", operand) else self.get(operand)
 
     def execute(self, opcode, target, sources):
         name, values = opcode.split(".")[0], [self.read(source) for source in sources]
@@ -51,8 +51,8 @@ class _Registers(dict):
         self[target] = None if result is None else result % (1 << bits)
 
 
-def trace(ptx, thread=0):
-    """Each tcgen05 instruction of rank 0 as (opcode, operand values), with every branch ignored."""
+def trace(ptx, thread=0, prefix="tcgen05"):
+    """Each such instruction of rank 0 as (opcode, operand values), with every branch ignored."""
     registers = _Registers({"%tid.x": thread, "%cluster_ctarank": 0, "global_smem": 0})
     body = re.sub(r"//.*|^\s*\.loc.*|^\s*[$\w]+:\s*$", "", ptx[ptx.index(".reqntid") :], flags=re.M)
     found = []
@@ -61,7 +61,7 @@ def trace(ptx, thread=0):
         if not match:
             continue
         opcode, operands = match[1], _operands(match[2])
-        if opcode.startswith("tcgen05"):
+        if opcode.startswith(prefix):
             found.append((opcode, [registers.read(operand) for operand in operands]))
         elif len(operands) > 1:
             registers.execute(opcode, operands[0], operands[1:])

@@ -6,15 +6,18 @@ import re
 
 import pytest
 import tlx
+import torch
 import triton
 import triton.language as tl
 from tcgen05_trace import trace
 from triton.backends.compiler import GPUTarget
+from triton.compiler import ASTSource
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 from triton.experimental.gluon._runtime import GluonASTSource
 from triton.experimental.gluon.language.nvidia import blackwell
 from triton.experimental.gluon.language.nvidia.blackwell import mbarrier
+from triton.tools.tensor_descriptor import TensorDescriptor
 
 TMEM = tl.constexpr(tlx.storage_kind.tmem)
 OLDEST = tl.constexpr(triton.__version__.startswith("3.6."))
@@ -197,6 +200,56 @@ def test_scaled_dot(n, scales, dtype, format):
         )
 
     assert copies(ours) == copies(theirs)
+
+
+@triton.jit
+def stock_mixed(a, b, base, scales, c):
+    made = tl.make_tensor_descriptor(base, [512, 192], [192, 1], [128, 128])
+    at = tl.arange(0, 128)[:, None] * 8 + tl.arange(0, 8)[None, :]
+    for second in tl.static_range(2):
+        left, right = a.load([second * 128, 0]), (made if second else b).load([0, 0])
+        factors = tl.load(scales + at + second), tl.load(scales + at + 2 + second)
+        product = tl.dot_scaled(left, factors[0], "e4m3", right.T, factors[1], "e2m1")
+        place = tl.arange(0, 128)[:, None] * 128 + tl.arange(0, 128)[None, :]
+        tl.store(c + second * 128 * 128 + place, product)
+
+
+@triton.jit
+def tlx_mixed(a, b, base):
+    made = tlx.make_tensor_descriptor(None, base, [512, 192], [192, 1], [128, 128])
+    left, right = tlx.local_alloc((128, 256), a.dtype, 1), tlx.local_alloc((128, 128), tl.uint8, 1)
+    acc, scales = (
+        tlx.local_alloc((128, 128), tl.float32, 1, TMEM),
+        tlx.local_alloc((128, 8), tl.uint8, 1, TMEM),
+    )
+    bar = tlx.alloc_barriers(1)
+    tlx.async_descriptor_load(a, left, [0, 0], bar)
+    tlx.async_descriptor_load(b, right, [0, 0], bar)
+    tlx.async_descriptor_load(made, right, [0, 0], bar)
+    tlx.async_dot_scaled(left, tlx.local_trans(right), acc, scales, "e4m3", scales, "e2m1", False)
+
+
+def test_fp4_beside_fp8():
+    """Here the model is `tl.dot_scaled`, for which stock Triton pads the descriptors too."""
+    signature = {"a": "tensordesc<fp8e4nv[128,256]>", "b": "tensordesc<u8[128,128]>"}
+    signature |= {"base": "*u8", "scales": "*u8", "c": "*fp32"}
+    theirs = triton.compile(ASTSource(stock_mixed, signature), target=GPUTarget("cuda", 100, 32))
+    data = torch.empty(512, 256, dtype=torch.uint8)
+    a = TensorDescriptor.from_tensor(data.view(torch.float8_e4m3fn), [128, 256])
+    ours = tlx.compile(
+        tlx_mixed, a, TensorDescriptor.from_tensor(data, [128, 128]), data, target="sm100"
+    )
+    assert ours.kernel.metadata.tensordesc_meta == theirs.metadata.tensordesc_meta
+
+    def facts(ptx):
+        products = instructions(ptx, "mma", {1, 2})[:8]
+        fields = trace(ptx, prefix="tensormap.replace")
+        return (
+            [(opcode, values[1:4]) for opcode, values in products],
+            [(opcode, values[1:]) for opcode, values in fields if "address" not in opcode],
+        )
+
+    assert facts(ours.ir["ptx"]) == facts(theirs.asm["ptx"])
 
 
 @gluon.jit

@@ -59,10 +59,13 @@ def bad(CASE: tl.constexpr):
         tlx.tmem_copy(bytes_, scales)  # blocks
     if CASE == "phase":
         tlx.clc_consumer(tlx.clc_create_context(1))  # phase
-    if CASE == "aliased":
-        halves = tlx.local_alloc((128, 64), tl.float16, 1, TMEM)
+    if CASE == "punned" or CASE == "in_tree":
+        spec = tlx.storage_alias_spec(TMEM)
+        halves = tlx.local_alloc((128, 64), tl.float16, 1, TMEM, reuse=spec)
         tlx.async_dot(a, b, halves, False, out_dtype=tl.float16)
-        tlx.local_alloc((128, 32), tl.float32, 1, TMEM, reuse=halves)  # aliased
+        if CASE == "punned":
+            tlx.local_reinterpret(halves, tl.int16)  # punned
+        spec.set_buffer_overlap(tlx.reuse_group(halves))  # in_tree
     if CASE == "too_many":
         tlx.local_alloc((128, 256), tl.float32, 2, TMEM)  # too_many
 
@@ -83,10 +86,11 @@ MESSAGES = {
     "acc_shape": r"the product is fp32\[128, 64\]",
     "no_cluster": r"ctas_per_cga=\(2, 1, 1\)",
     "wait": "use mBarriers or tlx.tcgen05_commit",
-    "mixed": "only for both operands",
+    "mixed": "with K halved where it is e2m1",
     "blocks": r"\[1, 1, 2, 2, 256\]",
     "phase": "start it at 0",
-    "aliased": "accumulator of fp16 .* cannot be aliased",
+    "punned": "accumulator of fp16 .* cannot be reinterpreted",
+    "in_tree": "accumulator of fp16 .* cannot be in an overlap tree",
     "too_many": r"(?s)584 columns of tensor memory.* has 512.*acc.*scales",
 }
 
@@ -111,6 +115,72 @@ def assert_refused(way, target, kernel, case, message):
 @pytest.mark.parametrize("case", MESSAGES)
 def test_on_blackwell(way, case):
     assert_refused(way, "sm100", bad, case, MESSAGES[case])
+
+
+@triton.jit
+def bad_padding(CASE: tl.constexpr):
+    tiles, fp8 = tlx.local_alloc((128, 64), tl.uint8, 2), tlx.local_alloc((128, 128), tl.uint8, 1)
+    acc = tlx.local_alloc((128, 128), tl.float32, 1, TMEM)
+    scales, bar = tlx.local_alloc((128, 4), tl.uint8, 1, TMEM), tlx.alloc_barriers(1)
+    base = tl.program_id(0).to(tl.int64).to(tl.pointer_type(tl.uint8))
+    desc = tl.make_tensor_descriptor(base, [128, 128], [128, 1], [128, 64])
+    tlx.async_descriptor_load(desc, tiles[0], [0, 0], bar)
+    tlx.async_dot_scaled(tiles[0], fp8, acc, scales, "e2m1", scales, "e4m3")
+    if CASE == "alias":
+        tlx.local_alloc((128, 64), tl.uint8, 1, reuse=tiles)  # alias
+    if CASE == "narrow":
+        tlx.local_load(tlx.local_slice(tiles[0], [0, 0], [128, 32]))  # narrow
+    if CASE == "reshape":
+        tlx.local_load(tlx.local_reshape(tiles[0], [64, 128]))  # reshape
+    if CASE == "store":
+        tlx.async_descriptor_store(desc, tiles[1], [0, 0])  # store
+    if CASE == "both":
+        b = tlx.local_trans(tiles[1])
+        tlx.async_dot_scaled(tiles[0], b, acc, scales, "e2m1", scales, "e2m1")  # both
+    if CASE == "offset":
+        tlx.async_descriptor_load(desc, tiles[1], [0, 32], bar)  # offset
+    if CASE == "shared":
+        tlx.local_store(tiles[1], desc.load([0, 0]))  # shared
+    if CASE == "slot":
+        again = tlx.reinterpret_tensor_descriptor(  # slot
+            tlx.allocate_tensor_descriptor(1), [128, 64], tl.uint8
+        )
+        tlx.async_descriptor_load(again, tiles[1], [0, 0], bar)
+
+
+PADDING_RULES = {
+    "alias": "neither reuse= nor layout=",
+    "narrow": "needs 64 bytes along K",
+    "reshape": "must keep its rows",
+    "store": "can load nothing else",
+    "both": "give this another buffer",
+    "offset": "multiple of 64, not 32",
+    "shared": "can load nothing else",
+    "slot": "cannot be read from a slot",
+}
+
+
+@pytest.mark.parametrize("case", PADDING_RULES)
+def test_the_compiler_refuses_what_padded_fp4_cannot_do(case):
+    assert_refused(compile_for, "sm100", bad_padding, case, PADDING_RULES[case])
+
+
+def test_the_simulator_cannot_alias_an_accumulator_whose_layout_it_learned_late():
+    @triton.jit
+    def kernel(ALIASED: tl.constexpr):
+        a, acc = (
+            tlx.local_alloc((64, 64), tl.float16, 1),
+            tlx.local_alloc((64, 64), tl.float16, 8, TMEM),
+        )
+        tlx.local_store(a, tl.zeros((64, 64), tl.float16))
+        tlx.local_store(acc[0], tl.zeros((64, 64), tl.float16))
+        tlx.async_dot(a, a, acc[0], out_dtype=tl.float16)
+        tlx.local_alloc((128, 1), tl.float32, 1, TMEM, reuse=acc if ALIASED else None)
+
+    with pytest.raises(tlx.CompileError, match="start it with use_acc=False"):
+        simulate_on("sm100", kernel, True)
+    with pytest.raises(tlx.ResourceError, match="513 columns"):
+        simulate_on("sm100", kernel, False)
 
 
 @triton.jit

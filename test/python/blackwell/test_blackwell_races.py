@@ -66,6 +66,61 @@ def test_accesses_before_the_dots_barrier(case, kind, first, second, seed):
 
 
 @triton.jit
+def queued(STEP: tl.constexpr, a, b, floats, x, y):
+    """One access to `x` by the tensor cores."""
+    if STEP == "dot":
+        tlx.async_dot(a, b, x, False, force_async=True)  # dot
+    if STEP == "add":
+        tlx.async_dot(a, b, x, True, force_async=True)  # add
+    if STEP == "part":
+        part = tlx.subslice(x, 0, 16)
+        tlx.async_dot(a, ones(16, 16), part, False, force_async=True)  # part
+    if STEP == "copy":
+        tlx.tmem_copy(floats, x)  # copy
+    if STEP == "read":
+        square = tlx.local_trans(tlx.local_slice(floats, [0, 0], [32, 32]))
+        tlx.async_dot(x, square, y, False, force_async=True)  # read
+
+
+@triton.jit
+def back_to_back(STEPS: tl.constexpr, WAITS: tl.constexpr):
+    a, b, done = ones(128, 16), ones(16, 32), tlx.alloc_barriers(1)
+    floats = tlx.local_alloc((128, 32), tl.float32, 1)[0]
+    tlx.local_store(floats, tl.zeros((128, 32), tl.float32))
+    tiles = tlx.local_alloc((128, 32), tl.float32, 2, TMEM)
+    for i in tl.static_range(len(STEPS)):
+        queued(STEPS[i], a, b, floats, tiles[0], tiles[1])
+        if WAITS or i == len(STEPS) - 1:
+            tlx.tcgen05_commit(done)
+            tlx.barrier_wait(done, i % 2 if WAITS else 0)
+
+
+@pytest.mark.parametrize("steps", ["dot add dot", "copy read copy read read part"])
+def test_pairs_that_the_hardware_keeps_in_order(steps):
+    with tlx.simulate("sm100"):
+        back_to_back[(1,)](tuple(steps.split()), False)
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "kind"),
+    [
+        ("dot", "read", "read_before_write"),
+        ("dot", "part", "conflicting_writes"),
+        ("dot", "copy", "conflicting_writes"),
+        ("copy", "add", "conflicting_writes"),
+        ("copy", "copy", "conflicting_writes"),
+    ],
+)
+def test_other_pairs_need_a_wait(first, second, kind):
+    with tlx.simulate("sm100"):
+        back_to_back[(1,)]((first, second), True)
+        with pytest.raises(tlx.RaceError, match="keep the order only of") as caught:
+            back_to_back[(1,)]((first, second), False)
+    report = caught.value
+    assert (report.kind, mark(report.first), mark(report.second)) == (kind, first, second)
+
+
+@triton.jit
 def pair(TELLS: tl.constexpr, SKIPS_EXIT_SYNC: tl.constexpr, MIXES: tl.constexpr):
     a, b = ones(128, 16), ones(16, 16)
     acc = tlx.local_alloc((128, 32), tl.float32, 1, TMEM)

@@ -35,5 +35,9 @@ def warp_redux(sim: Simulator, source: Any, *, result: Any, kind: str) -> Any:
     values, lanes = array_of(source), sim.target.warp_size
     by_warp = values.reshape(len(values) // lanes, lanes, -1)
     combine = np.fmax if kind.endswith("max") else np.fmin
-    extremes = combine.reduce(np.abs(by_warp) if "abs" in kind else by_warp, axis=1)
+    by_warp = np.abs(by_warp) if "abs" in kind else by_warp
+    extremes = combine.reduce(by_warp, axis=1)
+    # The hardware puts -0 below +0, and NumPy picks either.
+    signs = combine.reduce(np.where(np.isnan(by_warp), by_warp, np.copysign(1, by_warp)), axis=1)
+    extremes = np.copysign(extremes, signs)
     return tensor_of(np.repeat(extremes, lanes, axis=0).reshape(values.shape), result)

@@ -52,6 +52,25 @@ def alloc(sim: Simulator, reuse: Any, *, result: Any, **layout: Any) -> Any:
     return from_handles(result, [array])
 
 
+def interleave(
+    backing: Backing,
+    leaves: Sequence[Any],
+    offsets: Sequence[int],
+    groups: Sequence[int],
+    stride: int,
+) -> None:
+    """Place the leaves of an overlap tree, in bytes."""
+    if any(array.interleaved for array in backing.arrays):
+        raise ValueError("this storage_alias_spec already has an overlap; set it once")
+    for leaf, offset, group in zip(leaves, offsets, groups, strict=True):
+        array: BufferArray = leaf.handle
+        if array.backing is not backing or array.alias:
+            raise ValueError(f"{array.name} was not allocated with reuse= this spec")
+        if array.interleaved:
+            raise ValueError(f"{array.name} is in the tree twice; each leaf stands once")
+        array.start, array.stride, array.group, array.interleaved = offset, stride, group, True
+
+
 @handles("overlap")
 def overlap(
     sim: Simulator,
@@ -63,21 +82,14 @@ def overlap(
     stride: int,
 ) -> None:
     backing: Backing = spec.handle
-    arrays: list[BufferArray] = [leaf.handle for leaf in leaves]
 
-    def interleave() -> None:
-        if any(array.interleaved for array in backing.arrays):
-            raise ValueError("this storage_alias_spec already has an overlap; set it once")
-        for array, offset, group in zip(arrays, offsets, groups, strict=True):
-            if array.backing is not backing or array.alias:
-                raise ValueError(f"{array.name} was not allocated with reuse= this spec")
-            if array.interleaved:
-                raise ValueError(f"{array.name} is in the tree twice; each leaf stands once")
-            array.start, array.stride, array.group, array.interleaved = offset, stride, group, True
-            _grow(backing, -(-array.slots // group) * stride)
+    def place() -> None:
+        interleave(backing, leaves, offsets, groups, stride)
+        for leaf, group in zip(leaves, groups, strict=True):
+            _grow(backing, -(-leaf.handle.slots // group) * stride)
         _grow(backing, max(array.end for array in backing.arrays))
 
-    sim.task.cta.cluster.twin(sim.task, sim.frames.site(), interleave)
+    sim.task.cta.cluster.twin(sim.task, sim.frames.site(), place)
 
 
 @handles("view")
@@ -139,14 +151,14 @@ def reinterpret(sim: Simulator, source: Any, *, result: Any, **layout: Any) -> A
     return _derived(source, result, "reinterpreted", result.shape, numpy_type(result.element_ty))
 
 
-@handles("local_load")
+@handles("local_load", "tmem_load")
 def local_load(sim: Simulator, source: Any, *, result: Any, **layout: Any) -> Any:
     buffer: View = sim.used(source)
     sim.read("local_load", buffer, sim.event("reads", buffer))
     return tensor_of(buffer.read(sim.task.cta), result)
 
 
-@handles("local_store")
+@handles("local_store", "tmem_store")
 def local_store(sim: Simulator, destination: Any, values: Any) -> None:
     buffer: View = sim.used(destination)
     data = array_of(values)

@@ -1,7 +1,8 @@
 """Blackwell's dots, copies into tensor memory, and their commits.
 
-The tensor cores execute one task's dots and copies in order, so those form a lane. Nothing waits
-for it directly: a commit tells a barrier how far it has come.
+A commit covers all of a task's earlier dots and copies, so those form a lane. Nothing waits for it
+directly: a commit tells a barrier how far it has come. `tlx.sim.pipelining` checks their order
+among themselves.
 """
 
 from __future__ import annotations
@@ -16,16 +17,15 @@ import numpy as np
 from tlx.errors import KernelError, SourceLine
 from tlx.host.interpreter.arrays import int_of, scalar_of
 from tlx.host.values import from_handles
-from tlx.sim import lifetimes, numerics
+from tlx.sim import lifetimes, numerics, pipelining
 from tlx.sim.async_work import CommitQueue
 from tlx.sim.machine import Cta
 from tlx.sim.mbarriers import BarrierArray, Barriers
 from tlx.sim.ops import signals
 from tlx.sim.shared_memory import Array, View
 from tlx.sim.simulator import Simulator, handles
-from tlx.sim.tensor_memory import LANES, TmemView
+from tlx.sim.tensor_memory import LANES, OPERAND, TmemView
 
-_OPERAND = "an operand or a copy's destination"
 _SCALED_ELEMENTS = 32
 _FP8 = {"e4m3": ml_dtypes.float8_e4m3fn, "e5m2": ml_dtypes.float8_e5m2}
 
@@ -46,16 +46,18 @@ def _served(sim: Simulator, two_ctas: bool) -> list[Cta]:
 
 
 def _access(
-    sim: Simulator, op: str, view: View, cta: Cta, where: SourceLine, writes: bool = False
+    sim: Simulator, op: str, view: View, cta: Cta, where: SourceLine, use: pipelining.Use | None
 ) -> None:
     """Check and record an access that lasts until the task's next commit arrives."""
     task, queue = sim.task, _queue(sim)
-    in_tmem = isinstance(view, TmemView)
+    in_tmem, writes = isinstance(view, TmemView), use in ("accumulator", "copy")
     verb = f"starts a {'dot' if op == 'mma' else 'copy'} that {'writes' if writes else 'reads'}"
     event = sim.queued_event(signals.in_cta(sim, verb, cta), view, queue, proxy=not in_tmem)
     event.where = where
     event.awaited_by = f"a wait on a barrier that {task.name} then commits to"
     lifetimes.must_outlive(cta, event)
+    if use and isinstance(view, TmemView) and cta is task.cta:  # A peer's accesses are the same.
+        pipelining.follow(task, view, use, event)
     with task.clock.assuming(queue.lane, queue.open_group):
         if writes:
             sim.write(op, view, event, cta)
@@ -102,21 +104,17 @@ def mma(
         return
     left, right, target, *factors = (sim.used(value) for value in (a, b, acc, *scales))
     adds, folds = int_of(use_acc), two_ctas and target.shape[0] < LANES
-    target.backing.unpacked |= target.dtype == np.float16
-    target.backing.folded |= folds
-    target.backing.note()
+    target.allocation.accumulate(target.dtype == np.float16, folds)
     if isinstance(left, TmemView):
-        if folds:
-            raise ValueError(
-                "with 64 rows in paired CTAs, A must be in shared memory; put it there, or use "
-                "128 rows"
-            )
-        left.backing.note(_OPERAND)
+        left.allocation.repeated |= folds  # In the same columns, so it races with the same aliases.
+        left.allocation.note(OPERAND)
     where = sim.where()
     for cta in ctas:
-        for view in (left, right, *factors, *[target] * adds):
-            _access(sim, "mma", view, cta, where)
-        _access(sim, "mma", target, cta, where, writes=True)
+        for view in (left, right, *factors):
+            _access(sim, "mma", view, cta, where, "operand")
+        if adds:
+            _access(sim, "mma", target, cta, where, None)
+        _access(sim, "mma", target, cta, where, "accumulator")
 
     def multiply() -> None:
         both = np.concatenate([right.read(cta) for cta in ctas], axis=1)
@@ -148,14 +146,14 @@ def tmem_copy(sim: Simulator, source: Any, destination: Any, pred: Any) -> None:
     if not int_of(pred):
         return
     task, queue, origin, target = sim.task, _queue(sim), sim.used(source), sim.used(destination)
-    target.backing.note(_OPERAND)
+    target.allocation.note(OPERAND)
     known, where = task.clock.copy(), sim.where()
 
     def start(ctas: Sequence[Cta]) -> None:
         present, task.clock = task.clock, known
         for cta in ctas:
-            _access(sim, "tmem_copy", origin, cta, where)
-            _access(sim, "tmem_copy", target, cta, where, writes=True)
+            _access(sim, "tmem_copy", origin, cta, where, None)
+            _access(sim, "tmem_copy", target, cta, where, "copy")
             sim.scheduler.submit(queue.add(functools.partial(_copy, origin, target, cta)))
         task.clock = present
 
