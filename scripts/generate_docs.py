@@ -45,6 +45,7 @@ SECTIONS = {
 HOST_SECTIONS = {
     "tlx.compiler": "Compiling without a GPU",
     "tlx.sim": "Simulating",
+    "tlx.pictures": "Simulating",
     "tlx.errors": "Errors and warnings",
 }
 # Modules by the name that kernels import them under.

@@ -19,6 +19,7 @@ from tlx.errors import (
 )
 from tlx.host.install import install as _install
 from tlx.language import *  # noqa: F403
+from tlx.pictures.api import draw, draw_memory
 from tlx.sim.settings import is_simulating, simulate
 
 __version__ = "0.1.0"
@@ -34,6 +35,8 @@ __all__ = [
     "Report",
     "ResourceError",
     "compile",
+    "draw",
+    "draw_memory",
     "is_simulating",
     "simulate",
 ]

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 import tlx
 from tlx import bench, check
+from tlx.pictures import command as draw
 
 
 def _demo(_: argparse.Namespace) -> int:
@@ -36,6 +37,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     checks = commands.add_parser("check", help=summary, description=summary)
     check.add_arguments(checks)
     checks.set_defaults(run=check.run)
+    summary = "run a script on the simulator, and draw its kernels' timelines and memory"
+    pictures = commands.add_parser("draw", help=summary, description=summary)
+    draw.add_arguments(pictures)
+    pictures.set_defaults(run=draw.run)
     args = parser.parse_args(argv)
     try:
         return int(args.run(args))

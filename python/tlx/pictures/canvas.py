@@ -28,6 +28,12 @@ _PITCH = 0.603  # A character's width over the font's size.
 _LEADING = 1.4
 _DPI = 110
 _MOST_PIXELS = 20_000  # Along one side.
+_SETTINGS = {
+    "svg.fonttype": "none",  # Text stays text.
+    "svg.hashsalt": "tlx",  # The same picture gives the same file.
+    "text.hinting": "no_hinting",  # Hinting changes the pitch.
+    "hatch.linewidth": 0.6,
+}
 
 Point = tuple[float, float]
 
@@ -58,7 +64,7 @@ def _columns(text: str) -> int:
     return sum(1 + (unicodedata.east_asian_width(c) in "WF") for c in text)
 
 
-def _shortened(text: str, columns: int) -> str:
+def shortened(text: str, columns: int) -> str:
     """`text` in `columns`. The middle goes, as names differ at their ends."""
     if _columns(text) <= columns:
         return text
@@ -138,7 +144,7 @@ class Canvas:
             indent = " " * (len(line) - len(line.lstrip()) + 2)
             columns = int(room / (size * _PITCH))
             parts = textwrap.wrap(
-                _shortened(line, 5 * columns // 2), columns, subsequent_indent=indent
+                shortened(line, 5 * columns // 2), columns, subsequent_indent=indent
             )
             for part in parts:
                 y = self.bottom + size * _LEADING / 2
@@ -167,8 +173,7 @@ class Canvas:
 
         contents = io.BytesIO()
         # The user's own settings may ask for TeX.
-        settings = {"svg.fonttype": "none", "svg.hashsalt": "tlx", "hatch.linewidth": 0.6}
-        with matplotlib.style.context(["default", settings]), warnings.catch_warnings():
+        with matplotlib.style.context(["default", _SETTINGS]), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph .* missing")  # An SVG's viewer has more fonts.
             figure = self._figure(escape_missing_glyphs=format == "png")
             dpi = min(_DPI, _MOST_PIXELS / max(figure.get_size_inches()))
@@ -199,6 +204,6 @@ class Canvas:
         font = font_manager.get_font(font_manager.findfont(_FONT))
         glyphs = font.get_charmap() if escape_missing_glyphs else None
         for (x, y), text, columns, style in self._texts:
-            if shown := _shortened(_literal(text, glyphs), columns):
+            if shown := shortened(_literal(text, glyphs), columns):
                 axes.text(x, y, shown, family=[_FONT, "monospace"], parse_math=False, **style)
         return figure

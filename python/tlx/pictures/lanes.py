@@ -19,7 +19,7 @@ from tlx.pictures.canvas import INK, MARGIN, MUTED, RULE, Canvas, text_width
 
 _ROW, _PADDING, _HEADING = 13.0, 2.0, 17.0
 _LABEL_SIZE = 7.5
-_MOST_ROWS = 8  # Of one lane. Further spans are drawn over others.
+_MOST_ROWS = 16  # Of one lane. Further spans are drawn over others.
 _NARROWEST = 0.4
 
 
@@ -89,12 +89,20 @@ def draw_span(canvas: Canvas, span: Span, box: Box) -> None:
 
 
 def draw_lanes(
-    canvas: Canvas, lanes: Sequence[Lane], start: float, end: float, unit: str
+    canvas: Canvas,
+    lanes: Sequence[Lane],
+    start: float,
+    end: float,
+    unit: str,
+    label_room: float = 0,
 ) -> dict[Span, Box]:
-    """Draw the times from `start` to `end` below what `canvas` holds, with `unit` on the axis."""
+    """Draw the times from `start` to `end` below what `canvas` holds, with `unit` on the axis.
+
+    The lanes' labels get up to `label_room`, or else a quarter of the width.
+    """
     end = end if end > start else start + 1
     longest = max((text_width(lane.label) for lane in lanes), default=0)
-    labels = min(max(longest, text_width(unit)), canvas.width / 4)
+    labels = min(max(longest, text_width(unit)), label_room or canvas.width / 4)
     left, right = MARGIN + labels + 16, canvas.width - MARGIN - 10
 
     def x_of(time: float) -> float:

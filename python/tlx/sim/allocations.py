@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import itertools
 from dataclasses import dataclass
 
 from tlx.errors import SourceLine
+
+_serials = itertools.count()
 
 
 class Allocation:
     """An array of buffers or barriers. It takes the name of the first variable that holds it."""
 
     def __init__(self, where: SourceLine) -> None:
-        self.where = where
+        self.where, self.serial = where, next(_serials)
         self.variable: str | None = None
 
     @property

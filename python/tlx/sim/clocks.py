@@ -10,10 +10,14 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from tlx.errors import Access, SourceLine
+
+if TYPE_CHECKING:
+    from tlx.sim.trace import Step
 
 _PAST, _FENCED = 0, 1
 
@@ -32,10 +36,14 @@ class Event:
     # For asynchronous work, what a task does to see it finish.
     awaited_by: object = None
     async_proxy: bool = False
+    step: Step | None = None  # Its place in the trace, if one is kept.
 
     def access(self) -> Access:
         """This event as a report shows it."""
-        return Access(self.cta, self.task, self.where, f"{self.verb} {self.target}")
+        access = Access(self.cta, self.task, self.where, f"{self.verb} {self.target}")
+        if self.step:
+            self.step.report(access, self)
+        return access
 
 
 class Clock:

@@ -42,6 +42,8 @@ def sync_pairs_at_exit(cta: Cta, scheduler: Scheduler) -> None:
 def leave(cta: Cta, where: SourceLine, target: Target) -> None:
     """Let `cta` exit from the kernel defined at `where`."""
     cta.exit = cta.main.event(where, "exits from", "the kernel")
+    if cta.exit.step:
+        cta.exit.step.is_exit = True
     _check_fit(cta, target)
     for event in cta.must_outlive.values():
         if not cta.main.clock.covers(event):

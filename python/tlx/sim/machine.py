@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from tlx.errors import RaceError, SourceLine
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from tlx.sim.mbarriers import BarrierArray, Phase
     from tlx.sim.shared_memory import Backing, Storage
     from tlx.sim.stages import Stagger
+    from tlx.sim.trace import Trace
 
 _Allocation = TypeVar("_Allocation")
 
@@ -54,10 +55,18 @@ class Task:
             self._queues[wait_name] = CommitQueue(self.cta.cluster.new_lane(), wait_name)
         return self._queues[wait_name]
 
+    @property
+    def queues(self) -> Iterable[CommitQueue]:
+        """Those that the task has used."""
+        return self._queues.values()
+
     def event(self, where: SourceLine, verb: str, target: object) -> Event:
         """Something that this task does now."""
         time = self.clock.time(self.lane)
-        return Event(self.lane, time, self.cta.id, self.name, where, verb, target)
+        event = Event(self.lane, time, self.cta.id, self.name, where, verb, target)
+        if trace := self.cta.cluster.trace:
+            event.step = trace.step(self, where)
+        return event
 
     def release_to(self, clock: Clock) -> None:
         """Publish everything that this task has done so far, and nothing that it does later."""
@@ -105,6 +114,7 @@ class Cluster:
         self.new_lane = itertools.count().__next__
         self.ctas = [Cta(self, rank, id, num_warps) for rank, id in enumerate(ids)]
         self.barrier = ClusterBarrier(self)
+        self.trace: Trace | None = None
         self.flags: dict[int, Clock] = {}  # What each address in global memory has released.
         self.syncs_at_entry = False
         # A report that stands unless the kernel turns out to get a cluster sync at entry.

@@ -11,6 +11,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from tlx.errors import RaceError, SourceLine, StuckTask
 from tlx.sim.allocations import Allocation
@@ -18,9 +19,14 @@ from tlx.sim.clocks import Clock, Event
 from tlx.sim.machine import Cta, Task
 from tlx.sim.scheduler import Scheduler
 
+if TYPE_CHECKING:
+    from tlx.sim.trace import PhaseRecord
+
 
 class Phase:
     """One phase of a barrier. `number` counts from 0; a fresh barrier has ended phase -1."""
+
+    record: PhaseRecord | None = None
 
     def __init__(self, barrier: Barrier, number: int) -> None:
         self.barrier, self.number = barrier, number
@@ -121,6 +127,8 @@ class Barrier:
         passes = self._ended.number & 1 == parity
         before, phase = (self._older, self._ended) if passes else (self._ended, self.open)
         event = task.event(where, f"waits for parity {parity} on", self)
+        if trace := self.cta.cluster.trace:
+            trace.wait(task, event, phase, self.cta, self)
         if signal := before.unordered_signal(task.clock):
             raise RaceError(
                 "phase_overrun",
@@ -139,6 +147,8 @@ class Barrier:
 
     def _signal(self, task: Task, event: Event, is_arrival: bool) -> None:
         ended = self._ended
+        if trace := self.cta.cluster.trace:
+            trace.signal(task, event, self.open, self.cta, self, copy=not is_arrival)
         if other := ended.unordered_signal(task.clock):
             if is_arrival and event.lane not in ended.arrivals:
                 first = next(iter(ended.arrivals.values()))
@@ -165,6 +175,8 @@ class Barrier:
                     f"that {wait.task} gives after its wait.\n{last_wait_note(self._signaller)}",
                 )
         phase.clock.advance(self.lane, phase.number + 1)
+        if trace := self.cta.cluster.trace:
+            trace.end(phase, self.lane)
         self._older, self._ended, self.open = self._ended, phase, Phase(self, phase.number + 1)
 
     def _check_bytes(self) -> None:

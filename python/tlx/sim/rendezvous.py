@@ -8,17 +8,37 @@ from tlx.errors import RaceError, SourceLine, StuckTask
 from tlx.sim.clocks import Clock, Event
 
 if TYPE_CHECKING:
-    from tlx.sim.machine import Cluster, Task
+    from tlx.sim.machine import Cluster, Cta, Task
     from tlx.sim.scheduler import Scheduler
+    from tlx.sim.trace import PhaseRecord
 
 
 class _Round:
     """One use of a barrier, from its first arrival until it lets the waiters go."""
 
-    def __init__(self) -> None:
+    record: PhaseRecord | None = None
+
+    def __init__(self, barrier: object, number: int) -> None:
+        self.barrier, self.number = barrier, number
         self.clock = Clock()
         self.arrivals: list[tuple[Task, Event, bool]] = []  # With whether the task waits.
         self.over = False
+
+    def join(self, task: Task, event: Event, waits: bool, cta: Cta | None) -> None:
+        """Let `task` arrive. The barrier lies in `cta`, or is the cluster's."""
+        self.arrivals.append((task, event, waits))
+        task.release_to(self.clock)
+        if trace := task.cta.cluster.trace:
+            trace.signal(task, event, self, cta, self.barrier, copy=False)
+            if waits:
+                trace.wait(task, event, self, cta, self.barrier)
+
+    def end(self, cluster: Cluster) -> _Round:
+        """Let the waiters go, and give the next round."""
+        self.over = True
+        if cluster.trace:
+            cluster.trace.end(self)
+        return _Round(self.barrier, self.number + 1)
 
 
 class NamedBarrier:
@@ -26,7 +46,7 @@ class NamedBarrier:
 
     def __init__(self, id: int) -> None:
         self._id = id
-        self._previous, self._round = _Round(), _Round()
+        self._previous, self._round = _Round(self, -1), _Round(self, 0)
         self._threads = self._expected = 0
 
     def __str__(self) -> str:
@@ -39,12 +59,10 @@ class NamedBarrier:
         verb = f"{'waits' if waits else 'arrives'} with a count of {count} on"
         event, current = task.event(where, verb, self), self._round
         self._check(task, event, threads, count, waits is not None)
-        current.arrivals.append((task, event, waits is not None))
-        task.release_to(current.clock)
+        current.join(task, event, waits is not None, task.cta)
         self._threads, self._expected = self._threads + threads, count
         if self._threads == count:
-            current.over = True
-            self._previous, self._round, self._threads = current, _Round(), 0
+            self._previous, self._round, self._threads = current, current.end(task.cta.cluster), 0
         if waits:
             waits.block(lambda: current.over, lambda: self._stuck(event))
             task.clock.join(current.clock)
@@ -115,7 +133,7 @@ class ClusterBarrier:
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
-        self._round = _Round()
+        self._round = _Round(self, 0)
 
     def __str__(self) -> str:
         return "the cluster barrier"
@@ -123,10 +141,9 @@ class ClusterBarrier:
     def sync(self, task: Task, where: SourceLine, scheduler: Scheduler) -> None:
         """Arrive and wait."""
         event, current = task.event(where, "waits on", self), self._round
-        current.arrivals.append((task, event, True))
-        task.release_to(current.clock)
+        current.join(task, event, True, None)
         if not self._absent():
-            current.over, self._round = True, _Round()
+            self._round = current.end(self._cluster)
         scheduler.block(lambda: current.over, lambda: self._stuck(event))
         task.clock.join(current.clock)
 

@@ -3,11 +3,16 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 
 from tlx.host.interpreter import hooks
 from tlx.targets import target_named
+
+# Runs each simulated launch, if set. It is given a function that does so with a class of
+# simulator, and the launch's kernel, arguments and keywords.
+watcher: ContextVar[Callable[..., None] | None] = ContextVar("tlx_watcher", default=None)
 
 
 def _settings(target: str | None = None, seed: int | None = None) -> hooks.Settings:

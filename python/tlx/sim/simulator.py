@@ -24,7 +24,7 @@ from tlx.sim.async_work import CommitQueue
 from tlx.sim.clocks import Event
 from tlx.sim.global_memory import GlobalMemory
 from tlx.sim.machine import Cluster, Cta, Task
-from tlx.sim.scheduler import Scheduler
+from tlx.sim.scheduler import Fiber, Scheduler
 from tlx.sim.shared_memory import View
 from tlx.targets import Target
 
@@ -180,12 +180,15 @@ class Simulator(Emitter):
             raise self._unwritten_read
         if self.pollers and self.admit_cluster():
             return
-        fibers = [fiber for fiber in self.scheduler.blocked if fiber.explain]
-        fibers.sort(key=lambda fiber: (fiber.task.cta.id[::-1], fiber.task.start_warp))
         tasks = [task for cluster in self._running for cta in cluster.ctas for task in cta.tasks]
         done = [f"{t.name} of CTA {t.cta.id}" for t in tasks if t.finished or t.cta.exit]
         note = f"Already finished: {'; '.join(done)}." if done else ""
-        raise DeadlockError([fiber.explain() for fiber in fibers if fiber.explain], note)
+        raise DeadlockError([f.explain() for f in self.stuck_fibers() if f.explain], note)
+
+    def stuck_fibers(self) -> list[Fiber]:
+        """Those that wait in the kernel's own code, in the order of a report."""
+        fibers = [fiber for fiber in self.scheduler.blocked if fiber.explain]
+        return sorted(fibers, key=lambda fiber: (fiber.task.cta.id[::-1], fiber.task.start_warp))
 
     # What handlers build on.
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import bdb
 import functools
 import inspect
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from triton.compiler import CompilationError
@@ -22,7 +22,7 @@ from tlx.host.interpreter.operators import tensors_as_values
 from tlx.host.interpreter.semantic import Semantic
 from tlx.host.options import cluster_shape
 from tlx.language._core import emitting_to
-from tlx.sim.settings import current_settings
+from tlx.sim.settings import current_settings, watcher
 from tlx.sim.simulator import Simulator, Triple
 
 
@@ -56,6 +56,16 @@ def run(kernel: Any, /, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> N
     """Simulate one launch. Options that only steer the compiler have no effect."""
     if warmup:
         return
+    launch = functools.partial(_launch, kernel, args, kwargs, grid)
+    if watch := watcher.get():
+        watch(launch, kernel, args, kwargs)
+    else:
+        launch(Simulator)
+
+
+def _launch(
+    kernel: Any, args: Any, kwargs: dict[str, Any], grid: Any, simulator: Callable[..., Simulator]
+) -> None:
     for hook in kernel.pre_run_hooks:
         hook(*args, **kwargs)
     named = {key: value for key, value in kwargs.items() if key in kernel.arg_names}
@@ -70,7 +80,7 @@ def run(kernel: Any, /, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> N
             f"num_warps is {warps}; it must be a power of two", where, code="compile.launch"
         )
 
-    sim = Simulator(settings.target, settings.seed, extents, cluster, warps)
+    sim = simulator(settings.target, settings.seed, extents, cluster, warps)
     sim.semantic = Semantic(Builder(sim), runtime.callee)
     sim.frames.kernel_line = where
     arguments = Arguments(sim)
