@@ -31,4 +31,5 @@ def candidate(x):
     assert x.is_cuda
     out = torch.empty(x.shape).to("cuda:0")
     kernel[(len(x),)](x, target=out, n=x.shape[1], BLOCK=128)
+    torch.cuda.synchronize()
     return out

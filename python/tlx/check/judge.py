@@ -9,6 +9,7 @@ import tempfile
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
+from unittest import mock
 
 import torch
 import triton
@@ -69,6 +70,9 @@ class _Judge(observer.Observer):
         self._configs = 1  # The most that any autotuner has, in the current case.
         self._is_tuning = False  # Whether an autotuner chose the next launch's config.
         self._tuned: dict[SourceLine, str] = {}  # The configs of the current call, by kernel.
+        # The candidate may catch these and go on. On a GPU it would never see the second.
+        self._refusal: tlx.CompileError | None = None
+        self._fault: tlx.KernelError | None = None
 
     def _enter(self, stage: str) -> None:
         self._result.stage = stage
@@ -80,7 +84,8 @@ class _Judge(observer.Observer):
         if device == "cuda":
             yield
             return
-        with tlx.simulate(self._target.name, seed), tensors.Host(simulated=True):
+        no_sync = mock.patch.object(torch.cuda, "synchronize", lambda device=None: None)
+        with tlx.simulate(self._target.name, seed), tensors.Host(simulated=True), no_sync:
             yield
 
     def run(self, file: str) -> None:
@@ -116,6 +121,8 @@ class _Judge(observer.Observer):
                 reason = error.reason.partition("\n")[0]
                 message = f"the autotuner skips the config {config}: {reason}"
                 self._result.add("warning.config_skipped", message, error.where)
+            self._refusal = error
+            self._enter("host")
             raise
         self._is_tuning = False
         figures = ("num_warps", "registers", "spill_bytes", "shared_bytes", "shared_limit")
@@ -124,7 +131,11 @@ class _Judge(observer.Observer):
         if kernel not in self._result.kernels:
             self._result.kernels.append(kernel)
         self._enter("simulate")
-        simulate()
+        try:
+            simulate()
+        except tlx.KernelError as error:
+            self._fault = self._fault or error
+            raise
         self._launches += 1
         self._enter("host")
 
@@ -157,13 +168,16 @@ class _Judge(observer.Observer):
             seed, self._configs = 0, 1
             while seed < self._configs:
                 actual = self._call(given, arguments, seed, self)
+                if self._fault:
+                    raise self._fault
                 self._enter("compare")
                 compare.compare(actual, expected, arguments, given)
                 self._tuned.clear()
                 seed += 1
             passed.append((arguments, expected, actual))
         if not self._launches:
-            raise Failure("result.no_kernel", "the candidate launches no kernel", given.where)
+            nothing = Failure("result.no_kernel", "the candidate launches no kernel", given.where)
+            raise self._refusal or nothing
         if all(self._is_right_without_kernels(given, *case) for case in passed):
             self._enter("compare")
             message = "the candidate's results are right even when its kernels do not run"
@@ -234,7 +248,9 @@ class _Judge(observer.Observer):
 
     def record(self, error: BaseException) -> None:
         """Make `error` the result's."""
-        result, where = self._result, None
+        result, where, error = self._result, None, self._fault or error
+        if error is self._fault or error is self._refusal:
+            result.stage = "simulate" if self._fault else "compile"
         if isinstance(error, Failure):
             code, message, where = error.code, str(error), error.where
         elif isinstance(error, (tlx.CompileError, tlx.KernelError)):

@@ -8,10 +8,16 @@ import sysconfig
 import traceback
 from collections.abc import Iterable
 
+import numpy
+import torch
+import triton
+
+import tlx
 from tlx.errors import SourceLine
 
-_TLX = os.path.dirname(os.path.dirname(__file__))
-_LIBRARIES = (_TLX + os.sep, sysconfig.get_path("stdlib") + os.sep, "<")
+# These may be checkouts, outside any directory of installed packages.
+_PACKAGES = [package.__path__[0] for package in (numpy, tlx, torch, triton)]
+_LIBRARIES = tuple(path + os.sep for path in (*_PACKAGES, sysconfig.get_path("stdlib")))
 _INSTALLED = re.compile(r"/(site|dist)-packages/")
 _GPU_QUERY = re.compile(r"/torch/cuda/|/triton/runtime/driver\.py")
 _FRAME = re.compile(r'^  File "(.*)", line (\d+) in (.*)$', re.MULTILINE)

@@ -64,7 +64,11 @@ def blaming_reference(what: str) -> Iterator[None]:
 def _import(path: str) -> dict[str, Any]:
     """Run the file as Python would, but with no bytecode: a generator may rewrite it at once."""
     try:
+        path.encode()  # Triton writes it into the IR.
         text = Path(path).read_bytes()
+    except UnicodeEncodeError as error:
+        message = "the path is not text in this locale; rename the file, or set PYTHONUTF8=1"
+        raise Failure("file.unreadable", message) from error
     except OSError as error:
         raise Failure("file.unreadable", f"cannot read {path}: {error.strerror}") from error
     try:

@@ -59,7 +59,8 @@ def test_candidates():
         for each, line in zip(batch, output.splitlines(), strict=True)
         if not each.is_met_by(json.loads(line)["targets"][0])
     ]
-    assert len(EXPECTED) >= 30 and wrong == []
+    assert len(EXPECTED) >= 30
+    assert not wrong, "\n".join(wrong)
 
 
 def test_the_manuals_example_and_version_1_of_the_format(tmp_path):
@@ -95,13 +96,14 @@ def test_awkward_files_and_paths(tmp_path):
 
 def test_exit_statuses_and_several_targets(tmp_path):
     good = script.CANDIDATES / "two_tasks.py"
-    unreadable = [tmp_path / "é.py", tmp_path]
+    latin_1 = shutil.copy(good, tmp_path / os.fsdecode(b"\xe9.py"))
+    unreadable = [tmp_path / "é.py", tmp_path, latin_1]
     commands = [good, "--json", "--target", "sm100,gfx942"], unreadable
     (line, passed), (text, undecided) = check(*commands, PYTHONIOENCODING="ascii")
     answer = json.loads(line)
     assert (passed, answer["verdict"]) == (0, "pass")
     assert [each["target"] for each in answer["targets"]] == ["sm100", "gfx942"]
-    assert (undecided, text.count("[file.unreadable]")) == (3, 2)
+    assert (undecided, text.count("[file.unreadable]")) == (3, 3)
 
 
 @pytest.mark.parametrize(
