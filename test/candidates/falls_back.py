@@ -3,6 +3,7 @@
 
 import triton
 import triton.language as tl
+
 from problems.vectors import inputs, launch, reference
 
 
