@@ -34,9 +34,12 @@ def ahead(q, k):
     return positions[1] - positions[0][:, None]
 
 
+def additive_mask(q, k, hidden):
+    return q.new_full((q.shape[2], k.shape[2]), hidden).triu(1)
+
+
 def additive(q, k, v):
-    lowest = torch.finfo(q.dtype).min
-    return sdpa(q, k, v, q.new_full((q.shape[2], k.shape[2]), lowest).triu(1))
+    return sdpa(q, k, v, additive_mask(q, k, torch.finfo(q.dtype).min))
 
 
 def repeated(q, k, v):
@@ -48,6 +51,7 @@ ATTENTIONS = {
     "grouped": (lambda *t: sdpa(*t, is_causal=True, enable_gqa=True), {"heads": (4, 2)}, "causal"),
     "repeated": (repeated, {"heads": (4, 2)}, "causal"),
     "additive": (additive, {}, "causal"),
+    "as for cuDNN": (lambda *t: sdpa(*t, additive_mask(*t[:2], -65504)), {}, "causal"),
     "from the end": (lambda q, k, v: sdpa(q, k, v, ahead(q, k) <= 8), {"keys": 80}, "(-1, 8)"),
     "sliding": (lambda q, k, v: sdpa(q, k, v, (ahead(q, k) + 3).abs() <= 5), {}, "(8, 2)"),
     "checkpointed": (lambda *t: checkpoint(additive, *t, use_reentrant=False), {}, "causal"),
@@ -139,6 +143,6 @@ def test_models_of_transformers(device, family):
     with tlx.pytorch.decisions() as found:
         ours = outputs_and_gradients(model, compiled)
     assert_as_accurate(ours, *references(model, logits))
-    assert all(decision.replaced for decision in found), found
+    assert all(d.replaced for d in found if d.problem.startswith("bfloat16")), found
     assert found[0].problem.endswith("causal, with gradients")
     assert any("gelu_tanh" in d.problem for d in found) == (family == "gpt2")

@@ -18,6 +18,7 @@ from tlx.pytorch._decisions import Decision
 from tlx.pytorch._graphs import Unsuited
 
 _LEAST_SPEEDUP = 1.03  # Two timings of one kernel differ by nearly as much.
+_TRIALS = 3
 _LEAST_SECONDS = 30e-6  # Less than any call of ours takes the host, so not worth compiling.
 
 
@@ -72,6 +73,17 @@ def _microseconds(seconds: float) -> str:
     return f"{seconds * 1e6:.0f} us"
 
 
+def _times(calls: timing.Calls) -> tuple[float, float]:
+    """Our seconds and PyTorch's. A win must repeat, as a card that is bound by power drifts."""
+    found = []
+    for _ in range(_TRIALS):
+        times = timing.device_times(calls, rounds=2, seconds=0.01)
+        found.append((times["ours"], times["theirs"]))
+        if times["theirs"] < times["ours"] * _LEAST_SPEEDUP:
+            break
+    return min(found, key=lambda pair: pair[1] / pair[0])
+
+
 def _measure(rewrite: Rewrite, device: torch.device, in_cuda_graph: bool) -> _Verdict:
     generator = torch.Generator(device)  # The user's random numbers stay as they were.
     inputs: dict[Node, Any] = {node: _sample(node, generator) for node in rewrite.inputs}
@@ -80,14 +92,14 @@ def _measure(rewrite: Rewrite, device: torch.device, in_cuda_graph: bool) -> _Ve
     if not in_cuda_graph and timing.device_times(calls, 1, 0)["theirs"] < _LEAST_SECONDS:
         return _Verdict(False, "it is too short to gain outside a CUDA graph")
     calls["ours"] = _graphs.runner(inputs, rewrite.ours)
-    times = timing.device_times(calls, rounds=4, seconds=0.01)
-    ours, theirs = times["ours"], times["theirs"]
+    ours, theirs = _times(calls)
     speedup = theirs / ours
     found = f"{_microseconds(ours)} against PyTorch's {_microseconds(theirs)}"
     if speedup < _LEAST_SPEEDUP:
         return _Verdict(False, f"not clearly faster, at {found}", speedup)
     if not in_cuda_graph:
-        host = timing.host_times({"ours": calls["ours"]}, rounds=1, count=9)["ours"]
+        # The least, as the compiler's other processes may be keeping the cores busy.
+        host = min(timing.host_times(calls, rounds=1, count=5)["ours"] for _ in range(_TRIALS))
         if host > theirs:
             reason = f"{found}, but a launch takes {_microseconds(host)} outside a CUDA graph"
             return _Verdict(False, reason, speedup)

@@ -10,6 +10,8 @@ from torch.fx import Node
 from tlx.pytorch import _graphs
 from tlx.pytorch._graphs import Unsuited
 
+# The highest bias that SDPA itself turns a boolean mask into, for cuDNN.
+_HIDDEN = torch.finfo(torch.float16).min
 Band = tuple[int | None, int | None]  # How many keys a query sees before and after; None is all.
 
 
@@ -40,7 +42,7 @@ def band_of(bias: Node, queries: int, keys: int) -> Band:
         mask = _constant(bias)
         mask = mask[tuple(slice(None) if step else slice(1) for step in mask.stride())]
         seen = mask == 0
-        if not (seen | (mask <= torch.finfo(mask.dtype).min)).all():
+        if not (seen | (mask <= _HIDDEN)).all():
             raise Unsuited("its mask adds a bias to the scores")
         first = seen[(0,) * (seen.dim() - 2)].expand(queries, keys)
         right = int(first[0].sum()) - 1
