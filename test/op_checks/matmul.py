@@ -70,3 +70,15 @@ def test_matmul_opcheck(device):
     torch.library.opcheck(
         torch.ops.tlx.matmul, (*(t.requires_grad_() for t in inputs), "gelu", True)
     )
+
+
+@pytest.mark.parametrize("activation", [name for name in ACTIVATIONS if name])
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_activations_round_as_the_exact_ones(device, dtype, activation):
+    """Over all the type's range, each value is the true one or its neighbour, and NaN stays NaN."""
+    bias = torch.arange(-(2**15), 2**15, 31, dtype=torch.int16, device=device).view(dtype)
+    bias = bias[~bias.isinf()]
+    zeros = bias.new_zeros(8, len(bias))
+    out = tlx.ops.matmul(zeros[:1, :8], zeros, bias, activation=activation)[0]
+    exact = ACTIVATIONS[activation](bias.double()).to(dtype)
+    torch.testing.assert_close(out, exact, rtol=torch.finfo(dtype).eps, atol=1e-7, equal_nan=True)

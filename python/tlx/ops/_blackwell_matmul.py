@@ -10,7 +10,7 @@ import triton.language as tl
 
 import tlx
 from tlx.ops import _launch
-from tlx.ops._matmul_kernel import _activate
+from tlx.ops._activations import activate
 from tlx.ops._tiling import locate, store
 
 _BLOCK_M = tl.constexpr(128)  # A row for each lane of tensor memory.
@@ -48,10 +48,10 @@ def _finish(
             columns = column + tl.arange(0, WIDTH)
             x += tl.load(bias + columns, columns < N).to(tl.float32)[None, :]
         if linear_desc is None:
-            store(c_desc, staging[part % 2], _activate(x, ACTIVATION), (at[0], column), 2)
+            store(c_desc, staging[part % 2], activate(x, ACTIVATION), (at[0], column), 2)
         else:
             store(linear_desc, staging[0], x, (at[0], column), 2)
-            store(c_desc, staging[1], _activate(x, ACTIVATION), (at[0], column), 2)
+            store(c_desc, staging[1], activate(x, ACTIVATION), (at[0], column), 2)
 
 
 @triton.jit(do_not_specialize=["M", "N", "K"])

@@ -9,23 +9,11 @@ import triton
 import triton.language as tl
 
 import tlx
+from tlx.ops._activations import activate
 from tlx.ops._tiling import locate, store, strips
 
 ROWS = tl.constexpr(64)  # Per consumer: the height of one wgmma.
 _BUFFERS = tl.constexpr(2)  # For each consumer's results: it fills one while TMA reads the other.
-
-
-@triton.jit
-def _activate(x: tl.tensor, ACTIVATION: tl.constexpr) -> tl.tensor:
-    if ACTIVATION == "relu":
-        x = tl.where(x < 0, 0, x)
-    elif ACTIVATION == "gelu":
-        x = x * (0.5 + 0.5 * tl.erf(x * 0.7071067811865476))
-    elif ACTIVATION == "gelu_tanh":  # (1 + tanh(y)) / 2 is sigmoid(2y).
-        x = x * tl.sigmoid(x * (1.5957691216057308 + 0.07135481627260025 * x * x))
-    elif ACTIVATION == "silu":
-        x = x * tl.sigmoid(x)
-    return x
 
 
 @triton.jit
@@ -34,8 +22,7 @@ def _finish(
     at: tl.tuple,
     descs: tl.tuple,
     staging: tlx.buffered_tensor,
-    bias: tl.tensor,
-    N: tl.tensor,
+    bias: tlx.buffered_tensor,
     ACTIVATION: tl.constexpr,
 ) -> None:
     """Add the bias, activate and store, a strip at a time."""
@@ -46,19 +33,18 @@ def _finish(
     for part in tl.static_range(len(parts)):
         x, column = parts[part], at[1] + part * WIDTH
         if bias is not None:
-            columns = column + tl.arange(0, WIDTH)
-            x += tl.load(bias + columns, columns < N).to(tl.float32)[None, :]
+            x += tlx.local_load(tlx.local_slice(bias, [part * WIDTH], [WIDTH]))[None, :]
         if linear_desc is None:
             store(
                 c_desc,
                 staging[mine + part % _BUFFERS],
-                _activate(x, ACTIVATION),
+                activate(x, ACTIVATION),
                 (at[0], column),
                 _BUFFERS,
             )
         else:
             store(linear_desc, staging[mine], x, (at[0], column), _BUFFERS)
-            store(c_desc, staging[mine + 1], _activate(x, ACTIVATION), (at[0], column), _BUFFERS)
+            store(c_desc, staging[mine + 1], activate(x, ACTIVATION), (at[0], column), _BUFFERS)
 
 
 @triton.jit(do_not_specialize=["M", "N", "K"])
@@ -94,6 +80,8 @@ def matmul_kernel(
         STAGES, *(a_desc,) * CONSUMERS, b_desc, consumers=CONSUMERS, multicast=SHARED
     )
     staging = tlx.local_alloc(c_desc.block_shape, c_desc.dtype, CONSUMERS * _BUFFERS)
+    if bias is not None:
+        biases = tlx.local_alloc([BLOCK_N], tl.float32, CONSUMERS)
     # A cluster computes one tall tile.
     tiles_m, tiles_n = tl.cdiv(M, BLOCK_M * CLUSTER), tl.cdiv(N, BLOCK_N)
     first, stride = tl.program_id(0) // CLUSTER, tl.num_programs(0) // CLUSTER
@@ -122,6 +110,10 @@ def matmul_kernel(
             tlx.prefetch(c_desc, tensormap=True)
             item = 0
             for tile in range(first, tiles_m * tiles_n, stride):
+                if bias is not None:  # It arrives during the dots.
+                    _, n = locate(tile, tiles_m, tiles_n, GROUP)
+                    columns = n * BLOCK_N + tl.arange(0, BLOCK_N)
+                    added = tl.load(bias + columns, columns < N)
                 acc = tl.zeros([ROWS, BLOCK_N], tl.float32)
                 for step in range(tl.cdiv(K, BLOCK_K)):
                     tiles = operands.wait(item)
@@ -133,8 +125,11 @@ def matmul_kernel(
                     operands.release(item - 1, pred=step > 0)
                     item += 1
                 m, n = locate(tile, tiles_m, tiles_n, GROUP)
+                if bias is not None:
+                    tlx.local_store(biases[me], added.to(tl.float32))
                 acc = tlx.async_dot_wait(0, acc)
                 operands.release(item - 1)
                 at = ((m * CLUSTER + rank) * BLOCK_M + me * ROWS, n * BLOCK_N)
-                _finish(acc, at, (c_desc, linear_desc), staging, bias, N, ACTIVATION)
+                mine = None if bias is None else biases[me]
+                _finish(acc, at, (c_desc, linear_desc), staging, mine, ACTIVATION)
             tlx.async_descriptor_store_wait(0)
