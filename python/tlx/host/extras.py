@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -12,6 +13,7 @@ from tlx.host.patching import wraps_method
 from tlx.host.values import Descriptor, kernel_callable, unwrap
 
 _REDUCTIONS = ("add", "min", "max", "and", "or", "xor")
+_CAT_LACKS_DIM = "dim" not in inspect.signature(tl.cat).parameters
 
 
 @kernel_callable
@@ -64,9 +66,16 @@ def _cat(
     return _semantic.reshape(_semantic.permute(_semantic.join(input, other), order), shape, False)
 
 
+def appear_in(source: str) -> bool:
+    """Whether a kernel's source may use these additions, which it can without naming `tlx`."""
+    keeps_order = "dim=" in source or "can_reorder" not in source
+    needs_cat = _CAT_LACKS_DIM and keeps_order and re.search(r"\bcat\(", source)
+    return "store_reduce" in source or bool(needs_cat)
+
+
 def install() -> None:
     """Add `desc.store(..., store_reduce=)`, and `tl.cat(..., dim=)` where Triton lacks it."""
     wraps_method(Descriptor, "store", _store)
-    if "dim" not in inspect.signature(tl.cat).parameters:
+    if _CAT_LACKS_DIM:
         wraps_method(tl.core, "cat", _cat)
         tl.cat = tl.core.cat

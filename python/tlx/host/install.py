@@ -11,6 +11,8 @@ from tlx.host import (
     launcher,
     options,
     source_errors,
+    stand_in,
+    torch_hooks,
 )
 from tlx.host.interpreter import hooks
 
@@ -25,4 +27,6 @@ def install() -> None:
     launcher.install()
     extras.install()
     aliases.install()
+    stand_in.install()
+    torch_hooks.install()
     hooks.install()

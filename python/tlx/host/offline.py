@@ -58,13 +58,11 @@ def _unwrap(kernel: Any, args: Sequence[Any], meta: dict[str, Any]) -> Any:
     return kernel
 
 
-def compile_for(target: Target, kernel: Any, args: Sequence[Any], meta: Mapping[str, Any]) -> Any:
-    """Triton's `CompiledKernel` for a launch of `kernel` with these arguments."""
+def _bind(backend: Any, kernel: Any, args: Sequence[Any], meta: Mapping[str, Any]) -> Any:
+    """The source and the options of a launch."""
     args, keywords = _with_pointers(kernel, args, meta)
     kernel = _unwrap(kernel, args, keywords)
     keywords["debug"] = keywords.get("debug", kernel.debug) or knobs.runtime.debug
-    gpu = GPUTarget(target.backend, target.arch, target.warp_size)
-    backend = make_backend(gpu)
     bind = create_function_from_signature(kernel.signature, kernel.params, backend)
     try:
         bound = bind(*args, **keywords)
@@ -72,8 +70,29 @@ def compile_for(target: Target, kernel: Any, args: Sequence[Any], meta: Mapping[
     except (TypeError, KeyError) as error:
         problem = str(error.args[0]).replace("dynamic_func()", "it")
         raise TypeError(f"these arguments do not fit {kernel.__name__}: {problem}") from None
-    source = ASTSource(kernel, signature, constexprs, attrs)
+    return ASTSource(kernel, signature, constexprs, attrs), options
+
+
+def _context(backend: Any) -> Any:
+    context = ir.context()
+    ir.load_dialects(context)
+    backend.load_dialects(context)
+    return context
+
+
+def compile_for(target: Target, kernel: Any, args: Sequence[Any], meta: Mapping[str, Any]) -> Any:
+    """Triton's `CompiledKernel` for a launch of `kernel` with these arguments."""
+    gpu = GPUTarget(target.backend, target.arch, target.warp_size)
+    source, options = _bind(make_backend(gpu), kernel, args, meta)
     return triton.compile(source, target=gpu, options=vars(options))
+
+
+def front_end(gpu: GPUTarget, kernel: Any, meta: Mapping[str, Any]) -> Any:
+    """The module that Triton's code generator makes for a launch with these keywords."""
+    backend = make_backend(gpu)
+    source, options = _bind(backend, kernel, (), meta)
+    functions = backend.get_codegen_implementation(options)
+    return source.make_ir(gpu, options, functions, backend.get_module_map(), _context(backend))
 
 
 def metadata_of(compiled: Any) -> dict[str, Any]:
@@ -97,9 +116,7 @@ def stage_text(compiled: Any, name: str) -> str:
 
 def marked_ir(compiled: Any) -> str:
     """The text that `tlx-opt` was given for this kernel."""
-    context = ir.context()
-    ir.load_dialects(context)
-    make_backend(compiled.metadata.target).load_dialects(context)
+    context = _context(make_backend(compiled.metadata.target))
     module = exchange.from_text(compiled.asm["ttir"], context)
     facts = compiled.metadata
     return exchange.to_text(
