@@ -4,6 +4,8 @@ Each function is a generator: it yields the names that its example uses, and get
 once the example has run on the simulator.
 """
 
+from pathlib import Path
+
 import tlx
 import torch
 import triton
@@ -34,12 +36,24 @@ def through_a_buffer(x, out):
     tl.store(out + tl.arange(0, 64), tlx.local_load(buffer))
 
 
+@triton.jit
+def in_place(x, BLOCK: tl.constexpr):
+    through_a_buffer(x, x)
+
+
 @example("amd.md", "tlx.compile(kernel, *args")
 @example("blackwell.md", "tlx.compile(kernel, *args")
 def any_kernel():
     x, out = torch.randn(64), torch.zeros(64)
     names = yield dict(kernel=through_a_buffer, grid=(1,), args=(x, out))
     assert names["compiled"].binary and torch.equal(out, x)
+
+
+@example("simulator.md", "tlx.draw(")
+def pictures():
+    x = torch.randn(64)
+    names = yield dict(x=x, kernel=in_place, my_op=lambda x: in_place[(1,)](x, BLOCK=64))
+    assert names["files"] and all(Path(file).is_file() for file in [*names["files"], "memory.svg"])
 
 
 @example("ops.md", "tlx.ops.attention(")

@@ -87,7 +87,8 @@ def test_a_guide_runs_and_prints_what_it_shows(file, tmp_path):
 
 
 @pytest.mark.parametrize(("file", "text"), SETUPS)
-def test_a_call_runs_as_shown(file, text, tmp_path):
+def test_a_call_runs_as_shown(file, text, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     found = [block.text for block in doc_pages.blocks(file) if block.is_example]
     source = next(example for example in found if text in example)
     if source.count("tlx.ops.") > 1:  # Alternatives, with inputs of their own.
