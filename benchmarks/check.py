@@ -37,7 +37,7 @@ class Expected(NamedTuple):
 
 
 def expectations() -> Iterator[Expected]:
-    for file in sorted(CANDIDATES.glob("*.*")):  # One is not Python, and is named so.
+    for file in sorted([*CANDIDATES.glob("*.py"), *CANDIDATES.glob("*.txt")]):
         text = file.read_text("utf-8")
         options = tuple(" ".join(re.findall(r"^# Options: (.*)", text, re.M)).split())
         marked = [n for n, line in enumerate(text.splitlines(), 1) if line.endswith("# <- here")]

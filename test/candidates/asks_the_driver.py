@@ -2,7 +2,6 @@
 """Its host code cannot run without a GPU."""
 
 import torch
-
 from problems.vectors import add, inputs, reference
 
 

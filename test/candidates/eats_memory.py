@@ -3,7 +3,6 @@
 """It allocates without end."""
 
 import torch
-
 from problems.vectors import add, inputs, reference
 
 

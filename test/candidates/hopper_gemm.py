@@ -5,9 +5,8 @@
 import tlx
 import triton
 import triton.language as tl
-from triton.tools.tensor_descriptor import TensorDescriptor
-
 from problems.products import inputs, reference
+from triton.tools.tensor_descriptor import TensorDescriptor
 
 
 @triton.jit

@@ -2,9 +2,8 @@
 """It imports a module that does not exist."""
 
 import triton
-from triton.language import warp_magic  # <- here
-
 from problems.vectors import inputs, reference
+from triton.language import warp_magic  # <- here
 
 
 def candidate(x, y):

@@ -2,7 +2,6 @@
 """Its kernel is a library's, launched from a PyTorch operator."""
 
 import tlx
-
 from problems.products import inputs, reference
 
 

@@ -4,7 +4,6 @@
 import torch
 import triton
 import triton.language as tl
-
 from problems.vectors import inputs, reference
 
 

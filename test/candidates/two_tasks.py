@@ -4,7 +4,6 @@
 import tlx
 import triton
 import triton.language as tl
-
 from problems.vectors import inputs, launch, reference
 
 
