@@ -134,13 +134,14 @@ def kernel_callable(fn: _Marked) -> _Marked:
     return fn
 
 
+_WRAPPERS = (tl.constexpr, list, tuple, tl.tuple)
+
+
 def unwrap(value: Any) -> Any:
     """`value` as plain Python: without `tl.constexpr`, and with sequences as tuples."""
-    if isinstance(value, tl.constexpr):
-        return unwrap(value.value)
-    if isinstance(value, (list, tuple, tl.tuple)):
-        return tuple(unwrap(item) for item in value)
-    return value
+    if not isinstance(value, _WRAPPERS):
+        return value
+    return unwrap(value.value) if isinstance(value, tl.constexpr) else tuple(map(unwrap, value))
 
 
 def handles_of(value: Any) -> list[Any]:

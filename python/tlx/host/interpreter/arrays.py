@@ -30,6 +30,7 @@ _TYPES: dict[str, np.dtype[Any]] = {
     "fp8e4b8": np.dtype(ml_dtypes.float8_e4m3fnuz),
     "fp8e5b16": np.dtype(ml_dtypes.float8_e5m2fnuz),
 }
+_SHARED = frozenset({"int1", "int32", "uint32"})
 
 
 def numpy_type(dtype: tl.dtype) -> np.dtype[Any]:
@@ -66,21 +67,38 @@ def _fields(name: str, shape: tuple[int, ...]) -> dict[str, Any]:
     return dict(vars(tl.tensor(None, tl.block_type(dtype, list(shape)) if shape else dtype)))
 
 
-def _quickly(array: Array, dtype: tl.dtype, shape: tuple[int, ...]) -> tl.tensor:
+def _quickly(handle: Any, shape: tuple[int, ...]) -> tl.tensor:
     tensor = object.__new__(tl.tensor)
-    vars(tensor).update(_fields(dtype.name, shape), handle=handle_of(array, dtype))
+    vars(tensor).update(_fields(handle.dtype.name, shape), handle=handle)
     return tensor
 
 
 def block_of(array: Array, dtype: tl.dtype) -> tl.tensor:
     """A tensor of numbers in the shape of `array`."""
-    return _quickly(array, dtype, array.shape)
+    return _quickly(handle_of(array, dtype), array.shape)
+
+
+def filled(scalar: tl.tensor, shape: tuple[int, ...]) -> tl.tensor:
+    """A tensor of `shape` with the number `scalar` throughout."""
+    _fields(scalar.dtype.name, shape)  # Refuses a bad shape before it takes memory.
+    array = array_of(scalar)
+    return block_of(np.full(shape, array.flat[0], array.dtype), scalar.dtype)
+
+
+@functools.lru_cache(maxsize=1024)
+def _integer(value: int, name: str) -> tl.tensor:
+    """Slots, parities and predicates recur, and a tensor never changes, so they are shared."""
+    array = np.array([value], _TYPES[name])
+    array.flags.writeable = False
+    return _quickly(handle_of(array, getattr(tl, name)), ())
 
 
 def scalar_of(value: float, dtype: tl.dtype) -> tl.tensor:
     """A runtime scalar."""
+    if isinstance(value, int) and type(dtype) is tl.dtype and dtype.name in _SHARED:
+        return _integer(value, dtype.name)
     array = np.array([value], numpy_type(dtype))
-    return tensor_of(array, dtype) if dtype.is_ptr() else _quickly(array, dtype, ())
+    return tensor_of(array, dtype) if dtype.is_ptr() else _quickly(handle_of(array, dtype), ())
 
 
 def array_of(tensor: tl.tensor) -> Array:
@@ -118,8 +136,8 @@ class _DeferredHandle(TensorHandle):
 
 
 def deferred_tensor(promise: Deferred, type: tl.dtype) -> tl.tensor:
-    """A tensor whose every use asks `promise` for the elements."""
-    return tl.tensor(_DeferredHandle(promise, type.scalar), type)
+    """A block of numbers whose every use asks `promise` for the elements."""
+    return _quickly(_DeferredHandle(promise, type.scalar), tuple(map(int, type.shape)))
 
 
 def promise_of(tensor: tl.tensor) -> Deferred | None:

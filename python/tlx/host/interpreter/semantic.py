@@ -11,7 +11,8 @@ import numpy as np
 import triton.language as tl
 from triton.language.semantic import TritonSemantic
 
-from tlx.host.interpreter.arrays import Array, array_of, block_of, tensor_of
+from tlx.host.interpreter.arrays import Array, array_of, block_of, filled, tensor_of
+from tlx.host.values import unwrap
 
 _Arrays = list[Array]
 
@@ -44,6 +45,20 @@ class Semantic(TritonSemantic):
     def cast(self, input: Any, dst_ty: Any, *args: Any, **kwargs: Any) -> Any:
         # Triton casts both operands of every operator, and is slow to see that nothing changes.
         return input if input.dtype is dst_ty else super().cast(input, dst_ty, *args, **kwargs)
+
+    # Triton takes longer to build these results' types than NumPy takes to make the elements.
+
+    def expand_dims(self, input: Any, axis: int) -> Any:
+        if input.dtype.is_ptr() or not input.type.is_block():
+            return super().expand_dims(input, axis)
+        return block_of(np.expand_dims(array_of(input), axis), input.dtype)
+
+    def splat(self, value: Any, shape: Any) -> Any:
+        extents = unwrap(shape)
+        is_number = type(value.type) is tl.dtype and array_of(value).size == 1
+        if not (is_number and extents and all(type(n) is int and n > 0 for n in extents)):
+            return super().splat(value, shape)
+        return filled(value, extents)
 
     def reduction(self, inputs: Sequence[Any], axis: int | None, region: Any) -> tuple[Any, ...]:
         combine = _combiner(region)
