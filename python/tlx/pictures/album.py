@@ -12,7 +12,7 @@ from typing import Any
 
 from tlx.compiler.api import compile
 from tlx.compiler.memory_plan import memory_plan
-from tlx.errors import DeadlockError, KernelError, KernelWarning, RaceError
+from tlx.errors import DeadlockError, KernelError, RaceError
 from tlx.host.interpreter.hooks import interpreter_is_on
 from tlx.pictures.memory import memory_map
 from tlx.pictures.timeline import WINDOW, timeline
@@ -127,7 +127,7 @@ class Album:
             return
         try:
             with warnings.catch_warnings():
-                warnings.simplefilter("ignore", KernelWarning)  # The script did not ask to compile.
+                warnings.simplefilter("ignore")  # The script did not ask to compile.
                 compiled = compile(kernel, *args, target=target, **kwargs)
             plan = memory_plan(compiled)
         except Exception as error:  # Triton raises all kinds, and the launch has its own outcome.
