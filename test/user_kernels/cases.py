@@ -49,7 +49,7 @@ def scale_pointers_op(x: torch.Tensor, factor: float) -> torch.Tensor:
 
 @triton_op("user_kernels::swap", mutates_args=())
 def swap_op(x: torch.Tensor, cluster: int) -> torch.Tensor:
-    return kernels.swap(x, cluster, wrap_triton)
+    return kernels.swap(x, int(cluster), wrap_triton)
 
 
 @triton_op("user_kernels::tuned", mutates_args=("total",))

@@ -16,7 +16,7 @@ import torch
 import triton
 import triton.language as tl
 from torch._subclasses.functional_tensor import FunctionalTensorMode
-from torch.utils._pytree import tree_map_only
+from torch.utils._pytree import tree_leaves
 from triton.compiler.errors import CompileTimeAssertionFailure
 from triton.runtime import OutOfResources, driver
 from triton.runtime.autotuner import Autotuner
@@ -85,13 +85,17 @@ def _example(jit: Any, name: str, value: Any, descriptors: Mapping[str, Any]) ->
         return TensorDescriptor(MockTensor(value.dtype), [16] * len(block), strides, list(block))
     if isinstance(value, torch.Tensor):
         return value.dtype
+    if name not in jit.arg_names:
+        if any(type(part) in _EXAMPLES for part in tree_leaves(value)):
+            raise _refusal(jit, f"with a symbolic `{name}`", "fix its value with int()")
+        return value
     if type(value) in _EXAMPLES:
         return _EXAMPLES[type(value)]
-    if name in jit.arg_names and jit.params[jit.arg_names.index(name)].is_constexpr:
+    if jit.params[jit.arg_names.index(name)].is_constexpr:
         if not _survives_repr(value):
             instead = f"make it a global that the kernel names, or {_OPAQUE}"
             raise _refusal(jit, f"with `{name}`={value!r}, which is no literal or dtype", instead)
-    elif name in jit.arg_names and not isinstance(value, (int, float, type(None))):
+    elif not isinstance(value, (int, float, type(None))):
         instead = f"pass tensors, descriptors and numbers one by one, or {_OPAQUE}"
         raise _refusal(jit, f"with a {type(value).__name__} as `{name}`", instead)
     return value
@@ -116,9 +120,7 @@ def _with_stand_in(launch: Mapping[str, Any], kernel: Any, jit: Any, given: Any)
     """The operator's arguments for the same launch of a stand-in."""
     descriptors = dict(launch["tma_descriptor_metadata"])
     for name, value in given.items():
-        if name not in jit.arg_names:  # An option, for which the graph is specialized.
-            given[name] = tree_map_only(torch.SymInt, int, value)
-        elif isinstance(value, TensorDescriptor):  # In a `triton_op`, PyTorch overlooks its tensor.
+        if isinstance(value, TensorDescriptor):  # In a `triton_op`, PyTorch overlooks its tensor.
             given[name] = _descriptor_base(jit, name, value)
             descriptors[name] = _tracer.create_tma_stable_metadata([*map(int, value.block_shape)])
     _check_device(jit, given)

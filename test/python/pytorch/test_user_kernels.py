@@ -112,6 +112,16 @@ def test_what_cannot_be_traced_is_refused_by_line(device, arguments, message):
     assert caught.value.file == kernels.__file__
 
 
+def test_a_symbolic_option_is_refused(device):
+    @torch.library.triton_op("user_kernels::swap_all", mutates_args=())
+    def swap_all(x: torch.Tensor) -> torch.Tensor:
+        return kernels.swap(x, x.numel() // 128, wrap_triton)
+
+    # From 2.14 on, PyTorch refuses it first.
+    with pytest.raises(Exception, match=r"symbolic `ctas_per_cga`|concrete values: .*ctas_per_cga"):
+        compiled(lambda x: swap_all(x), dynamic=True)(sample(device, 512))
+
+
 def test_the_cpp_wrapper_is_refused(device):
     with torch._inductor.config.patch(cpp_wrapper=True), pytest.raises(tlx.CompileError) as caught:
         launch_with()
