@@ -12,6 +12,7 @@ import itertools
 import multiprocessing
 import statistics
 import sys
+import traceback
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from typing import Any
@@ -128,6 +129,8 @@ def run_case(case: tuple[str, int, bool], gpu: Any, compiled: Any) -> tuple[dict
                 steps[name] = stepper(model.train(trains), tokens, trains, *how)
                 steps[name]()
                 torch.cuda.empty_cache()
+    except Exception:  # The compiler's own exceptions cannot be pickled.
+        raise RuntimeError(traceback.format_exc()) from None
     finally:
         compiled.wait()
     with gpu:
@@ -150,6 +153,10 @@ def main() -> int:
             shared = manager.Lock(), manager.Barrier(len(wave))
             running = [pool.submit(run_case, case, *shared) for case in wave]
             for (family, length, trains), future in zip(wave, running, strict=True):
+                if future.exception():
+                    print(f"{family} {length} failed: {future.exception()}")
+                    failed = True
+                    continue
                 times, error, decisions = future.result()
                 default, causal = (times[name] / times["tlx"] for name in ("default", "causal"))
                 failed |= default < 1 - NOISE or not error <= 2

@@ -51,6 +51,7 @@ HOST_SECTIONS = {
 # Modules by the name that kernels import them under.
 MODULES = {
     "tlx.ops": "Operators",
+    "tlx.pytorch": "PyTorch models",
     "tlx.warp_spec": "Ring helpers",
     "tlx.mxfp8_utils": "MXFP8 conversion",
     "triton.language.extra.cuda.inline_ptx_lib": "Paired fp32 arithmetic",

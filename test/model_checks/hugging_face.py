@@ -88,9 +88,10 @@ def test_an_encoder_with_padding(device):
     assert_as_accurate(outputs_and_gradients(on_tlx(model), states), *references(model, states))
 
 
-@pytest.mark.parametrize("kind", ["packed", "left"])
-def test_compiles_as_one_graph(device, kind):
-    model = tiny_model("llama", device)
+@pytest.mark.parametrize(("family", "kind"), [("llama", "packed"), ("gpt2", "left")])
+def test_compiles_as_one_graph(device, family, kind):
+    model = tiny_model(family, device)
+    model.gradient_checkpointing_enable({"use_reentrant": False})
     arguments, real = batch_of(kind, device)
 
     def logits(model):

@@ -107,3 +107,24 @@ def rope():
     x = halves(1, 2, 16, 64)
     names = yield dict(x=x, cos=torch.zeros(16, 32), sin=torch.ones(16, 32))  # A quarter turn.
     assert_close(names["out"], torch.cat([-x[..., 32:], x[..., :32]], -1))
+
+
+@example("pytorch.md", 'backend="tlx"')
+def backend():
+    model, x = torch.nn.Linear(64, 32).half().requires_grad_(False), halves(8, 64)
+    names = yield dict(model=model, x=x)
+    assert [decision.replaced for decision in names["decisions"]] == [True]
+    assert_close(names["out"], model(x))
+
+
+@example("pytorch.md", "register_with_transformers")
+def hugging_face():
+    import transformers
+    from model_checks import tiny_model
+
+    original, tokens = tiny_model("gpt2", "cpu"), torch.arange(9)[None]
+    original.save_pretrained("model")
+    names = yield dict(transformers=transformers, name="model")
+    with tlx.simulate():
+        ours = names["model"](tokens).logits
+    torch.testing.assert_close(ours, original(tokens).logits, atol=0.1, rtol=0)

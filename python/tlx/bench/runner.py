@@ -109,7 +109,7 @@ def measure(
     if not cases:
         raise BenchError(f"no case's title contains {selection.match!r}")
     if not torch.cuda.is_available() or torch.cuda.get_device_capability()[0] not in (9, 10):
-        raise BenchError("no Hopper GPU (H100, H200) found; `--load FILE` shows saved results")
+        raise BenchError("no Hopper or Blackwell GPU found; `--load FILE` shows saved results")
     setup = {
         "device": torch.cuda.get_device_name(),
         "tlx": tlx.__version__,

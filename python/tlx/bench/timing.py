@@ -13,7 +13,9 @@ Calls = Mapping[str, Callable[[], Any]]
 
 _FLUSH_BYTES = 256 << 20  # Several times any L2.
 _MOST_CALLS = 100  # A turn's launches must fit in the driver's queue, or the host waits for it.
-_MOST_FLUSHES = 64  # Milliseconds' worth. A call that needs more is waiting for the device.
+_MOST_FLUSHES = 64  # A host that gains nothing by so many launches them as slowly as they run.
+_CYCLES_A_FLUSH = 100_000  # The device then spins instead.
+_MOST_LEAD = 1024  # In flushes: some 50 ms. A call that needs more is waiting for the device.
 _TRIAL_CALLS = 3
 
 
@@ -34,14 +36,16 @@ class _Stopwatch:
 
     def __init__(self) -> None:
         self._scratch = torch.empty(_FLUSH_BYTES // 4, dtype=torch.int32, device="cuda")
-        self._flushes = 1
+        self._lead = 1
 
     def _attempt(self, call: Callable[[], Any], count: int) -> list[tuple[float, float]]:
         queued = []
         for _ in range(count):
             before, start, end = (torch.cuda.Event(enable_timing=True) for _ in range(3))
             before.record()
-            for _ in range(self._flushes):
+            if self._lead > _MOST_FLUSHES:
+                torch.cuda._sleep(self._lead * _CYCLES_A_FLUSH)
+            for _ in range(min(self._lead, _MOST_FLUSHES)):
                 self._scratch.zero_()
             start.record()
             call()
@@ -58,9 +62,9 @@ class _Stopwatch:
         the flush is made longer, for every later call too.
         """
         while len(times := self._attempt(call, count)) * 2 <= count:
-            if self._flushes >= _MOST_FLUSHES:
+            if self._lead >= _MOST_LEAD:
                 raise WaitsForDevice("a contender waits for the device, so it cannot be timed")
-            self._flushes *= 2
+            self._lead *= 2
         return times
 
 

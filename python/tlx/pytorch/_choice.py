@@ -148,4 +148,6 @@ class Chooser:
                     _verdicts[key] = _measure(rewrite, device, in_cuda_graph)
             except torch.OutOfMemoryError:
                 raise Unsuited("the GPU has too little free memory to time it") from None
+            except timing.WaitsForDevice:
+                raise Unsuited("the host could not keep ahead of the GPU to time it") from None
         return _verdicts[key]

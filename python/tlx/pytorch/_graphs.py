@@ -136,8 +136,14 @@ def erase_unused(nodes: Iterable[Node]) -> None:
 
 @contextmanager
 def real_tensors() -> Iterator[None]:
-    """Leave the compiler's fake mode, and the user's autograd and autocast."""
-    with _disable_current_modes(), torch.no_grad(), torch.autocast("cuda", enabled=False):
+    """Leave the compiler's fake mode and slow dispatcher, and the user's autograd and autocast."""
+    with (
+        _disable_current_modes(),
+        torch._C._DisablePythonDispatcher(),
+        torch._C.DisableTorchFunction(),
+        torch.no_grad(),
+        torch.autocast("cuda", enabled=False),
+    ):
         yield
 
 

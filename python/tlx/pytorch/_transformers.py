@@ -1,13 +1,13 @@
 """`attn_implementation="tlx"` for Hugging Face transformers.
 
-transformers calls `_describe_batch` once a forward pass, and gives its result to `_attend` in each
-layer: None, a [batch, keys] mask of the real tokens, or the offsets of packed sequences.
+transformers calls `_describe_mask` once a forward pass, and gives its result to `_attend` in each
+layer. Together they compute what its "sdpa" does with a dense mask, or raise.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch.nn.functional import pad
@@ -21,6 +21,17 @@ _UNSUPPORTED = {
     "head_mask": "a head mask",
     "indices": "a sparse choice of keys",
 }
+
+
+class MaskOnlyTlxReads(NamedTuple):
+    """Stands for a dense mask. A model that computes with its mask fails on it, and names it."""
+
+    shape: tuple[int, int, int, int]
+    causal: bool
+    reach: int  # How far from its own position a query sees, or -1.
+    real: torch.Tensor | None  # [batch, keys]: which keys are not padding.
+    offsets: torch.Tensor | None  # Of packed sequences, in the flattened batch.
+    ndim: int = 4
 
 
 def _refusal(what: str, remedy: str = 'use attn_implementation="sdpa" or "eager"') -> ValueError:
@@ -40,16 +51,18 @@ def _packed_offsets(
     return torch.cat([rows.new_zeros(1), inner, rows.new_full((1,), batch * length)]).int()
 
 
-def _describe_batch(
+def _describe_mask(
     batch_size: int,
     q_length: int,
     kv_length: int,
     mask_function: Callable[..., torch.Tensor],
     q_offset: Any = 0,
     kv_offset: int = 0,
-    attention_mask: torch.Tensor | None = None,
+    attention_mask: torch.Tensor | MaskOnlyTlxReads | None = None,
     **details: Any,
-) -> torch.Tensor | None:
+) -> MaskOnlyTlxReads:
+    if isinstance(attention_mask, MaskOnlyTlxReads):  # From a model around this one.
+        return attention_mask
     if details.get("use_vmap") or mask_function.__name__ == "or_mask":
         raise _refusal("this model's own pattern of masks")
     causal = "allow_is_bidirectional_skip" not in details
@@ -58,13 +71,15 @@ def _describe_batch(
     size = details.get("local_size")
     if size and size == getattr(details.get("config"), "attention_chunk_size", None):
         raise _refusal("chunked attention")
+    reach = -1 if size is None else size - 1 if causal else size
+    real = offsets = None
     if attention_mask is not None:
         real = attention_mask[:, kv_offset : kv_offset + kv_length]
         real = pad(real, (0, kv_length - real.shape[1]))
-        return None if not torch.compiler.is_compiling() and real.all() else real
-    if causal and mask_function.__name__ == "and_mask" and kv_offset == 0 and kv_length == q_length:
-        return _packed_offsets(mask_function, batch_size, q_length, details.get("device"))
-    return None
+        real = None if not torch.compiler.is_compiling() and real.all() else real
+    elif causal and mask_function.__name__ == "and_mask" and q_length == kv_offset + kv_length:
+        offsets = _packed_offsets(mask_function, batch_size, q_length, details.get("device"))
+    return MaskOnlyTlxReads((batch_size, 1, q_length, kv_length), causal, reach, real, offsets)
 
 
 def _tokens(tensor: torch.Tensor) -> torch.Tensor:
@@ -93,7 +108,7 @@ def _attend_padded(
     return out[order.argsort()].unflatten(0, (batch, keys))[:, keys - queries :]
 
 
-def _check_call(mask: Any, dropout: float, details: dict[str, Any]) -> None:
+def _check_call(mask: Any, keys: int, dropout: float, details: dict[str, Any]) -> None:
     if dropout:
         raise _refusal(f"attention dropout ({dropout})", "set it to 0 in the model's config")
     for name, what in _UNSUPPORTED.items():
@@ -101,8 +116,10 @@ def _check_call(mask: Any, dropout: float, details: dict[str, Any]) -> None:
             raise _refusal(what)
     if details.get("output_attentions"):
         raise _refusal("output_attentions", 'use attn_implementation="eager"')
-    if mask is not None and (not torch.is_tensor(mask) or mask.dim() > 2):
+    if mask is not None and not isinstance(mask, MaskOnlyTlxReads):
         raise _refusal("a ready-made mask", "pass an attention_mask of [batch, length]")
+    if mask is not None and mask.shape[3] != keys:
+        raise _refusal(f"a mask for {mask.shape[3]} keys on a layer with {keys}")
 
 
 def _attend(
@@ -110,31 +127,29 @@ def _attend(
     query: torch.Tensor,
     key: torch.Tensor,
     value: torch.Tensor,
-    attention_mask: torch.Tensor | None,
+    attention_mask: MaskOnlyTlxReads | None,
     dropout: float = 0.0,
     scaling: float | None = None,
     is_causal: bool | None = None,
-    sliding_window: int | None = None,
     **details: Any,
 ) -> tuple[torch.Tensor, None]:
-    _check_call(attention_mask, dropout, details)
-    q, k, v, mask = query, key, value, attention_mask
+    q, k, v = query, key, value
+    _check_call(attention_mask, k.shape[2], dropout, details)
     if torch.is_autocast_enabled(q.device.type):
         q, k, v = (tensor.to(torch.get_autocast_dtype(q.device.type)) for tensor in (q, k, v))
     causal = getattr(module, "is_causal", True) if is_causal is None else is_causal
-    reach = -1 if sliding_window is None else sliding_window - 1
+    reach, real, offsets = -1, None, None
+    if attention_mask is not None:
+        _, causal, reach, real, offsets, _ = attention_mask
     past = k.shape[2] - q.shape[2] if causal else 0  # The queries are the last of the tokens.
     if past > reach >= 0:
         k, v = k[:, :, past - reach :], v[:, :, past - reach :]
-        mask, past = None if mask is None else mask[:, past - reach :], reach
+        real, past = None if real is None else real[:, past - reach :], reach
     window = (-1, -1) if causal and q.shape[2] == 1 else (reach, 0 if causal else reach)
-    if mask is not None and mask.dim() == 2:
-        out = _attend_padded(q, k, v, mask.bool(), scale=scaling, window_size=window)
-    elif mask is not None or details.get("cu_seq_lens_q") is not None:
-        offsets: list[Any] = [
-            details.get(name, mask) for name in ("cu_seq_lens_q", "cu_seq_lens_k")
-        ]
-        packed = *map(_tokens, (q, k, v)), *(each.int() for each in offsets)
+    if real is not None:
+        out = _attend_padded(q, k, v, real, scale=scaling, window_size=window)
+    elif offsets is not None:
+        packed = *map(_tokens, (q, k, v)), offsets, offsets
         out = ops.attention_varlen(*packed, scale=scaling, window_size=window)
         out = out.unflatten(0, (q.shape[0], q.shape[2]))
     else:
@@ -149,4 +164,4 @@ def register_with_transformers() -> None:
     from transformers import AttentionInterface, AttentionMaskInterface
 
     AttentionInterface.register("tlx", _attend)
-    AttentionMaskInterface.register("tlx", _describe_batch)
+    AttentionMaskInterface.register("tlx", _describe_mask)

@@ -96,10 +96,13 @@ def test_host_time_is_kept_out_of_device_time(monkeypatch):
     monkeypatch.setattr(torch, "empty", lambda *_, **__: scratch)
     monkeypatch.setattr(torch.cuda, "Event", Event)
     monkeypatch.setattr(torch.cuda, "synchronize", lambda: clock.update(host=max(clock.values())))
+    monkeypatch.setattr(torch.cuda, "_sleep", lambda cycles: launch(5e-6, cycles / 2e9))
     calls = {"light": lambda: launch(10e-6, 30e-6), "heavy": lambda: launch(400e-6, 20e-6)}
     assert timing.device_times(calls) == pytest.approx({"light": 30e-6, "heavy": 20e-6})
     with pytest.raises(RuntimeError, match="waits for the device"):
         timing.device_times({"blocking": torch.cuda.synchronize})
+    scratch.zero_ = lambda: launch(90e-6, 60e-6)  # A host so slow that flushes gain it nothing.
+    assert timing.device_times(calls) == pytest.approx({"light": 30e-6, "heavy": 20e-6})
 
 
 def test_selection():
@@ -158,7 +161,7 @@ def test_our_own_failure_is_the_exit_status(saved):
     [
         (["--load", __file__], "was not written by"),
         (["--match", "no such case"], "no case's title contains"),
-        (["gemm"], "no Hopper GPU"),
+        (["gemm"], "no Hopper or Blackwell GPU"),
     ],
 )
 def test_what_cannot_be_done_is_explained(words, message, monkeypatch, capsys):

@@ -134,6 +134,9 @@ def test_the_choice_by_times(monkeypatch, ours, theirs, host, in_cuda_graph, rep
 @pytest.mark.parametrize("faster", [False, True])
 def test_both_ways_are_timed_on_the_same_problem(monkeypatch, compiler, graphs, device, faster):
     def device_times(calls, *_, **__):
+        assert not torch._C._dispatch_tls_is_dispatch_key_included(
+            torch._C.DispatchKey.PythonDispatcher
+        )
         results = {name: tree_leaves(call()) for name, call in calls.items()}
         if "ours" in results:
             torch.testing.assert_close(*(r[0] for r in results.values()), atol=0.1, rtol=0.02)
