@@ -91,7 +91,8 @@ def test_an_encoder_with_padding(device):
 @pytest.mark.parametrize(("family", "kind"), [("llama", "packed"), ("gpt2", "left")])
 def test_compiles_as_one_graph(device, family, kind):
     model = tiny_model(family, device)
-    model.gradient_checkpointing_enable({"use_reentrant": False})
+    if family == "gpt2":  # It passes the mask into the checkpoint as an argument.
+        model.gradient_checkpointing_enable({"use_reentrant": False})
     arguments, real = batch_of(kind, device)
 
     def logits(model):

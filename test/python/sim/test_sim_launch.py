@@ -222,3 +222,16 @@ def test_too_much_shared_memory_names_the_buffer():
 def test_the_grid_must_hold_whole_clusters():
     with pytest.raises(ValueError, match="multiple of the cluster"), tlx.simulate():
         take_tickets[(3,)](torch.zeros(1), torch.zeros(4), ctas_per_cga=(2, 1, 1))
+
+
+def test_torch_compile_does_not_trace_the_simulator():
+    @triton.jit
+    def increment(x):
+        tl.store(x, tl.load(x) + 1)
+
+    def twice_the_next(x):
+        increment[(1,)](x)
+        return x * 2
+
+    with tlx.simulate():
+        assert torch.compile(twice_the_next, backend="eager")(torch.ones(1)).item() == 4

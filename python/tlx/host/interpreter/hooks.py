@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -90,7 +91,9 @@ def _run(stock: Callable[..., Any], kernel: Any, /, *args: Any, **kwargs: Any) -
         return stock(kernel, *args, **kwargs)
     from tlx.host.interpreter import launch
 
-    run = launch.run_autotuned if isinstance(kernel, Autotuner) else launch.run
+    run: Any = launch.run_autotuned if isinstance(kernel, Autotuner) else launch.run
+    if "torch._dynamo" in sys.modules:  # Or torch.compile would trace the simulator itself.
+        run = sys.modules["torch"].compiler.disable(run)
     return run(kernel, *args, **kwargs)
 
 
