@@ -42,7 +42,7 @@ def _launch_forward(
     out: torch.Tensor,
     lse: torch.Tensor | None,
     *settings: Any,
-) -> list[_launch.Launch]:
+) -> _launch.Launch:
     target, problem = _launch.target_of(q.device), Problem(*settings)
     if target in AMD:
         if problem.q_offsets is not None:
@@ -50,10 +50,10 @@ def _launch_forward(
                 f"torch.ops.tlx.attention has no kernel for packed batches on {target}"
             )
         band = problem.left, problem.right
-        return [_amd_attention.forward_launch(target, q, k, v, out, lse, problem.scale, *band)]
+        return _amd_attention.forward_launch(target, q, k, v, out, lse, problem.scale, *band)
     q, k, v = map(_launch.for_tma, (q, k, v))
     launch = _blackwell_attention.forward_launch if target in BLACKWELL else forward_launch
-    return [launch(q, k, v, out, lse, problem)]
+    return launch(q, k, v, out, lse, problem)
 
 
 def _run_forward(

@@ -122,10 +122,10 @@ def matmul_launch(
 
 
 @Launcher
-def _launch_product(a: torch.Tensor, *others: Any) -> list[_launch.Launch]:
+def _launch_product(a: torch.Tensor, *others: Any) -> _launch.Launch:
     if (target := _launch.target_of(a.device)) in AMD:
-        return [_amd_matmul.matmul_launch(target, a, *others)]
-    return [matmul_launch(a, *others)]
+        return _amd_matmul.matmul_launch(target, a, *others)
+    return matmul_launch(a, *others)
 
 
 def _empty_results(

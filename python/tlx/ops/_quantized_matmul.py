@@ -9,7 +9,7 @@ from typing import Any
 import torch
 import triton
 
-from tlx.ops import _checks, _launch, _registers
+from tlx.ops import _checks, _launch, _repeats, _registers
 from tlx.ops._matmul import matmul
 from tlx.ops._quantized_matmul_kernel import (
     CONSUMERS,
@@ -89,6 +89,16 @@ def quantized_matmul_launch(
     )
 
 
+_launch_product = _repeats.Launcher(quantized_matmul_launch)
+
+
+@_repeats.Launcher
+def _launch_sum(parts: torch.Tensor, out: torch.Tensor) -> _launch.Launch:
+    splits, m, n = parts.shape
+    grid, sizes = (triton.cdiv(n, _SUM_BLOCK), m), (n, parts.stride(1), splits)
+    return _launch.Launch(sum_splits_kernel, grid, (parts, out, *sizes), {"BLOCK": _SUM_BLOCK})
+
+
 def _run(
     a: torch.Tensor,
     weight: torch.Tensor,
@@ -102,16 +112,13 @@ def _run(
     config = choose_config(a, weight, scales.shape[1])
     if config.splits == 1:
         out = _launch.empty_for_tma((m, n), a)
-        quantized_matmul_launch(a, weight, scales, zeros, bias, out[None], config).run(a.device)
+        _launch_product(a, weight, scales, zeros, bias, out[None], config)
         # Never a view, which autograd would not let the caller change in place.
         return out if out.stride(0) == n else a.new_empty(m, n).copy_(out)
     parts = _launch.empty_for_tma((config.splits, m, n), a.new_empty(0, dtype=torch.float32))
-    quantized_matmul_launch(a, weight, scales, zeros, bias, parts, config).run(a.device)
+    _launch_product(a, weight, scales, zeros, bias, parts, config)
     out = a.new_empty(m, n)
-    grid, sizes = (triton.cdiv(n, _SUM_BLOCK), m), (n, parts.stride(1), config.splits)
-    _launch.Launch(sum_splits_kernel, grid, (parts, out, *sizes), {"BLOCK": _SUM_BLOCK}).run(
-        a.device
-    )
+    _launch_sum(parts, out)
     return out
 
 

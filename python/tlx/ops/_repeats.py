@@ -23,7 +23,7 @@ class Launcher:
     type and alignment. It is then replayed, unless it uses a tensor of its own.
     """
 
-    def __init__(self, plan: Callable[..., Sequence[Launch]]) -> None:
+    def __init__(self, plan: Callable[..., Launch | list[Launch]]) -> None:
         self._plan = plan
         self._replays: dict[Hashable, list[replay.Replay] | None] = {}
 
@@ -50,7 +50,9 @@ class Launcher:
             self._remember(key, args, launched)
 
     def _run(self, args: Sequence[Any]) -> list[tuple[Launch, Any]]:
-        return [(launch, launch.run(args[0].device)) for launch in self._plan(*args)]
+        planned = self._plan(*args)
+        launches = planned if isinstance(planned, list) else [planned]
+        return [(launch, launch.run(args[0].device)) for launch in launches]
 
     def _remember(
         self, key: Hashable, args: Sequence[Any], launched: list[tuple[Launch, Any]]

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 import triton
 
-from tlx.ops import _checks, _launch
+from tlx.ops import _checks, _launch, _repeats
 from tlx.ops._rope_kernel import rope_kernel
 
 _OP = "rope"
@@ -67,6 +67,9 @@ def rope_launch(
     )
 
 
+_launch_rope = _repeats.Launcher(rope_launch)
+
+
 def _empty_result(x: torch.Tensor, *_: Any) -> torch.Tensor:
     return torch.empty_like(x) if x.stride(3) == 1 else x.new_empty(x.shape)
 
@@ -81,7 +84,7 @@ def _run(
 ) -> torch.Tensor:
     out = _empty_result(x)
     if x.numel():
-        rope_launch(x, cos, sin, positions, out, interleaved, inverse).run(x.device)
+        _launch_rope(x, cos, sin, positions, out, interleaved, inverse)
     return out
 
 

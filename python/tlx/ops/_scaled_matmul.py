@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 import torch
 import triton
 
-from tlx.ops import _checks, _launch
+from tlx.ops import _checks, _launch, _repeats
 from tlx.ops._scaled_matmul_kernel import (
     BLOCK_K,
     CONSUMERS,
@@ -126,6 +126,9 @@ def scaled_matmul_launch(
     )
 
 
+_launch_product = _repeats.Launcher(scaled_matmul_launch)
+
+
 def _run(
     a: torch.Tensor,
     b: torch.Tensor,
@@ -143,7 +146,7 @@ def _run(
         return zeros if bias is None else zeros.add_(bias)
     out = _launch.empty_for_tma(shape, a.new_empty(0, dtype=out_dtype))
     a, b = a.view(a_dtype), b.view(b_dtype)
-    scaled_matmul_launch(a, b, scale_a, scale_b, bias, out, use_fast_accum).run(a.device)
+    _launch_product(a, b, scale_a, scale_b, bias, out, use_fast_accum)
     return out.contiguous()
 
 
