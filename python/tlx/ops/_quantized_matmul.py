@@ -9,7 +9,7 @@ from typing import Any
 import torch
 import triton
 
-from tlx.ops import _checks, _launch, _repeats, _registers
+from tlx.ops import _checks, _launch, _registers, _repeats
 from tlx.ops._matmul import matmul
 from tlx.ops._quantized_matmul_kernel import (
     CONSUMERS,
