@@ -30,8 +30,9 @@ GUIDES = [
         "tuning",
     )
 ]
-# The examples of ops.md, simulator.md, blackwell.md and amd.md show only a call, and take their
-# inputs from doc_setups.py. test_readme.py launches the README's kernel.
+# The examples of ops.md, pytorch.md, simulator.md, blackwell.md and amd.md show only a call, and
+# take their inputs from doc_setups.py. Other tests run those of README.md (test_readme.py),
+# check.md (check/test_check_command.py) and torch-compile.md (test/user_kernels/cases.py).
 
 
 def page(file):
@@ -113,7 +114,7 @@ def test_python_blocks_parse_and_name_what_exists(file):
                     assert operator.attrgetter(name.removeprefix("tlx."))(tlx)
 
 
-@pytest.mark.parametrize("file", GUIDES)
+@pytest.mark.parametrize("file", PAGES)
 def test_excerpts_match_their_source(file):
     for block in doc_pages.blocks(file):
         if block.comment.startswith("from "):
