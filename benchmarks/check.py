@@ -54,12 +54,19 @@ def check(files: Sequence[Path], targets: str, options: Sequence[str]) -> list[d
     return [json.loads(line) for line in done.stdout.splitlines()]
 
 
+def children_seconds() -> float:
+    """The CPU time of the commands so far, which a busy machine inflates less than wall time."""
+    times = os.times()
+    return times.children_user + times.children_system
+
+
 def main() -> int:
-    whole, own, right = [], [], 0
+    whole, own, cpu, right = [], [], [], 0
     for expected in expectations():
-        began = time.perf_counter()
+        began, used = time.perf_counter(), children_seconds()
         (answer,) = check([expected.file], expected.target, expected.options)
         whole.append(time.perf_counter() - began)
+        cpu.append(children_seconds() - used)
         (result,) = answer["targets"]
         own.append(result["seconds"])
         right += expected.is_met_by(result)
@@ -72,7 +79,7 @@ def main() -> int:
     print(
         f"{right} of {len(whole)} have the right verdict, code and line. Median "
         f"{statistics.median(whole):.1f} s, of which {statistics.median(own):.2f} s after "
-        f"start-up; longest {max(whole):.1f} s."
+        f"start-up; longest {max(whole):.1f} s. Median CPU time {statistics.median(cpu):.1f} s."
     )
     return int(right < len(whole))
 

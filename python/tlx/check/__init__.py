@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import gc
 import math
 import os
 import sys
@@ -64,9 +65,14 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _run(args: argparse.Namespace) -> int:
-    from tlx.check import isolation, judge
-    from tlx.host.interpreter import observer
-
+    # The collector would walk PyTorch's objects during the import, in every worker, and at exit.
+    gc.disable()
+    try:
+        from tlx.check import isolation, judge
+        from tlx.host.interpreter import observer
+    finally:
+        gc.freeze()
+        gc.enable()
     observer.prepare()
     limits = isolation.Limits(args.timeout, round(args.memory * 2**30))
     encoding, verdicts = sys.stdout.encoding or "utf-8", []
