@@ -37,11 +37,21 @@ def SelectAMDOps : TLX_Pass<"tlx-select-amd-ops"> {
   let summary = "Choose buffer instructions, and mark the loads that need no wait";
 }
 
+def UnmaskCopies : TLX_Pass<"tlx-unmask-copies"> {
+  let summary = "Fill the masked part of a direct copy without a branch";
+  let options = [Option<"countsSkipped", "counts-skipped", "bool", "false",
+                        "Triton's waits count the copies that a wave can skip">];
+}
+
 def CheckStages : TLX_Pass<"tlx-check-stages"> {
   let summary = "Refuse ops that exchange data between staggered waves";
 }
 
 // On the LLVM dialect.
+
+def RecomputeAddresses : TLX_Pass<"tlx-recompute-addresses"> {
+  let summary = "Compute the marked LDS addresses where they are used";
+}
 
 def DispatchWorkers : TLX_Pass<"tlx-dispatch-workers"> {
   let summary = "Branch waves by role, and sync each task on a counter in LDS";

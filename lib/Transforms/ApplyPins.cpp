@@ -6,6 +6,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "tlx/Analysis/Flow.h"
+#include "tlx/Conversion/AMD.h"
 #include "tlx/Dialect/Kernel.h"
 #include "tlx/Passes.h"
 #include "tlx/Triton/Ops.h"
@@ -17,6 +18,8 @@ namespace mlir::tlx {
 #include "tlx/Passes.h.inc"
 
 using triton::is;
+
+constexpr int64_t kAnyDivisor = 1 << 20;
 
 namespace {
 
@@ -127,15 +130,58 @@ void Pins::apply(ModuleOp module) {
                    [&](OpOperand &use) { return wanted(use); });
 }
 
-/// Triton's layout passes spread the layout of this kind of reshape. The cast,
-/// which its second operand keeps from folding, stops them from feeding the
-/// reshape another layout and so reordering the elements.
+/// `value`, through a cast whose layout Triton's passes cannot change. The
+/// second operand keeps it from folding.
+Value fixed(triton::Builder &b, Value value, NamedAttribute purpose) {
+  return b.value("builtin.unrealized_conversion_cast", {value, b.constant(0)},
+                 value.getType(), purpose);
+}
+
+Value fixed(triton::Builder &b, Value value) {
+  return fixed(b, value, b.getNamedAttr("tlx.pin", b.getUnitAttr()));
+}
+
+/// Triton's layout passes spread the layout of this kind of reshape. The cast
+/// stops them from feeding it another layout and so reordering the elements.
 Value anchored(triton::Builder &b, Value value) {
-  value = b.value("builtin.unrealized_conversion_cast", {value, b.constant(0)},
-                  value.getType(), b.getNamedAttr("tlx.pin", b.getUnitAttr()));
-  return b.value("tt.reshape", value, value.getType(),
+  return b.value("tt.reshape", fixed(b, value), value.getType(),
                  {b.getNamedAttr("allow_reorder", b.getUnitAttr()),
                   b.getNamedAttr("efficient_layout", b.getUnitAttr())});
+}
+
+/// Whether no dot or other pin offers its layout to what is made from `value`.
+bool isPlain(Value value) {
+  SetVector<Value> seen;
+  seen.insert(value);
+  for (size_t i = 0; i < seen.size(); ++i) {
+    Operation *op = seen[i].getDefiningOp();
+    if (!op || is(op, "tt.load") || !triton::encodingOf(seen[i]))
+      continue;
+    if (!(triton::isPure(op) || is(op, "ttg.convert_layout")) ||
+        op->hasAttr("efficient_layout"))
+      return false;
+    seen.insert_range(op->getOperands());
+  }
+  return true;
+}
+
+/// Triton's alignment analysis does not see through a reshape, or from 3.9 a
+/// cast. So what may become an address or a mask stays outside, and an anchored
+/// zero is added to it.
+Value pinned(triton::Builder &b, Value value) {
+  Type element = getElementTypeOrSelf(value);
+  if (isa<FloatType>(element))
+    return b.betweenCasts(value, [&](Value v) { return anchored(b, v); });
+  bool pointers = triton::holdsPointers(element);
+  Value zero = b.constant(0, pointers ? 32 : element.getIntOrFloatBitWidth());
+  zero = anchored(b, b.splatLike(zero, value));
+  ArrayRef<int64_t> shape = shapeOf(value);
+  amd::hint(zero, "tt.constancy", shape);
+  amd::hint(zero, "tt.divisibility", Shape(shape.size(), kAnyDivisor));
+  if (Kernel::of(zero.getDefiningOp()).tritonRelease < 9 || !isPlain(value))
+    value = fixed(b, value);
+  return b.value(pointers ? "tt.addptr" : "arith.addi", {value, zero},
+                 value.getType());
 }
 
 struct ApplyPins : impl::ApplyPinsBase<ApplyPins> {
@@ -173,8 +219,12 @@ struct ApplyPins : impl::ApplyPinsBase<ApplyPins> {
       triton::Builder b(op);
       auto require = dyn_cast<RequireLayoutOp>(op);
       Value value = op->getOperand(0);
+      if (require && require.getRecompute())
+        value = fixed(b, value,
+                      b.getNamedAttr(amd::kRecompute,
+                                     b.getI64IntegerAttr(amd::kNoGroup)));
       if (require && !require.getHint())
-        value = b.betweenCasts(value, [&](Value v) { return anchored(b, v); });
+        value = pinned(b, value);
       op->getResult(0).replaceAllUsesWith(value);
       op->erase();
     }

@@ -57,6 +57,17 @@ bool holdsPointers(Type type) {
   return parametersOf(getElementTypeOrSelf(type), "ptr").has_value();
 }
 
+int64_t pointeeBytes(Type type) {
+  constexpr int64_t kAddressBytes = 8;
+  std::optional<StringRef> body =
+      parametersOf(getElementTypeOrSelf(type), "ptr");
+  Type pointee =
+      body ? parseType(body->split(',').first, type.getContext()) : Type();
+  return pointee && pointee.isIntOrFloat()
+             ? llvm::divideCeil(pointee.getIntOrFloatBitWidth(), 8)
+             : kAddressBytes;
+}
+
 static std::string mmaEncoding(MmaFormat format, int64_t elementBytes,
                                size_t rank, bool padsFp4 = false) {
   return formatv(
@@ -318,6 +329,11 @@ Type llvmMemDescType(MLIRContext *context, int64_t rank) {
 Type llvmArrayType(Type element, int64_t size) {
   return opaqueType(element.getContext(), "llvm",
                     formatv("array<{0} x {1}>", size, text(element)));
+}
+
+Attribute llvmInternalLinkage(MLIRContext *context) {
+  return OpaqueAttr::get(StringAttr::get(context, "llvm"), "linkage<internal>",
+                         NoneType::get(context));
 }
 
 Attribute llvmExternalLinkage(MLIRContext *context) {

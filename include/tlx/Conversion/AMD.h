@@ -20,6 +20,13 @@ constexpr StringLiteral kBufferPointers = "tlx.buffer_pointers";
 constexpr StringLiteral kRelaxed = "tlx.relaxed";
 /// A memdesc that is stored to: the dimension that is contiguous in LDS.
 constexpr StringLiteral kInnermost = "tlx.innermost";
+/// A memdesc whose loads compute their addresses anew, or the cast of a value
+/// whose conversion does: the group that shares the work. Later on the no-op
+/// before such an op.
+constexpr StringLiteral kRecompute = "tlx.recompute";
+constexpr int64_t kNoGroup = -1;
+/// On the no-op after it.
+constexpr StringLiteral kRecomputed = "tlx.recomputed";
 
 /// On the barriers that open and close a warp pipeline: whether it closes.
 constexpr StringLiteral kRejoin = "tlx.rejoin";
@@ -34,6 +41,7 @@ constexpr StringLiteral kLeave = "tlx.leave";
 constexpr StringLiteral kRegisterGroup = "; tlx.register_group";
 
 constexpr int64_t kWaveLanes = 64;
+constexpr int64_t kLdsAddressSpace = 3;
 
 /// Calls `llvm.amdgcn.<name>`.
 Value intrinsic(triton::Builder &b, StringRef name, ValueRange operands = {},
@@ -42,6 +50,15 @@ Value intrinsic(triton::Builder &b, StringRef name, ValueRange operands = {},
 Operation *assembly(triton::Builder &b, const Twine &text,
                     ValueRange operands = {}, const Twine &constraints = "",
                     TypeRange results = {});
+
+/// Tells Triton's alignment analysis a figure for each dimension of `value`.
+void hint(Value value, StringRef name, ArrayRef<int64_t> figures);
+/// The access `op` as one called `name`. Null `operands` are optional ones.
+Operation *remake(Operation *op, StringRef name, SmallVector<Value> operands);
+/// The bits of `value`'s elements, if they are one constant.
+std::optional<APInt> constantBits(Value value);
+/// Whether `op`, of the LLVM dialect, only computes integers or addresses.
+bool isArithmetic(Operation *op);
 
 /// The end of a worker function's name. Lowering drops its attributes.
 inline std::string workerSuffix(int64_t warps) {

@@ -111,10 +111,13 @@ def TLX_LocalLoadOp : TLX_Op<"local_load"> {
   let description = [{
     `thread_bases` and `register_bases` pin the result's layout: each bit of a
     thread's or register's number selects a row-major element index. `relaxed`
-    promises that an earlier wait covers the copies that filled the buffer.
+    promises that an earlier wait covers the copies that filled the buffer. On
+    AMD, `recompute` has each lane compute its addresses here, and so does an
+    `address_group`, once for the loads of that group in a block.
   }];
   let arguments = (ins TLX_Buffer:$buffer, OptionalAttr<DenseI64ArrayAttr>:$thread_bases,
-                       OptionalAttr<DenseI64ArrayAttr>:$register_bases, UnitAttr:$relaxed);
+                       OptionalAttr<DenseI64ArrayAttr>:$register_bases, UnitAttr:$relaxed,
+                       UnitAttr:$recompute, OptionalAttr<TLX_Count>:$address_group);
   let results = (outs AnyRankedTensor:$result);
   let assemblyFormat = "$buffer attr-dict `:` qualified(type($buffer)) `->` type($result)";
   let hasVerifier = 1;

@@ -17,6 +17,7 @@ def TLX_RequireLayoutOp : TLX_RegisterOp<"require_layout"> {
     result. `mfma` lists the version, the instruction's M, N and K, whether it
     is transposed, and the bits of an element. `dot_operand`, an index and a
     `kWidth`, chooses an operand's layout instead. A `hint` is not a pin.
+    `recompute` is as for `tlx.local_load`, and concerns the conversion.
 
     ```mlir
     %acc = tlx.require_layout %zero {mfma = array<i64: 4, 32, 32, 16, 1, 32>,
@@ -27,7 +28,8 @@ def TLX_RequireLayoutOp : TLX_RegisterOp<"require_layout"> {
                        OptionalAttr<DenseI64ArrayAttr>:$register_bases,
                        OptionalAttr<DenseI64ArrayAttr>:$mfma, OptionalAttr<DenseI64ArrayAttr>:$warps,
                        OptionalAttr<DenseI64ArrayAttr>:$tiles,
-                       OptionalAttr<DenseI64ArrayAttr>:$dot_operand, UnitAttr:$hint);
+                       OptionalAttr<DenseI64ArrayAttr>:$dot_operand, UnitAttr:$hint,
+                       UnitAttr:$recompute);
   let hasVerifier = 1;
 }
 

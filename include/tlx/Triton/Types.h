@@ -13,6 +13,8 @@ namespace mlir::tlx::triton {
 
 /// Whether `type` is a `!tt.ptr` or a tensor of them.
 bool holdsPointers(Type type);
+/// The size of what such a `type` points to: an address if that is no number.
+int64_t pointeeBytes(Type type);
 
 /// A `!tt.tensordesc`.
 struct Descriptor {
@@ -71,6 +73,7 @@ Type llvmMemDescType(MLIRContext *context, int64_t rank);
 Type llvmTensorType(Type element, int64_t perThread);
 Type llvmArrayType(Type element, int64_t size);
 Attribute llvmExternalLinkage(MLIRContext *context);
+Attribute llvmInternalLinkage(MLIRContext *context);
 
 } // namespace mlir::tlx::triton
 

@@ -25,6 +25,12 @@ static Type scratchPair(triton::Builder &b) {
   return triton::llvmTensorType(b.getI32Type(), 2);
 }
 
+/// LLVM may copy inline assembly into both sides of a branch that splits a
+/// wave, which would then run it twice. It copies no block that has this no-op.
+static void keepWaveTogether(triton::Builder &b) {
+  intrinsic(b, "wave.barrier");
+}
+
 static Value zero(triton::Builder &b) {
   return b.value("llvm.mlir.constant", {}, b.getI32Type(),
                  b.i32Attr("value", 0));
@@ -36,6 +42,7 @@ void initBarrier(triton::Builder &b, Value address, int64_t count) {
 }
 
 void arrive(triton::Builder &b, Value address, Value arrives) {
+  keepWaveTogether(b);
   // An increment by zero does not exist, so the other lanes are turned off.
   assembly(b,
            "ds_read_b32 $0, $1 offset:4\n\t"
@@ -50,6 +57,7 @@ void arrive(triton::Builder &b, Value address, Value arrives) {
 }
 
 void awaitPhase(triton::Builder &b, Value address, Value parity) {
+  keepWaveTogether(b);
   // The sign of arrivals minus count is the parity of the last phase to end.
   assembly(b,
            ".Ltlx_wait${:uid}:\n\t"
@@ -68,6 +76,7 @@ void awaitPhase(triton::Builder &b, Value address, Value parity) {
 }
 
 void syncWaves(triton::Builder &b, Value address, int64_t waves) {
+  keepWaveTogether(b);
   if (waves == 1) {
     assembly(b, "s_waitcnt lgkmcnt(0)");
     return;

@@ -19,10 +19,11 @@ namespace mlir::tlx {
 #define GEN_PASS_DEF_DISPATCHWORKERS
 #include "tlx/Passes.h.inc"
 
+using amd::kLdsAddressSpace;
 using triton::is;
 using triton::property;
 
-constexpr int64_t kLdsAddressSpace = 3, kScratchAlignment = 128;
+constexpr int64_t kScratchAlignment = 128;
 constexpr int64_t kNoRegion = -1;
 
 namespace {
@@ -123,15 +124,7 @@ std::optional<int64_t> allocationAt(Value value) {
 bool isRecomputable(Operation *op) {
   StringRef name = op ? op->getName().getStringRef() : "";
   return name.starts_with("llvm.mlir.") ||
-         name.starts_with("rocdl.workgroup.id.") ||
-         (name.consume_front("llvm.") &&
-          llvm::is_contained<StringRef>(
-              {"add",      "and",         "ashr",   "bitcast", "getelementptr",
-               "icmp",     "insertvalue", "lshr",   "mul",     "or",
-               "ptrtoint", "sdiv",        "select", "sext",    "shl",
-               "srem",     "sub",         "trunc",  "udiv",    "urem",
-               "xor",      "zext"},
-              name));
+         name.starts_with("rocdl.workgroup.id.") || amd::isArithmetic(op);
 }
 
 class Dispatcher {

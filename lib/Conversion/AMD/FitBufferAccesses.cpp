@@ -8,6 +8,8 @@
 // A tile whose rows in global memory are its columns in LDS is loaded in
 // patches, one for each thread, so that both accesses are wide.
 //
+// Global memory is accessed in the layout that its pointers are pinned to.
+//
 //===----------------------------------------------------------------------===//
 
 #include "tlx/Analysis/Flow.h"
@@ -84,11 +86,33 @@ static Attribute patched(Value value, int64_t axis) {
   return patches.permuted({axis, 1 - axis}).attr(value.getContext());
 }
 
+static bool isGlobalAccess(Operation *op) {
+  return is(op, "tt.load") || is(op, "tt.store") || is(op, "tt.atomic_rmw");
+}
+
+/// The layout of `access`'s pointers before they were converted, if pinned.
+static Attribute pinOf(Operation *access, const DenseSet<Attribute> &pins) {
+  Operation *op = access->getOperand(0).getDefiningOp();
+  if (!is(op, "ttg.convert_layout"))
+    return {};
+  Attribute encoding = encodingOf(op->getOperand(0));
+  return pins.contains(encoding) ? encoding : Attribute();
+}
+
 namespace {
 struct FitBufferAccesses : impl::FitBufferAccessesBase<FitBufferAccesses> {
   void runOnOperation() override {
     Layouts layouts;
+    DenseSet<Attribute> pins;
+    DenseMap<Operation *, Attribute> accesses;
     getOperation().walk([&](Operation *op) {
+      if (op->hasAttr("tlx.pin"))
+        pins.insert(encodingOf(op->getResult(0)));
+      if (Attribute pin = isGlobalAccess(op) ? pinOf(op, pins) : nullptr) {
+        accesses[op] = pin;
+        for (Value result : op->getResults())
+          layouts[result] = pin;
+      }
       if (is(op, "ttg.convert_layout") &&
           triton::isDotOperandEncoding(encodingOf(op->getResult(0))))
         carryFrom("ttg.local_load", op->getOperand(0),
@@ -104,6 +128,8 @@ struct FitBufferAccesses : impl::FitBufferAccessesBase<FitBufferAccesses> {
     });
     triton::relayout(getOperation(), layouts, [&](OpOperand &use) {
       Operation *user = use.getOwner();
+      if (Attribute pin = accesses.lookup(user))
+        return pin;
       if (is(user, "ttg.local_store") || is(user, "ttg.convert_layout"))
         return encodingOf(use.get());
       return is(user, "tt.load") ? encodingOf(user->getResult(0)) : Attribute();

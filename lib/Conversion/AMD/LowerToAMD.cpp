@@ -10,6 +10,7 @@ namespace mlir::tlx {
 #define GEN_PASS_DEF_LOWERTOAMD
 #include "tlx/Passes.h.inc"
 
+using amd::hint;
 using amd::intrinsic;
 using amd::kWaveLanes;
 
@@ -31,7 +32,8 @@ private:
   bool lowerRegisters(Operation *op);
 
   void lowerAsyncLoad(AsyncLoadOp op);
-  int64_t safePendings(AsyncWaitOp wait);
+  void lowerAsyncWait(AsyncWaitOp op);
+  void lowerLoad(LocalLoadOp op);
   void lowerBufferPointers(BufferPointersOp op);
   void lowerArrive(BarrierArriveOp op);
   void lowerUniform(UniformOp op);
@@ -40,11 +42,6 @@ private:
   Value threadId(int64_t axis = 0) {
     return intrinsic(
         b, std::string("workitem.id.") + "xyz" [axis], {}, b.getI32Type());
-  }
-  /// Tells Triton's alignment analysis a figure for each dimension of `value`.
-  void hint(Value value, StringRef name, ArrayRef<int64_t> figures) {
-    value.getDefiningOp()->setAttr(
-        name, b.getI32TensorAttr(llvm::to_vector_of<int32_t>(figures)));
   }
   void hintZero(Value scalar) { hint(scalar, "tt.divisibility", 1 << 30); }
   Value perElement(Value tensor, StringRef text, StringRef constraints,
@@ -87,35 +84,30 @@ void AmdLowering::lowerAsyncLoad(AsyncLoadOp op) {
   });
 }
 
-/// A wait counts instructions. Up to Triton 3.7 that count includes the copies
-/// that a wave branches around when all its lanes are off, and such a wave
-/// would not wait for as many older ones.
-int64_t AmdLowering::safePendings(AsyncWaitOp wait) {
-  if (kernel.tritonRelease >= 8 || !wait.getPendings())
-    return wait.getPendings();
-  auto task = wait->getParentOfType<TaskOp>();
-  AsyncLoadOp skippable;
-  Operation *scope =
-      task && !task.isDefault() ? task.getOperation() : module.getOperation();
-  scope->walk([&](AsyncLoadOp copy) {
-    bool branches = copy.getOther() ||
-                    (copy.getMask() &&
-                     !copy.getPointers().getDefiningOp<BufferPointersOp>());
-    if (branches || copy.getBuffer().getType().getNumElements() <
-                        warpsAt(copy) * kWaveLanes)
-      skippable = copy;
-  });
-  if (!skippable)
-    return wait.getPendings();
-  InFlightDiagnostic warning = warningAt(wait);
-  warning << "[warning.waits_for_all] "
-          << "this waits for every group, because before Triton 3.8 a copy "
-             "that a wave "
-             "can skip makes the count unsafe; use tlx.buffer_load_to_local "
-             "without "
-             "`other`, on at least one element a thread";
-  warning.attachNote(skippable.getLoc()) << "a wave can skip this copy";
-  return 0;
+/// From Triton 3.8 LLVM counts the instructions, back to a mark for each group.
+/// In 3.8 it looks at that one group, and waits for nothing if that is empty.
+/// So the older groups are named too; LLVM joins the waits into one.
+void AmdLowering::lowerAsyncWait(AsyncWaitOp op) {
+  constexpr int64_t kMarks = 16; // That LLVM remembers.
+  if (kernel.tritonRelease == 8)
+    for (int64_t older = kMarks - 1; older > op.getPendings(); --older)
+      intrinsic(b, "wait.asyncmark", b.constant(older, 16));
+  b.op("ttg.async_wait", {}, triton::asyncTokenType(b.getContext()),
+       b.i32Attr("num", op.getPendings()));
+}
+
+void AmdLowering::lowerLoad(LocalLoadOp op) {
+  auto load = [&](Value memDesc) -> SmallVector<Value> {
+    Operation *view = memDesc.getDefiningOp();
+    if (op.getRelaxed())
+      view->setAttr(amd::kRelaxed, b.getUnitAttr());
+    if (op.getRecompute() || op.getAddressGroup())
+      view->setAttr(
+          amd::kRecompute,
+          b.getI64IntegerAttr(op.getAddressGroup().value_or(amd::kNoGroup)));
+    return {b.value("ttg.local_load", memDesc, op.getType())};
+  };
+  yield(withMemDesc(op.getBuffer(), op.getType(), load).front());
 }
 
 void AmdLowering::lowerBufferPointers(BufferPointersOp op) {
@@ -139,20 +131,12 @@ bool AmdLowering::lowerMemory(Operation *op) {
   } else if (isa<AsyncCommitOp>(op)) {
     b.op("ttg.async_commit_group", {}, token);
   } else if (auto wait = dyn_cast<AsyncWaitOp>(op)) {
-    b.op("ttg.async_wait", {}, token, b.i32Attr("num", safePendings(wait)));
+    lowerAsyncWait(wait);
   } else if (auto pointers = dyn_cast<BufferPointersOp>(op)) {
     lowerBufferPointers(pointers);
   } else if (auto load = dyn_cast<LocalLoadOp>(op);
              load && !load.getThreadBases()) {
-    yield(withMemDesc(load.getBuffer(), load.getType(),
-                      [&](Value memDesc) -> SmallVector<Value> {
-                        if (load.getRelaxed())
-                          memDesc.getDefiningOp()->setAttr(amd::kRelaxed,
-                                                           b.getUnitAttr());
-                        return {
-                            b.value("ttg.local_load", memDesc, load.getType())};
-                      })
-              .front());
+    lowerLoad(load);
   } else if (auto store = dyn_cast<LocalStoreOp>(op)) {
     withMemDesc(store.getBuffer(), {}, [&](Value memDesc) {
       memDesc.getDefiningOp()->setAttr(

@@ -1,7 +1,8 @@
 //===- SelectAMDOps.cpp ---------------------------------------------------===//
 //
 // Triton's layout passes know only its generic loads, stores and copies. Those
-// on `tlx.buffer_pointers` become buffer instructions once layouts are final.
+// on `tlx.buffer_pointers` become buffer instructions once layouts are final,
+// and the hints that stood beside an op move to it.
 //
 //===----------------------------------------------------------------------===//
 
@@ -36,12 +37,17 @@ static void useBufferInstruction(Operation *op) {
   auto old = [&](unsigned index) {
     return index < op->getNumOperands() ? op->getOperand(index) : Value();
   };
+  // The hardware gives zeros. Selecting them would wait for the load at once.
+  auto unlessZero = [](Value other) {
+    std::optional<APInt> bits = other ? amd::constantBits(other) : std::nullopt;
+    return bits && bits->isZero() ? Value() : other;
+  };
   StringRef name;
   SmallVector<Value> operands;
   if (is(op, "tt.load"))
-    std::tie(name, operands) =
-        std::pair("amdg.buffer_load",
-                  SmallVector<Value>{base, offsets, noStride, old(1), old(2)});
+    std::tie(name, operands) = std::pair(
+        "amdg.buffer_load", SmallVector<Value>{base, offsets, noStride, old(1),
+                                               unlessZero(old(2))});
   else if (is(op, "tt.store"))
     std::tie(name, operands) =
         std::pair("amdg.buffer_store",
@@ -55,16 +61,30 @@ static void useBufferInstruction(Operation *op) {
         "amdg.buffer_load_to_local",
         SmallVector<Value>{old(1), base, offsets, old(2), old(3), noStride});
 
-  SmallVector<NamedAttribute> attrs{b.i32sAttr(
-      "operandSegmentSizes",
-      llvm::map_to_vector(operands, [](Value v) { return int64_t(bool(v)); }))};
-  for (StringRef kept :
-       {"cache", "cachePolicy", "contiguity", "atomic_rmw_op", "sem", "scope"})
-    if (Attribute value = triton::property(op, kept))
-      attrs.push_back(b.getNamedAttr(kept, value));
-  llvm::erase(operands, Value());
-  op->replaceAllUsesWith(b.op(name, operands, op->getResultTypes(), attrs));
+  op->replaceAllUsesWith(amd::remake(op, name, operands));
   op->erase();
+}
+
+/// Puts `op` between the marks of `tlx-recompute-addresses`.
+static void mark(Operation *op, Attribute group, Location loc) {
+  triton::Builder b(op);
+  b.loc = loc;
+  amd::assembly(b, "; tlx.recompute")->setAttr(amd::kRecompute, group);
+  b.setInsertionPointAfter(op);
+  amd::assembly(b, "; tlx.recomputed")
+      ->setAttr(amd::kRecomputed, b.getUnitAttr());
+}
+
+/// `late` is a cast of a value that has just reached its pinned layout.
+static void markConversion(Operation *late, Attribute group) {
+  Operation *source = late->getOperand(0).getDefiningOp();
+  if (!is(source, "ttg.convert_layout") && !is(source, "ttg.local_load"))
+    mark(late, group, late->getLoc());
+  else if (!source->getNextNode()->hasAttr(amd::kRecomputed))
+    mark(source, group, late->getLoc());
+  late->getResult(0).replaceAllUsesWith(triton::Builder(late).convertLayout(
+      late->getOperand(0), triton::encodingOf(late->getResult(0))));
+  late->erase();
 }
 
 namespace {
@@ -76,6 +96,11 @@ struct SelectAMDOps : impl::SelectAMDOpsBase<SelectAMDOps> {
         if (memDesc && memDesc->hasAttr(amd::kRelaxed))
           op->setAttr("ttg.amdg.syncedViaAsyncWait",
                       BoolAttr::get(op->getContext(), true));
+        if (memDesc && memDesc->hasAttr(amd::kRecompute))
+          mark(op, memDesc->getAttr(amd::kRecompute), op->getLoc());
+      } else if (isa<UnrealizedConversionCastOp>(op) &&
+                 op->hasAttr(amd::kRecompute)) {
+        markConversion(op, op->getAttr(amd::kRecompute));
       } else if (is(op, "tt.load") || is(op, "tt.store") ||
                  is(op, "tt.atomic_rmw") ||
                  is(op, "ttg.async_copy_global_to_local")) {

@@ -96,18 +96,22 @@ class _Compilation:
         with stderr.as_compile_error(_ADVICE):
             module = exchange.from_text(text, self.context)
             amd_passes.choose_layouts(module, options, not (facts["buffers"] or facts["tasks"]))
-            if facts["buffers"]:
+            if facts["buffers"] or "tlx.pin" in text:
                 module = exchange.through(module, ["tlx-fit-buffer-accesses"])
             amd_passes.remove_conversions(module)
         layouts.report(module, options.arch, facts.pop("layouts"))
         with stderr.as_compile_error(_ADVICE):
             module = exchange.through(module, ["tlx-erase-scaffolding", "tlx-select-amd-ops"])
             amd_passes.finish(module, options, not any(mark in text for mark in _UNSPLITTABLE))
+            self.has_direct_copies = "ttg.async_copy_global_to_local" in text
+            if self.has_direct_copies:
+                unmask = "tlx-unmask-copies" + "=counts-skipped" * (TRITON < (3, 8))
+                module = exchange.through(module, [unmask])
         if "tlx.rejoin" in text:
             copy = exchange.from_text(module.str(), self.context)
             amd_passes.mark_scratch(copy, options)
             opt.run(exchange.generic_text(copy), ["tlx-check-stages"])
-        self.has_direct_copies = "ttg.async_copy_global_to_local" in text
+        self.late_passes += ["tlx-recompute-addresses"] * ("tlx.recompute" in text)
         self.late_passes += ["tlx-dispatch-workers"] * ("tlx.enter" in text)
         self.late_passes += ["tlx-group-registers"] * ("tlx.register_group" in text)
         facts["launch_warps"] = options.num_warps

@@ -143,17 +143,25 @@ def local_load(
     """Read a buffer into registers, in the register `layout` if one is given.
 
     `token` never waits. On AMD it, or `relaxed`, promises that an earlier wait covers the
-    buffer, so that the load does not wait for other copies. The last two arguments have no effect.
+    buffer, so that the load does not wait for other copies.
+
+    On AMD, `rematerialize_coordinates` has each lane compute its addresses here, so that they hold
+    no registers elsewhere. The loads in a block that give one `rematerialize_coordinates_group`, a
+    number, do that once between them.
     """
     source = as_buffer("src", src, allow_tmem=True)
-    if rematerialize_coordinates and rematerialize_coordinates_group is not None:
+    recompute = check.flag("rematerialize_coordinates", rematerialize_coordinates)
+    if (group := rematerialize_coordinates_group) is not None:
+        group = check.constant("rematerialize_coordinates_group", group)
+    if recompute and group is not None:
         raise ValueError("give rematerialize_coordinates or its group, not both")
     result = tl.block_type(source.dtype, source.type.shape)
     if kernel().target.name in AMD or isinstance(layout, pins.matrix_layout):
         if source.type.in_tmem:
             raise ValueError("tensor memory has no MFMA layouts; use tlx.layout(shape=, stride=)")
         covered = check.flag("relaxed", relaxed) or token is not None
-        loaded = emit("local_load", source, result=result, relaxed=covered)
+        hints = {"relaxed": covered, "recompute": recompute, "address_group": group}
+        loaded = emit("local_load", source, result=result, **hints)
         return loaded if layout is None else pins.require_layout(loaded, layout)
     pinned = layouts.register_attrs(layout, check.shape_of(source))
     if source.type.in_tmem:

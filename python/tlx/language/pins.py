@@ -105,7 +105,8 @@ def require_layout(
 ) -> tl.tensor:
     """`x` in a register layout, which then follows elementwise ops, loops, calls and `tl.dot`.
 
-    With `pin=False` the compiler may choose another. `late_address_compute` has no effect.
+    With `pin=False` the compiler may choose another. On AMD, with `late_address_compute`, the LDS
+    addresses that take `x` to this layout are computed here, and hold no registers elsewhere.
     """
     shape = check.shape_of(check.block("x", x))
     if layout is None:
@@ -114,6 +115,8 @@ def require_layout(
         attrs = layout._attrs(shape)
     else:
         attrs = layouts.register_attrs(layout, shape)
+    late = check.flag("late_address_compute", late_address_compute)
+    attrs["recompute"] = late and kernel().target.name in AMD
     return emit("require_layout", x, result=x.type, hint=not check.flag("pin", pin), **attrs)
 
 

@@ -30,6 +30,22 @@
 
 // -----
 
+!pinned = tensor<64x!tt.ptr<f16>, #ttg.pinned>
+!plain = tensor<64x!tt.ptr<f16>, #ttg.plain>
+// CHECK: "tt.load"{{.*}} -> tensor<64xf16, #ttg.pinned>
+%0 = "test.value"() {tlx.pin} : () -> !pinned
+%1 = "ttg.convert_layout"(%0) : (!pinned) -> !plain
+%2 = "tt.load"(%1) : (!plain) -> tensor<64xf16, #ttg.plain>
+// CHECK: tlx.recompute = -1
+// CHECK-NEXT: %[[LATE:.+]] = "ttg.convert_layout"
+// CHECK-NEXT: tlx.recomputed
+// CHECK-NEXT: "test.use"(%[[LATE]])
+%3 = "ttg.convert_layout"(%0) : (!pinned) -> !plain
+%4 = builtin.unrealized_conversion_cast %3 : !plain to !plain {tlx.recompute = -1}
+"test.use"(%4) : (!plain) -> ()
+
+// -----
+
 %x = "test.value"() : () -> i1
 "test.before"(%x) {allocation.offset = 0} : (i1) -> ()
 "amdg.cond_barrier"(%x) {tlx.rejoin = false} : (i1) -> ()

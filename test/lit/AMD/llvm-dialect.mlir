@@ -12,6 +12,7 @@ module attributes {"ttg.num-warps" = 4 : i32, ttg.shared = 1024 : i32} {
     // CHECK: "llvm.store"(%[[LOADED]],
     // CHECK: llvm.amdgcn.s.barrier
     // CHECK: "test.reduce"
+    // CHECK: llvm.amdgcn.wave.barrier
     // CHECK: ds_add_rtn_u32{{.*}}v_or_b32 $0, 3
     // CHECK: llvm.amdgcn.s.barrier
     // CHECK: "llvm.return"

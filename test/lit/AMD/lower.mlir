@@ -5,6 +5,7 @@
 // CHECK: "ttg.local_barrier"
 // CHECK: "tt.call"{{.*}}@tlx_worker_0
 // CHECK-NEXT: tlx.enter = array<i64: 4, 2>, tlx.last_region
+// CHECK: llvm.amdgcn.wave.barrier
 // CHECK: s_sleep
 // CHECK-NEXT: tlx.leave
 // CHECK: s_waitcnt lgkmcnt(0){{.*}}ds_inc_u32
@@ -40,17 +41,27 @@ module attributes {tlx.target = "gfx950", tlx.mfma_per_load = 4} {
 
 // -----
 
-// CHECK: "ttg.async_wait"() {num = 0
-!tile = !tlx.buffer<1024xf32>
-module attributes {tlx.target = "gfx950", tlx.triton = 7} {
+// CHECK-COUNT-14: llvm.amdgcn.wait.asyncmark
+// CHECK-NEXT: "ttg.async_wait"() {num = 1
+module attributes {tlx.target = "gfx950", tlx.triton = 8} {
   "tt.func"() ({
-  ^entry(%i: i32, %p: tensor<1024x!tt.ptr<f32>>, %m: tensor<1024xi1>):
+    tlx.async_wait 1
+    "tt.return"() : () -> ()
+  }) : () -> ()
+}
+
+// -----
+
+// CHECK: "ttg.memdesc_index"{{.*}}tlx.recompute = -1
+// CHECK: "ttg.memdesc_index"{{.*}}tlx.recompute = 3
+!tile = !tlx.buffer<1024xf32>
+module attributes {tlx.target = "gfx950"} {
+  "tt.func"() ({
+  ^entry(%i: i32):
     %all = tlx.alloc : !tlx.array<2 x !tile>
     %one = tlx.view %all[%i] : !tlx.array<2 x !tile> -> !tile
-    // expected-note @below {{a wave can skip this copy}}
-    tlx.async_load %p into %one mask(%m : tensor<1024xi1>) : tensor<1024x!tt.ptr<f32>>, !tile
-    // expected-warning @below {{[warning.waits_for_all] this waits for every group}}
-    tlx.async_wait 1
+    %0 = tlx.local_load %one {recompute} : !tile -> tensor<1024xf32>
+    %1 = tlx.local_load %one {address_group = 3} : !tile -> tensor<1024xf32>
     "tt.return"() : () -> ()
   }) : () -> ()
 }

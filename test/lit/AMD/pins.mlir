@@ -29,6 +29,19 @@ module attributes {tlx.target = "gfx950"} {
 
 // -----
 
+// Integers stay outside the anchor.
+// CHECK: %[[LATE:.+]] = {{.*}}unrealized_conversion_cast{{.*}}tlx.recompute = -1
+// CHECK: %[[ZERO:.+]] = "tt.reshape"{{.*}}tt.constancy = dense<64>
+// CHECK: %[[FIXED:.+]] = {{.*}}unrealized_conversion_cast %[[LATE]]{{.*}}tlx.pin
+// CHECK: "arith.addi"(%[[FIXED]], %[[ZERO]])
+module attributes {tlx.target = "gfx950"} {
+  %x = "test.value"() : () -> tensor<64x64xi32>
+  %0 = tlx.require_layout %x {mfma = array<i64: 4, 32, 32, 16, 1, 32>, warps = array<i64: 2, 2>,
+                              tiles = array<i64: 1, 1>, recompute} : tensor<64x64xi32>
+}
+
+// -----
+
 %x = "test.value"() : () -> tensor<128xf32>
 // expected-error @below {{this one has none}}
 %0 = tlx.release_layout %x : tensor<128xf32>
