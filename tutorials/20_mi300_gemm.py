@@ -31,16 +31,17 @@ def matmul_kernel(
     # Rows and columns past the end wrap around, and are dropped by the final store.
     a_offsets, b_offsets = rows % M * K + ks[None, :], ks[:, None] * N + columns % N
 
-    a_next = tlx.buffer_load(a, a_offsets, ks[None, :] < K, 0.0)
-    b_next = tlx.buffer_load(b, b_offsets, ks[:, None] < K, 0.0)
+    tlx.local_store(a_tile, tlx.buffer_load(a, a_offsets, ks[None, :] < K, 0.0))
+    tlx.local_store(b_tile, tlx.buffer_load(b, b_offsets, ks[:, None] < K, 0.0))
     acc = tl.zeros((BLOCK_M, BLOCK_N), tl.float32)
     for k in range(BLOCK_K, K + BLOCK_K, BLOCK_K):
-        tlx.local_store(a_tile, a_next)
-        tlx.local_store(b_tile, b_next)
         a_next = tlx.buffer_load(a + k, a_offsets, ks[None, :] < K - k, 0.0)
         b_next = tlx.buffer_load(b + k * N, b_offsets, ks[:, None] < K - k, 0.0)
-        tlx.amd_sched_barrier()  # Or LLVM may start those loads only after the product.
+        tlx.amd_sched_barrier()  # Or LLVM may start those loads only after the product,
         acc = tl.dot(tlx.local_load(a_tile), tlx.local_load(b_tile), acc)
+        tlx.amd_sched_barrier()  # or wait for them before it.
+        tlx.local_store(a_tile, a_next)
+        tlx.local_store(b_tile, b_next)
     tlx.buffer_store(acc.to(tlx.dtype_of(c)), c, rows * N + columns, (rows < M) & (columns < N))
 
 

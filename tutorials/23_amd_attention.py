@@ -4,7 +4,7 @@ Each workgroup keeps a block of queries in registers and streams keys and values
 the online softmax of tutorial 4. Each wave owns whole rows, so the softmax needs no barrier.
 
 The next keys and values are fetched while these are used: on gfx950 straight into the other slot,
-and on gfx942 into registers, from where the next step stores them.
+and on gfx942 into registers, from where they are stored at the end of the step.
 """
 
 import tlx
@@ -36,8 +36,8 @@ def attention_kernel(
         tlx.buffer_load_to_local(v_tiles[0], v, offsets, keys[:, None] < length)
         tlx.async_load_commit_group()
     else:
-        k_next = tlx.buffer_load(k, offsets, keys[:, None] < length, 0.0)
-        v_next = tlx.buffer_load(v, offsets, keys[:, None] < length, 0.0)
+        tlx.local_store(k_tiles[0], tlx.buffer_load(k, offsets, keys[:, None] < length, 0.0))
+        tlx.local_store(v_tiles[0], tlx.buffer_load(v, offsets, keys[:, None] < length, 0.0))
 
     peak = tl.full([BLOCK_M], float("-inf"), tl.float32)
     total = tl.zeros([BLOCK_M], tl.float32)
@@ -51,10 +51,9 @@ def attention_kernel(
             tlx.async_load_commit_group()
             tlx.async_load_wait_group(1)
         else:
-            tlx.local_store(k_tiles[slot], k_next)
-            tlx.local_store(v_tiles[slot], v_next)
             k_next = tlx.buffer_load(k + ahead * D, offsets, inside, 0.0)
             v_next = tlx.buffer_load(v + ahead * D, offsets, inside, 0.0)
+            tlx.amd_sched_barrier()  # These two keep the loads in flight through both products.
 
         scores = tl.dot(queries, tlx.local_load(tlx.local_trans(k_tiles[slot]), relaxed=True))
         scores = tl.where(keys[None, :] < length - step * BLOCK_N, scores * scale, float("-inf"))
@@ -63,6 +62,10 @@ def attention_kernel(
         peak, total = new_peak, total * decay + tl.sum(weights, 1)
         values = tlx.local_load(v_tiles[slot], relaxed=True)
         acc = tl.dot(weights.to(values.dtype), values, acc * decay[:, None])
+        if not DIRECT:
+            tlx.amd_sched_barrier()
+            tlx.local_store(k_tiles[slot], k_next)
+            tlx.local_store(v_tiles[slot], v_next)
     if DIRECT:
         tlx.async_load_wait_group(0)  # The store may use this LDS as scratch.
     result = (acc / total[:, None]).to(tlx.dtype_of(out))

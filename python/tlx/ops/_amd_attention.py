@@ -10,7 +10,7 @@ import triton
 import triton.language as tl
 
 import tlx
-from tlx.ops._amd_tiles import VECTOR, close_group, drain, fetch, in_vectors, land
+from tlx.ops._amd_tiles import VECTOR, await_step, close_group, drain, fetch, in_vectors, land
 from tlx.ops._launch import Launch
 
 _BLOCK_M = 128  # 32 whole rows for each of 4 waves, so the softmax needs no barrier.
@@ -100,7 +100,7 @@ def amd_attention_forward(
     queries = tlx.local_load(q_tile)
     k_tiles = tlx.local_alloc((BLOCK_N, D), DTYPE, SLOTS)
     v_tiles = tlx.local_alloc((BLOCK_N, D), DTYPE, SLOTS)
-    fetched = _fetch_step(k_tiles[0], v_tiles[0], k_head, v_head, start, end)
+    land((k_tiles[0], v_tiles[0]), _fetch_step(k_tiles[0], v_tiles[0], k_head, v_head, start, end))
     peak = tl.full([BLOCK_M], float("-inf"), tl.float32)
     total = tl.zeros([BLOCK_M], tl.float32)
     # Left to itself, Triton would split rows among waves, which then need barriers.
@@ -110,7 +110,7 @@ def amd_attention_forward(
     acc = tlx.zeros([BLOCK_M, D], tl.float32, ROWS)
     for step in range(tl.cdiv(end - start, BLOCK_N)):
         slot, free, first = step % SLOTS, (step + 1) % SLOTS, start + step * BLOCK_N
-        land((k_tiles[slot], v_tiles[slot]), fetched, 0)
+        await_step(0)
         fetched = _fetch_step(k_tiles[free], v_tiles[free], k_head, v_head, first + BLOCK_N, end)
         keys = tlx.local_load(tlx.local_trans(k_tiles[slot]), layout=KEYS, relaxed=True)
         scores = tl.dot(queries, keys) * scale
@@ -122,12 +122,15 @@ def amd_attention_forward(
             if right is not None:
                 seen &= at <= rows[:, None] + right
             scores = tl.where(seen, scores, float("-inf"))
+        if not CDNA4:  # LLVM may sink the loads past that branch. They start here at the latest.
+            tlx.amd_sched_barrier()
         new_peak = tl.maximum(peak, tl.max(scores, 1))
         shift = tl.where(new_peak == float("-inf"), 0.0, new_peak)
         weights, decay = tl.exp2(scores - shift[:, None]), tl.exp2(peak - shift)
         peak, total = new_peak, total * decay + tl.sum(weights, 1)
         values = tlx.local_load(v_tiles[slot], relaxed=True)
         acc = tl.dot(weights.to(DTYPE), values, acc * decay[:, None])
+        land((k_tiles[free], v_tiles[free]), fetched)
     drain()
 
     base, offsets, mask = _block_of(_head_of(out, batch, head), row, q_len, BLOCK_M, D)

@@ -9,7 +9,16 @@ import triton
 import triton.language as tl
 
 import tlx
-from tlx.ops._amd_tiles import VECTOR, close_group, drain, fetch, has_vector_rows, in_vectors, land
+from tlx.ops._amd_tiles import (
+    VECTOR,
+    await_step,
+    close_group,
+    drain,
+    fetch,
+    has_vector_rows,
+    in_vectors,
+    land,
+)
 from tlx.ops._launch import Launch
 
 _BLOCK_K = 64
@@ -104,16 +113,18 @@ def amd_matmul_kernel(
         fetched = _fetch_step(
             a_tiles[i], b_tiles[i], a, b, row, column, i * BLOCK_K, A_TRANSPOSED, B_TRANSPOSED
         )
+        land((a_tiles[i], b_tiles[i]), fetched)
     acc = tl.zeros((BLOCK_M, BLOCK_N), tl.float32)
     for step in range(tl.cdiv(K, BLOCK_K)):
         slot, free, k = step % SLOTS, (step + AHEAD) % SLOTS, (step + AHEAD) * BLOCK_K
-        land((a_tiles[slot], b_tiles[slot]), fetched, AHEAD - 1)
+        await_step(AHEAD - 1)
         fetched = _fetch_step(
             a_tiles[free], b_tiles[free], a, b, row, column, k, A_TRANSPOSED, B_TRANSPOSED
         )
         tlx.amd_sched_barrier()  # The fetches start before the product.
         a_tile = tlx.local_load(a_tiles[slot], relaxed=True)
         acc = tl.dot(a_tile, tlx.local_load(b_tiles[slot], relaxed=True), acc)
+        land((a_tiles[free], b_tiles[free]), fetched)
     drain()
 
     rows, columns = row + tl.arange(0, BLOCK_M)[:, None], column + tl.arange(0, BLOCK_N)[None, :]

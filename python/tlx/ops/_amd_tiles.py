@@ -40,7 +40,7 @@ def has_vector_rows(tensor: torch.Tensor) -> bool:
 
 @triton.jit
 def fetch(tile: tlx.buffered_tensor, base: tl.tensor, offsets: tl.tensor, mask: tl.tensor) -> Any:
-    """Start reading a tile. Pass the result to `land` before `tile` is used."""
+    """Start reading a tile. Before `tile` is used, call `land` and then `await_step`."""
     if tlx.target_name() == "gfx950":
         tlx.buffer_load_to_local(tile, base, offsets, mask)
         fetched = 0
@@ -51,19 +51,27 @@ def fetch(tile: tlx.buffered_tensor, base: tl.tensor, offsets: tl.tensor, mask: 
 
 @triton.jit
 def close_group() -> None:
-    """End the fetches of one step."""
+    """End the fetches of one step. They start before what follows."""
     if tlx.target_name() == "gfx950":
         tlx.async_load_commit_group()
+    else:
+        tlx.amd_sched_barrier()
 
 
 @triton.jit
-def land(tiles: tl.tuple, fetched: tl.tuple, PENDING: tl.constexpr) -> None:
-    """Finish the fetches of two tiles, and leave those of `PENDING` later steps in flight."""
-    if tlx.target_name() == "gfx950":
-        tlx.async_load_wait_group(PENDING)
-    else:
+def land(tiles: tl.tuple, fetched: tl.tuple) -> None:
+    """Store two tiles from registers. Their loads stay in flight until here."""
+    if tlx.target_name() == "gfx942":
+        tlx.amd_sched_barrier()
         tlx.local_store(tiles[0], fetched[0])
         tlx.local_store(tiles[1], fetched[1])
+
+
+@triton.jit
+def await_step(PENDING: tl.constexpr) -> None:
+    """Finish a step's direct copies, and leave those of `PENDING` later steps in flight."""
+    if tlx.target_name() == "gfx950":
+        tlx.async_load_wait_group(PENDING)
 
 
 @triton.jit
