@@ -107,16 +107,18 @@ def buffer_instructions(device):
 
 @triton.jit
 def copies_kernel(x, out, rows, LAYOUT: tl.constexpr):
-    tiles = tlx.local_alloc((64, 64), tl.float16, 4, layout=LAYOUT)
+    tiles = tlx.local_alloc((64, 64), tl.float16, 6, layout=LAYOUT)
     at, mask = grid_of(64, 64), tl.arange(0, 64)[:, None] < rows
     tlx.async_load(x + at, tiles[0], mask, cache_modifier=".cg")
     tlx.async_load(x + at, tiles[1], mask, other=2.0)
+    tlx.async_load(x + at.to(tl.int64) + (rows.to(tl.int64) >> 32) * 64, tiles[2], mask)
     tlx.async_load_commit_group()
-    tlx.buffer_load_to_local(tiles[2], x, at, mask)
-    tlx.buffer_load_to_local(tiles[3], x, at, mask, other=3.0)
+    tlx.buffer_load_to_local(tiles[3], x, at, mask)
+    tlx.buffer_load_to_local(tiles[4], x, at, mask, other=3.0)
+    tlx.buffer_load_to_local(tiles[5], x, at, mask, other=rows.to(tl.float16))
     tlx.async_load_commit_group()
     token = tlx.async_load_wait_group(0)
-    for slot in tl.static_range(4):
+    for slot in tl.static_range(6):
         tl.store(out + slot * 4096 + at, tlx.local_load(tiles[slot], token))
 
 
@@ -124,10 +126,83 @@ def copies_kernel(x, out, rows, LAYOUT: tl.constexpr):
 def direct_copies(device):
     x = integers(40, 64, device=device)
     padded = tlx.padded_shared_layout_encoding.with_identity_for([(512, 8)], (64, 64))
+    expected = torch.stack([torch.cat([x, x.new_full((24, 64), n)]) for n in (0, 2, 0, 0, 3, 40)])
     for layout in (None, padded, tlx.swizzled_layout(3, 3, 3)):
-        out = x.new_empty(4, 64, 64)
+        out = x.new_empty(6, 64, 64)
         copies_kernel[(1,)](x, out, 40, layout)
-        equal(out, torch.stack([torch.cat([x, x.new_full((24, 64), n)]) for n in (0, 2, 0, 3)]))
+        equal(out, expected)
+
+
+@triton.jit
+def ring_kernel(x, out, rows, OTHER: tl.constexpr):
+    tiles = tlx.local_alloc((64, 64), tl.float16, 2)
+    pointers, row = x + grid_of(64, 64), tl.arange(0, 64)[:, None]
+    tlx.async_load(pointers, tiles[0], row < rows, OTHER)
+    tlx.async_load_commit_group()
+    total = tl.zeros((64, 64), tl.float16)
+    for step in range(1, tl.cdiv(rows, 64) + 1):
+        pointers += 4096
+        tlx.async_load(pointers, tiles[step % 2], row < rows - step * 64, OTHER)
+        tlx.async_load_commit_group()
+        tlx.async_load_wait_group(1)
+        total += tlx.local_load(tiles[1 - step % 2], relaxed=True)
+    tlx.async_load_wait_group(0)
+    tl.store(out + grid_of(64, 64), total)
+
+
+@case(CDNA4)
+def masked_copies_in_flight(device):
+    """The last steps mask whole waves."""
+    x = integers(140, 64, device=device)
+    for other in (None, -1.0):
+        out = x.new_empty(64, 64)
+        ring_kernel[(1,)](x, out, 140, other)
+        equal(out, torch.cat([x, x.new_full((52, 64), other or 0)]).view(3, 64, 64).sum(0))
+
+
+@triton.jit
+def empty_groups_kernel(x, out, PENDING: tl.constexpr):
+    tiles = tlx.local_alloc((1024,), tl.float32, 2)
+    tlx.buffer_load_to_local(tiles[0], x, tl.arange(0, 1024))
+    for _ in tl.static_range(3):
+        tlx.async_load_commit_group()
+    if PENDING:
+        tlx.buffer_load_to_local(tiles[1], x, tl.arange(0, 1024))
+        tlx.async_load_commit_group()
+    tlx.async_load_wait_group(PENDING)
+    tl.store(out + tl.arange(0, 1024), tlx.local_load(tiles[0], relaxed=True))
+    tlx.async_load_wait_group(0)
+
+
+@case(CDNA4)
+def a_wait_reaches_past_empty_groups(device):
+    x = integers(1024, device=device, dtype=torch.float32)
+    for pending in (0, 1):
+        out = x.new_empty(1024)
+        empty_groups_kernel[(1,)](x, out, pending)
+        equal(out, x)
+
+
+@triton.jit
+def long_group_kernel(x, out):
+    first = tlx.local_alloc((256,), tl.float32, 1)
+    rest = tlx.local_alloc((128, 128), tl.float32, 1)
+    tlx.buffer_load_to_local(first[0], x, tl.arange(0, 256))
+    tlx.async_load_commit_group()
+    tlx.buffer_load_to_local(rest[0], x + 1, grid_of(128, 128))  # 4 bytes a lane at a time.
+    tlx.buffer_load_to_local(tlx.local_alloc((256,), tl.float32, 1)[0], x, tl.arange(0, 256))
+    tlx.async_load_commit_group()
+    tlx.async_load_wait_group(1)
+    tl.store(out + tl.arange(0, 256), tlx.local_load(first[0], relaxed=True))
+    tlx.async_load_wait_group(0)
+
+
+@case(CDNA4)
+def more_copies_than_a_wait_can_count(device):
+    x = integers(128 * 128 + 1, device=device, dtype=torch.float32)
+    out = x.new_empty(256)
+    long_group_kernel[(1,)](x, out)
+    equal(out, x[:256])
 
 
 @triton.jit
@@ -207,6 +282,63 @@ def pinned_linear_layout(device):
 
 
 @triton.jit
+def pinned_addresses_kernel(x, out, steps, size, LAYOUT: tl.constexpr):
+    at = tlx.require_layout(grid_of(64, 64), LAYOUT)
+    pointers = tlx.require_layout(x + grid_of(64, 64), LAYOUT)
+    total = tl.load(x + at, tlx.require_layout(at < size, LAYOUT), 0.0)
+    for _ in range(steps):
+        pointers += 4096
+        total += tl.load(pointers)
+    if tlx.target_name() == "gfx950":
+        tile = tlx.local_alloc((64, 64), tl.float16, 1)
+        tlx.buffer_load_to_local(tile[0], x, at)
+        tlx.async_load_commit_group()
+        total += tlx.local_load(tile[0], tlx.async_load_wait_group(0))
+    else:
+        total += tl.load(x + at)
+    tl.store(out + at, total)
+
+
+@case((*BOTH, "sm90"))
+def pinned_addresses(device):
+    x = integers(3, 64, 64, device=device)
+    out = x.new_empty(64, 64)
+    rows = tlx.layout(shape=((8, 32), (8, 2)), stride=((8, 64), (1, 2048)))
+    pinned_addresses_kernel[(1,)](x, out, 2, 2048, rows, num_warps=4 if on_amd() else 8)
+    equal(out, x.sum(0) + torch.cat([x[0, :32], x[0, 32:] * 0]))
+
+
+@triton.jit
+def hinted_kernel(x, out, steps, OWN: tl.constexpr, GROUP: tl.constexpr, LATE: tl.constexpr):
+    CDNA4: tl.constexpr = tlx.target_name() == "gfx950"
+    MFMA: tl.constexpr = tlx.amd_mfma_layout(3 + CDNA4, [32, 32, 8 + 8 * CDNA4], True, [2, 2])
+    a, b = tlx.local_alloc((64, 64), tl.float16, 1), tlx.local_alloc((64, 64), tl.float16, 1)
+    acc = tl.zeros((64, 64), tl.float32)
+    for step in range(steps):
+        values = tl.load(x + step * 4096 + grid_of(64, 64))
+        tlx.local_store(a, values)
+        tlx.local_store(b, values)
+        left = tlx.local_load(a, None, None, False, OWN, GROUP)
+        acc = tl.dot(left, tlx.local_load(b, None, None, False, OWN, GROUP), acc)
+        acc += tlx.require_layout(values, MFMA, late_address_compute=LATE)
+    tl.store(out + grid_of(64, 64), acc)
+
+
+@case(BOTH)
+def address_hints(device):
+    x = integers(2, 64, 64, device=device)
+    for hints in (
+        (False, None, False),
+        (True, None, False),
+        (False, 7, False),
+        (False, None, True),
+    ):
+        out = torch.empty(64, 64, device=device)
+        hinted_kernel[(1,)](x, out, 2, *hints)
+        equal(out, (x.float() @ x.float() + x).sum(0))
+
+
+@triton.jit
 def regions_kernel(x, table, out, rounds):
     rows = tlx.local_alloc((1024,), tl.float32, 1)
     full, read = tlx.alloc_barriers(1), tlx.alloc_warp_barrier(1, num_warps=2, num_arrivals=2)
@@ -254,6 +386,24 @@ def worker_wider_than_the_launch(device):
     out = torch.zeros(512, dtype=torch.int32, device=device)
     wide_worker_kernel[(1,)](out)
     equal(out, torch.arange(512).to(out))
+
+
+@triton.jit
+def divided_wave_kernel(out):
+    with tlx.async_tasks():
+        with tlx.async_task("default"):
+            pass
+        with tlx.async_task(num_warps=4):
+            tl.store(out, 1)
+            tl.debug_barrier()
+            tl.store(out + 1, 2)
+
+
+@case(BOTH)
+def sync_between_two_stores_by_one_lane(device):
+    out = torch.zeros(2, dtype=torch.int32, device=device)
+    divided_wave_kernel[(1,)](out)
+    assert out.tolist() == [1, 2]
 
 
 @triton.jit

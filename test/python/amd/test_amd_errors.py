@@ -32,6 +32,8 @@ REFUSED = [
     ("gfx950", "tlx.buffer_load(x, at.to(tl.int64))", "int32 or uint32"),
     ("gfx950", "tlx.buffer_atomic_add(x, at, 1.0)", "in pairs"),
     ("gfx950", "tlx.buffer_load_to_local(tiles[0], x, at + n)", "tl.multiple_of"),
+    ("gfx950", "tlx.async_load(x + at, tiles[0], at < n, other=1.0)", "mask constant"),
+    ("gfx950", "tlx.local_load(tiles[0], rematerialize_coordinates_group=n)", "compile-time"),
     ("gfx942", "tlx.require_layout(at, MFMA)", "gfx942 needs 3"),
     ("gfx950", "tlx.release_layout(at)", "has none"),
     ("gfx950", "tlx.assert_same_layout(tl.load(x + at), MFMA)", "but rhs has"),
@@ -82,6 +84,15 @@ def test_a_register_request_is_ignored_aloud(tmp_path):
     with pytest.warns(tlx.KernelWarning, match="every wave the same registers"):
         compiled = tlx.compile(kernel_with(body, tmp_path)[0], torch.float16, 3, target="gfx942")
     assert compiled.report.num_warps == 6
+
+
+def test_an_address_hint_without_an_address_warns(tmp_path, monkeypatch):
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
+    body = "tl.store(x + tlx.require_layout(at, MFMA, late_address_compute=True), 1.0)"
+    kernel, line = kernel_with(body, tmp_path)
+    with pytest.warns(tlx.KernelWarning, match="address hint has no effect") as caught:
+        tlx.compile(kernel, torch.float16, 3, target="gfx950", num_warps=8)
+    assert line in [warning.lineno for warning in caught]
 
 
 def test_operators_name_what_amd_lacks():

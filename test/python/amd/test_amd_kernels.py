@@ -6,9 +6,11 @@ import runpy
 
 import amd_cases as amd
 import pytest
+import tlx
 import torch
 from amd_code import count, disassemble, loop_with, main_loop
 from conformance.launches import AMD_TUTORIALS, simulated_and_compiled
+from tlx.ops import _amd_matmul
 
 pytestmark = pytest.mark.filterwarnings("error::tlx.KernelWarning")  # No spill, no drained wait.
 
@@ -19,6 +21,7 @@ for path in AMD_TUTORIALS:
     CHECKS[path.stem] = tutorial["check"], tutorial["TARGETS"]
 RUNS = [(name, target) for name, (_, targets) in CHECKS.items() for target in targets]
 SHIPPED = [(n, t) for n, t in RUNS if t in LDS_BYTES and (n[0] == "2" or n.endswith("_op"))]
+THROUGH_REGISTERS = [(n, t) for n, t in SHIPPED if t == "gfx942" and not n.startswith("24")]
 
 
 @functools.cache
@@ -42,12 +45,16 @@ def test_matches_pytorch_and_builds(name, target):
 @pytest.mark.parametrize(("name", "target"), SHIPPED)
 def test_shipped_kernel(name, target):
     for kernel in kernels_of(name, target):
-        code = disassemble(kernel)
-        assert 0 < kernel.report.shared_bytes <= LDS_BYTES[target]
-        assert not count(code, "scratch_") and not kernel.report.spill_bytes
-        assert count(main_loop(code), "ds_read_b128")
-        assert not count(main_loop(code), "ds_read_u16")
-        assert any(instruction.is_direct_copy for instruction in code) == (target == "gfx950")
+        check_shipped(kernel, target)
+
+
+def check_shipped(kernel, target):
+    code = disassemble(kernel)
+    assert 0 < kernel.report.shared_bytes <= LDS_BYTES[target]
+    assert not count(code, "scratch_") and not kernel.report.spill_bytes
+    assert not count(code, "flat_")  # These alone return out of order.
+    assert count(main_loop(code), "ds_read_b128") and not count(main_loop(code), "ds_read_u16")
+    assert any(instruction.is_direct_copy for instruction in code) == (target == "gfx950")
 
 
 @pytest.mark.parametrize(
@@ -58,12 +65,41 @@ def test_shipped_kernel(name, target):
         ("23_amd_attention", 2 * 64 * 128 * 2, 4),
         ("24_portable_gemm", (128 + 128) * 32 * 2, 4),
         ("matmul_op", (128 + 128) * 64 * 2, 4),
+        ("masked_copies_in_flight", 64 * 64 * 2, 4),
     ],
 )
 def test_waits_leave_exactly_one_step_in_flight(name, step_bytes, waves):
-    loop = loop_with(code_of(name, "gfx950"), lambda instruction: instruction.is_direct_copy)
-    waits = {instruction.copies_left for instruction in loop} - {None}
-    assert waits == {step_bytes // (waves * 64 * 16)}  # Each instruction moves 16 bytes a lane.
+    for kernel in kernels_of(name, "gfx950"):
+        assert waits_in_loop(kernel) == {step_bytes // (waves * 64 * 16)}  # 16 bytes a lane.
+
+
+def waits_in_loop(kernel):
+    loop = loop_with(disassemble(kernel), lambda instruction: instruction.is_direct_copy)
+    return {instruction.copies_left for instruction in loop} - {None}
+
+
+@pytest.mark.parametrize("target", LDS_BYTES)
+def test_matmul_with_large_tiles(target):
+    a, out = torch.empty(2, 4096, 4096, dtype=torch.bfloat16)
+    launch = _amd_matmul.matmul_launch(target, a, a, out)
+    kernel = tlx.compile(launch.kernel, *launch.args, target=target, **launch.meta)
+    assert kernel.report.num_warps == 8
+    check_shipped(kernel, target)
+    assert target == "gfx942" or waits_in_loop(kernel) == {(256 + 128) * 64 * 2 // (8 * 64 * 16)}
+
+
+@pytest.mark.parametrize(("name", "target"), [("attention_op", "gfx950"), *THROUGH_REGISTERS])
+def test_fetches_stay_in_flight_through_the_products(name, target):
+    """With two stages, the next tiles load throughout the product, or attention's second."""
+    for kernel in kernels_of(name, target):
+        loop = main_loop(disassemble(kernel))
+        start = next(at for at, x in enumerate(loop) if x.name.startswith("buffer_load"))
+        step = loop[start:] + loop[:start]
+        wait = next(at for at, x in enumerate(step) if x.copies_left is not None)
+        assert not count(step[wait:], "buffer_load")
+        assert count(step[:wait], "v_mfma") >= count(loop, "v_mfma") // (
+            2 if "attention" in name else 1
+        )
 
 
 def test_a_barrier_lies_between_relaxed_reads_and_the_refill():
@@ -71,15 +107,6 @@ def test_a_barrier_lies_between_relaxed_reads_and_the_refill():
     events = [x for x in loop if x.is_direct_copy or x.name.startswith(("ds_read", "s_barrier"))]
     for earlier, later in zip(events, events[1:] + events[:1], strict=True):
         assert not (earlier.name.startswith("ds_read") and later.is_direct_copy)
-
-
-def test_loads_to_registers_start_before_the_product():
-    names = [instruction.name for instruction in main_loop(code_of("20_mi300_gemm", "gfx942"))]
-    # LLVM may rotate the loop, so read it from the loads on.
-    first = names.index("buffer_load_dwordx4")
-    names = names[first:] + names[:first]
-    last_load = max(i for i, name in enumerate(names) if name.startswith("buffer_load"))
-    assert not any(name.startswith("v_mfma") for name in names[:last_load])
 
 
 def test_a_worker_numbers_all_its_own_threads():
@@ -140,3 +167,34 @@ def test_pins_choose_the_instruction_and_its_registers(target):
     assert count(loop, "v_mfma_f32_16x16") == count(loop, "v_mfma")
     assert not count(loop, "ds_write")
     assert '<4 x i32> asm sideeffect "", "=a,0"' in kernel.ir["llir"]
+
+
+@pytest.mark.parametrize("target", LDS_BYTES)
+def test_pinned_addresses_keep_their_alignment_and_layout(target):
+    code = code_of("pinned_addresses", target)
+    accesses = [x.name for x in code if x.name.startswith(("buffer_", "global_"))]
+    assert accesses and all(name.endswith("dwordx4") for name in accesses)
+    assert not count(code, "ds_write")
+
+
+def test_pinned_addresses_keep_their_alignment_on_nvidia():
+    accesses = re.findall(
+        r"(?:ld|st)\.global\S*", kernels_of("pinned_addresses", "sm90")[0].ir["ptx"]
+    )
+    assert accesses and all(".v4." in access for access in accesses)
+
+
+@pytest.mark.parametrize("target", LDS_BYTES)
+def test_address_hints_move_addresses_into_the_loop(target):
+    def fresh_addresses(kernel, prefix):
+        """How many such accesses in the loop have an address that the loop computes."""
+        loop = main_loop(disassemble(kernel))
+        computed = {x.operands.split(",")[0] for x in loop if x.name.startswith("v_")}
+        accesses = [re.split(",? ", x.operands) for x in loop if x.name.startswith(prefix)]
+        return sum(operands[prefix == "ds_read"] in computed for operands in accesses)
+
+    plain, own, grouped, late = kernels = kernels_of("address_hints", target)
+    assert [kernel.ir["llir"].count('"; thread"') for kernel in kernels] == [0, 2, 1, 1]
+    assert fresh_addresses(own, "ds_read") > fresh_addresses(plain, "ds_read")
+    assert fresh_addresses(grouped, "ds_read") > fresh_addresses(plain, "ds_read")
+    assert fresh_addresses(late, "ds_write") > fresh_addresses(plain, "ds_write")

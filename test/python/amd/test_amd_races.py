@@ -1,54 +1,84 @@
-"""The simulator catches a wait or barrier that is dropped from an AMD tutorial."""
+"""Each wait or barrier that is dropped from an AMD tutorial or operator is caught, or harmless."""
 
-import runpy
+import re
 
 import amd_cases as amd
 import pytest
+import shipped
 import tlx
 import torch
 import triton
 import triton.language as tl
-from conformance.launches import AMD_TUTORIALS
+from emulator import emulated
+from shipped import SOURCES
+
+# Each way to weaken a kernel, and whether it concerns gfx942, which has no direct copies.
+STATEMENT = r"(?<=    )(?:{})\([^\n#]*\)"
+WEAKENINGS = [
+    (STATEMENT.format(r"tlx.async_load_\w+_group|await_\w+"), "pass", False),
+    (r"(?<=  tlx.async_load_wait_group\()(?=\w)|(?<=  await_copies\()", "1 + ", False),
+    (STATEMENT.format("ring.commit|ring.release"), "pass", True),
+    (r"ring\.(acquire|wait)\(", "ring.buffers(", True),
+]
+# A last wait is for copies whose lanes are all masked, and which the compiler awaits if it must.
+# In tutorial 24 the last group is empty.
+LAST_WAIT = r"use this LDS as scratch|still write zeros to LDS|await_copies\(1 \+ 0"
+MUTANTS, HARMLESS = {}, []
+for name, source in SOURCES.items():
+    for pattern, weaker, anywhere in WEAKENINGS:
+        for found in re.finditer(pattern, source):
+            for target in amd.BOTH if anywhere else amd.CDNA4:
+                line = source.count("\n", 0, found.start()) + 1
+                mutant = source[: found.start()] + weaker + source[found.end() :]
+                key = f"{name}-{target}-{line}-{weaker.strip()}"
+                MUTANTS[key] = name, target, mutant
+                if re.search(LAST_WAIT, "".join(mutant.splitlines()[line - 3 : line : 2])):
+                    HARMLESS.append(key)
+
+
+def run_mutant(name, target, source, folder, monkeypatch, runner=tlx.simulate):
+    (folder / "mutant.py").write_text(source)
+    with runner(target):
+        shipped.check(name, monkeypatch, folder / "mutant.py")
+
+
+def test_every_sync_has_a_mutant():
+    sync = r"^[^#\n`]*(tlx\.(async_load_\w+|\w*barrier_\w+)|tl\.debug_barrier|ring\.\w+)\("
+    for name, source in SOURCES.items():
+        mutated = {int(key.split("-")[2]) for key in MUTANTS if key.startswith(name)}
+        for found in re.finditer(sync, source, re.MULTILINE):
+            assert source.count("\n", 0, found.end()) + 1 in mutated, found[0]
+
+
+@pytest.mark.parametrize("key", [key for key in MUTANTS if key not in HARMLESS])
+def test_mutant_is_caught(key, tmp_path, monkeypatch):
+    with pytest.raises((tlx.RaceError, tlx.DeadlockError), match=r"mutant\.py"):
+        run_mutant(*MUTANTS[key], tmp_path, monkeypatch)
+
+
+@pytest.mark.parametrize("key", HARMLESS)
+def test_mutant_is_harmless(key, tmp_path, monkeypatch):
+    run_mutant(*MUTANTS[key], tmp_path, monkeypatch, emulated)
+
 
 WAIT = "        tlx.async_load_wait_group(STAGES - 2)"
 LOAD_STAGE = '        with tlx.warp_pipeline_stage("load"'
-MUTANTS = {
-    "no wait": ("21", "gfx950", [(WAIT, "")]),
-    "lax wait": ("21", "gfx950", [("STAGES - 2)", "STAGES - 1)")]),
-    "no commit": ("21", "gfx950", [("    tlx.async_load_commit_group()", "")]),
-    "no wait between stages": ("22", "gfx950", [(WAIT, "")]),
-    # Both of these would be right if the waves were not staggered.
-    "wait just before the read": (
-        "22",
-        "gfx950",
+
+
+@pytest.mark.parametrize(
+    "edits",
+    [
         [(WAIT, ""), (LOAD_STAGE, f"{WAIT}\n{LOAD_STAGE}")],
-    ),
-    "read just before the refill": (
-        "22",
-        "gfx950",
         [("dot(a_tile,", "dot(tlx.local_load(a_tiles[step % STAGES]),")],
-    ),
-    "no wait for keys": ("23", "gfx950", [("tlx.async_load_wait_group(1)", "")]),
-    "commit before the copy lands": ("24", "gfx950", [("await_copies(1)", "await_copies(2)")]),
-    "no full barrier": ("24", "gfx942", [("ring.wait(", "ring.buffers(")]),
-    "no empty barrier": ("24", "gfx942", [("ring.acquire(", "ring.buffers(")]),
-    "no release": ("24", "gfx942", [("ring.release(step)", "")]),
-}
-
-
-@pytest.mark.parametrize("name", MUTANTS)
-def test_mutant_is_caught(name, tmp_path):
-    number, target, edits = MUTANTS[name]
-    source = next(path for path in AMD_TUTORIALS if path.name.startswith(number)).read_text()
+    ],
+    ids=["wait just before the read", "read just before the refill"],
+)
+def test_what_is_wrong_only_for_staggered_waves(edits, tmp_path, monkeypatch):
+    source = SOURCES["22"]
     for old, new in edits:
-        assert old in source
         source = source.replace(old, new)
-    (tmp_path / "mutant.py").write_text(source)
-    check = runpy.run_path(str(tmp_path / "mutant.py"))["check"]
-    expected = tlx.DeadlockError if name == "no release" else tlx.RaceError
-    with tlx.simulate(target), pytest.raises(expected, match=r"mutant\.py") as caught:
-        check("cpu")
-    assert ("one stage behind" in str(caught.value)) == ("just before" in name)
+    with pytest.raises(tlx.RaceError, match="one stage behind"):
+        run_mutant("22", "gfx950", source, tmp_path, monkeypatch)
 
 
 def test_store_in_the_stage_before_its_read():

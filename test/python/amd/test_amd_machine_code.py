@@ -1,0 +1,88 @@
+"""What the compiler emits gives PyTorch's results in the emulator, and breaks none of its rules."""
+
+import dataclasses
+
+import amd_cases as amd
+import pytest
+import shipped
+import torch
+from amd_code import main_loop
+from emulator import Violation, emulated
+
+pytestmark = pytest.mark.filterwarnings("error::tlx.KernelWarning")
+
+# The operators have smaller checks below, and the emulator has no scaled MFMA.
+LEFT_OUT = (amd.matmul_op, amd.attention_op, amd.scaled_dot)
+CASES = {
+    f"{check.__name__}-{target}": (check, target)
+    for check, targets in amd.CASES.items()
+    for target in amd.BOTH
+    if target in targets and check not in LEFT_OUT
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_case(name):
+    check, target = CASES[name]
+    torch.manual_seed(0)
+    with emulated(target):
+        check("cpu")
+
+
+@pytest.mark.parametrize(
+    ("name", "target"),
+    [
+        (name, target)
+        for name, own in shipped.TARGETS.items()
+        for target in own
+        if target in amd.BOTH
+    ],
+)
+def test_shipped_kernel(name, target):
+    with emulated(target):
+        shipped.check(name)
+
+
+def replacing(wanted, name="s_setprio", operands="0", where=lambda code: code):
+    """An edit that makes each `wanted` instruction another, by default one without effect."""
+
+    def edit(code):
+        found = set(filter(wanted, where(code)))
+        assert found
+        new = {x: dataclasses.replace(x, name=name, operands=operands) for x in found}
+        return [new.get(x, x) for x in code]
+
+    return edit
+
+
+def without_wait_states(code):
+    """Each `s_nop` becomes a branch to the next instruction, which is one wait state."""
+    return replacing(lambda x: x.name == "s_nop", "s_branch", "0")(code)
+
+
+def with_m0_set_last(code):
+    """Swap the first direct copy's write of M0 with what lies between them."""
+    copy = next(at for at, x in enumerate(code) if x.is_direct_copy)
+    write = max(at for at in range(copy) if code[at].operands.startswith("m0,"))
+    return [*code[:write], *code[write + 1 : copy], code[write], *code[copy:]]
+
+
+BROKEN = {
+    "vmcnt one too high": (
+        "21",
+        replacing(lambda x: x.copies_left == 6, "s_waitcnt", "vmcnt(7) lgkmcnt(0)"),
+        "in flight",
+    ),
+    "no barrier": ("21", replacing(lambda x: x.name == "s_barrier", where=main_loop), ""),
+    "no lgkmcnt": ("24", replacing(lambda x: x.operands == "lgkmcnt(0)"), "no wait covers"),
+    "no arrival": ("24", replacing(lambda x: x.name == "ds_inc_u32"), "hangs"),
+    "no wait states": ("23", without_wait_states, "too few wait states"),
+    "no wait state for M0": ("21", with_m0_set_last, "too few wait states"),
+}
+
+
+@pytest.mark.parametrize("fault", BROKEN)
+def test_the_emulator_finds(fault):
+    name, edit, message = BROKEN[fault]
+    with emulated("gfx950", edit), pytest.raises(Violation, match=message or None):
+        shipped.check(name)
