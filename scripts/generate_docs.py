@@ -39,6 +39,7 @@ SECTIONS = {
     "tlx.language.amd": "AMD",
     "tlx.language.registers": "Registers and matrix instructions",
     "tlx.language.gfx1250": "gfx1250",
+    "tlx.language.scopes": "Profiling",
     "tlx.language.utilities": "Utilities",
     "tlx.language.types": "Types",
 }
@@ -91,7 +92,7 @@ NAMES = {
         async_amd_descriptor_load_fused async_amd_descriptor_store async_amd_descriptor_wait
         amd_descriptor_prefetch_tensor require_amd_wmma_layout""",
     "Utilities": """dtype_of size_of get_fp8_format_name thread_id clock64 prefetch
-        vote_ballot_sync task_any target_name stoch_round warp_redux _to_mxfp8_block""",
+        vote_ballot_sync task_any target_name scope stoch_round warp_redux _to_mxfp8_block""",
     "Classes": """buffered_tensor buffered_tensor_type mbarrier mbarrier_type async_token
         storage_alias_spec_type storage_alias_spec_type_class reuse_group_ir_type
         tensor_descriptor_ptr tensor_descriptor_ptr_type layout_encoding shared_layout_encoding
@@ -285,7 +286,8 @@ def support_page() -> str:
     on_gpu = names_used_in(*GPU_TESTS)
     parts = [
         f"{NOTICE}\n# Support by target",
-        "The names are those of Meta's TLX, with our own `pipe`, `task_any` and `target_name`.",
+        "The names are those of Meta's TLX, with our own `pipe`, `scope`, `task_any` and\n"
+        "`target_name`.",
         "| Status | Meaning |\n|---|---|\n"
         f"| {RUN} | A kernel that `test/gpu` runs on that GPU uses the name. |\n"
         f"| {SIMULATED} | It compiles for that target and runs in the simulator; no GPU test "

@@ -80,6 +80,13 @@ def WatchWaits : TLX_Pass<"tlx-watch-waits"> {
   let options = [Option<"nanoseconds", "nanoseconds", "int64_t", "0", "The longest wait">];
 }
 
+def InsertProbes : TLX_Pass<"tlx-insert-probes"> {
+  let summary = "Time every wait, dot, copy and scope, and write what each is as JSON";
+  let options = [Option<"ctas", "ctas", "int64_t", "0", "How many CTAs keep their events">,
+                 Option<"events", "events", "int64_t", "0", "How many each of their tasks keeps">,
+                 Option<"file", "file", "std::string", "\"-\"", "Where to write">];
+}
+
 def ReportResources : TLX_Pass<"tlx-report-resources"> {
   let summary = "Write the kernel's buffers and tasks as JSON";
   let options = [Option<"file", "file", "std::string", "\"-\"", "Where to write">];

@@ -4,38 +4,16 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "mlir/Support/FileUtilities.h"
+#include "tlx/Analysis/Facts.h"
 #include "tlx/Dialect/Kernel.h"
 #include "tlx/Dialect/Layout.h"
 #include "tlx/Dialect/TensorMemory.h"
 #include "tlx/Passes.h"
 #include "tlx/Triton/Ops.h"
-#include "llvm/Support/JSON.h"
-#include "llvm/Support/ToolOutputFile.h"
 
 namespace mlir::tlx {
 #define GEN_PASS_DEF_REPORTRESOURCES
 #include "tlx/Passes.h.inc"
-
-namespace json = llvm::json;
-
-static json::Object sourceOf(Operation *op) {
-  auto line = op->getLoc()->findInstanceOf<FileLineColLoc>();
-  StringRef file = line ? line.getFilename().getValue() : "";
-  return json::Object{
-      {"file", json::isUTF8(file) ? file.str() : json::fixUTF8(file)},
-      {"line", line ? line.getLine() : 0}};
-}
-
-/// The first variable that held the op's result. Each later one wraps the name.
-/// A part of a record, such as `ring.full`, is named after the record is.
-static std::string variableOf(Operation *op) {
-  auto name = op->getLoc()->findInstanceOf<NameLoc>();
-  while (name && !name.getName().getValue().contains('.') &&
-         isa<NameLoc>(name.getChildLoc()))
-    name = cast<NameLoc>(name.getChildLoc());
-  return name ? json::fixUTF8(name.getName()) : "";
-}
 
 static json::Object describeArray(Operation *op, int64_t storage) {
   json::Object entry = sourceOf(op);
@@ -62,25 +40,14 @@ static json::Value describeWatchdog(ModuleOp module) {
     return nullptr;
   json::Array waits, barriers;
   module.walk([&](AllocBarriersOp alloc) {
-    json::Object entry = sourceOf(alloc);
-    entry["name"] = variableOf(alloc);
-    entry["offset"] = alloc.getOffset().value_or(0);
-    barriers.push_back(std::move(entry));
+    barriers.push_back(describeBarriers(alloc));
   });
   module.walk([&](BarrierWaitOp wait) {
     auto task = wait->getParentOfType<TaskOp>();
     json::Object entry = sourceOf(wait);
     entry["site"] = wait.getSite();
-    if (task) {
-      // The copies of a replicated task share its location.
-      auto copies = llvm::filter_to_vector(
-          task->getBlock()->getOps<TaskOp>(),
-          [&](TaskOp other) { return other.getLoc() == task.getLoc(); });
-      if (copies.size() > 1)
-        entry["replica"] = llvm::find(copies, task) - copies.begin();
-      if (llvm::none_of(copies, [](TaskOp copy) { return copy.isDefault(); }))
-        entry["task_line"] = *sourceOf(task).get("line");
-    }
+    if (task)
+      identifyTask(task, entry);
     waits.push_back(std::move(entry));
   });
   return json::Object{{"nanoseconds", *nanoseconds},
@@ -117,12 +84,7 @@ struct ReportResources : impl::ReportResourcesBase<ReportResources> {
         buffers.push_back(describeArray(op, numbers[op->getOperand(0)]));
       } else if (auto alloc = dyn_cast<TmemAllocOp>(op)) {
         tmem.push_back(describeTmem(alloc));
-      } else if (auto task = dyn_cast<TaskOp>(op); task && !task.getIdle()) {
-        // A region of one task was made by the compiler, to wake idle warps.
-        auto all = task->getBlock()->getOps<TaskOp>();
-        if (llvm::count_if(all,
-                           [](TaskOp other) { return !other.getIdle(); }) == 1)
-          return;
+      } else if (auto task = dyn_cast<TaskOp>(op); task && !isImplicit(task)) {
         region += !task->getPrevNode();
         json::Object entry = sourceOf(op);
         entry["region"] = region;
@@ -145,13 +107,6 @@ struct ReportResources : impl::ReportResourcesBase<ReportResources> {
       }
     });
     SmallVector<Operation *> functions = triton::functionsIn(getOperation());
-    std::string problem;
-    std::unique_ptr<llvm::ToolOutputFile> output =
-        openOutputFile(file, &problem);
-    if (!output) {
-      errorAt(getOperation()) << problem;
-      return signalPassFailure();
-    }
     json::Object facts{
         {"storages", std::move(storages)},
         {"buffers", std::move(buffers)},
@@ -165,8 +120,8 @@ struct ReportResources : impl::ReportResourcesBase<ReportResources> {
       facts["tmem_columns"] = total.getInt();
       facts["tmem_buffers"] = std::move(tmem);
     }
-    output->os() << json::Value(std::move(facts)) << "\n";
-    output->keep();
+    if (failed(writeFacts(getOperation(), file, std::move(facts))))
+      return signalPassFailure();
     markAllAnalysesPreserved();
   }
 };

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 
 import tlx
-from tlx import bench, check
+from tlx import bench, check, profiler
 from tlx.pictures import command as draw
 
 
@@ -41,6 +41,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     pictures = commands.add_parser("draw", help=summary, description=summary)
     draw.add_arguments(pictures)
     pictures.set_defaults(run=draw.run)
+    summary = "run a script, and show where the tasks of its kernels spend their time on the GPU"
+    profiles = commands.add_parser("profile", help=summary, description=summary)
+    profiler.add_arguments(profiles)
+    profiles.set_defaults(run=profiler.run)
     args = parser.parse_args(argv)
     try:
         return int(args.run(args))

@@ -70,14 +70,24 @@ private:
   bool lowerTma(Operation *op);
   bool lowerCopy(Operation *op);
   bool lowerElementwise(Operation *op);
+  bool lowerProfile(Operation *op);
 
   void lowerWait(BarrierWaitOp op);
   void lowerArrive(BarrierArriveOp op);
+
+  /// Adds zeroed global memory that the host can find by `name`.
+  void declareGlobal(StringRef name, int64_t bytes);
 
   void declareWatchdogLog();
   /// Adds a loop around `tryWait`, which sets `done`, that can time out.
   void addWatchedPoll(Ptx &code, const Twine &tryWait, BarrierWaitOp op,
                       Value parity);
+
+  /// Whether the log has what a profiling op names.
+  bool fitsLog(Operation *op);
+  void lowerProfileOpen(ProfileOpenOp op);
+  void lowerProbe(ProbeOp op);
+  void lowerProfileClose(ProfileCloseOp op);
 
   Value descriptorAddress(Value descriptor);
   /// Calls `copy` with the coordinates, as PTX, and the byte offset of each
@@ -103,6 +113,7 @@ private:
   /// Whether barriers must order ordinary stores between CTAs, which costs
   /// more.
   bool clusterScope = false;
+  ProfileLogOp profileLog; // Null unless the kernel has probes.
 };
 
 } // namespace mlir::tlx

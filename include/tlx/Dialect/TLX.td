@@ -9,5 +9,6 @@ include "tlx/Dialect/SyncOps.td"
 include "tlx/Dialect/CopyOps.td"
 include "tlx/Dialect/ComputeOps.td"
 include "tlx/Dialect/BlackwellOps.td"
+include "tlx/Dialect/ProfileOps.td"
 
 #endif

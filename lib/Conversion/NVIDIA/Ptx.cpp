@@ -73,6 +73,24 @@ NvidiaLowering::NvidiaLowering(ModuleOp module) : Lowering(module) {
     declareWatchdogLog();
 }
 
+void NvidiaLowering::declareGlobal(StringRef name, int64_t bytes) {
+  constexpr int64_t kGlobalAddressSpace = 1, kAlignment = 32;
+  MLIRContext *context = module.getContext();
+  OpBuilder::InsertionGuard guard(b);
+  b.setInsertionPointToStart(module.getBody());
+  Type type = triton::llvmArrayType(b.getI8Type(), bytes);
+  Operation *log =
+      b.op("llvm.mlir.global", {}, {},
+           {b.getNamedAttr("sym_name", b.getStringAttr(name)),
+            b.getNamedAttr("global_type", TypeAttr::get(type)),
+            b.getNamedAttr("linkage", triton::llvmExternalLinkage(context)),
+            b.getNamedAttr("alignment", b.getI64IntegerAttr(kAlignment)),
+            b.i32Attr("addr_space", kGlobalAddressSpace)},
+           /*regions=*/1);
+  b.createBlock(&log->getRegion(0));
+  b.op("llvm.return", b.value("llvm.mlir.zero", {}, type));
+}
+
 Value NvidiaLowering::specialRegister(StringRef name) {
   return b.value(("nvvm.read.ptx.sreg." + name).str(), {}, b.getI32Type());
 }
@@ -99,7 +117,7 @@ LogicalResult NvidiaLowering::lower(Operation *op) {
   else if (isa<ClockOp>(op))
     yield((Ptx(b, b.getI64Type()) << "mov.u64 $0, %clock64").emit());
   else if (!lowerSync(op) && !lowerTma(op) && !lowerCopy(op) &&
-           !lowerElementwise(op))
+           !lowerElementwise(op) && !lowerProfile(op))
     return Lowering::lower(op);
   return success();
 }

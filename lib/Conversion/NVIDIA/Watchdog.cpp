@@ -23,22 +23,7 @@ constexpr int64_t kEntries = 16384; // More than the warps that a GPU can hold.
 constexpr int64_t kPollNanoseconds = 2'000, kLandingNanoseconds = 20'000'000;
 
 void NvidiaLowering::declareWatchdogLog() {
-  constexpr int64_t kGlobalAddressSpace = 1;
-  MLIRContext *context = module.getContext();
-  OpBuilder::InsertionGuard guard(b);
-  b.setInsertionPointToStart(module.getBody());
-  Type type =
-      triton::llvmArrayType(b.getI8Type(), (1 + kEntries) * kEntryBytes);
-  Operation *log =
-      b.op("llvm.mlir.global", {}, {},
-           {b.getNamedAttr("sym_name", b.getStringAttr(kLog)),
-            b.getNamedAttr("global_type", TypeAttr::get(type)),
-            b.getNamedAttr("linkage", triton::llvmExternalLinkage(context)),
-            b.getNamedAttr("alignment", b.getI64IntegerAttr(kEntryBytes)),
-            b.i32Attr("addr_space", kGlobalAddressSpace)},
-           /*regions=*/1);
-  b.createBlock(&log->getRegion(0));
-  b.op("llvm.return", b.value("llvm.mlir.zero", {}, type));
+  declareGlobal(kLog, (1 + kEntries) * kEntryBytes);
 }
 
 Value NvidiaLowering::unlessStopped(Value pred) {

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from typing import Any
 
-from tlx.compiler import opt, watchdog
+from tlx.compiler import opt, probes, watchdog
 from tlx.compiler.report import Report, tmem_buffers, tmem_table
 from tlx.errors import ResourceError, SourceLine
 from tlx.targets import Target
@@ -19,9 +19,14 @@ def lower(text: str, target: Target) -> tuple[str, dict[str, Any]]:
     passes = [*DIALECT_STAGES.values()]
     if target.backend == "cuda" and (nanoseconds := watchdog.time_limit()):
         passes.append(f"tlx-watch-waits=nanoseconds={nanoseconds}")
-    output = opt.run(text, [*passes, "tlx-report-resources", f"tlx-lower-{target.name}"])
-    facts, _, lowered = output.partition("\n")
-    return lowered, json.loads(facts)
+    probed = target.backend == "cuda" and probes.setting()
+    passes += ["tlx-report-resources", *([f"tlx-insert-probes={probed}"] if probed else [])]
+    output = opt.run(text, [*passes, f"tlx-lower-{target.name}"])
+    *reports, lowered = output.split("\n", 2 if probed else 1)  # Each pass's JSON is one line.
+    facts = json.loads(reports[0])
+    if probed:
+        facts["probes"] = json.loads(reports[1])
+    return lowered, facts
 
 
 def check_tensor_memory(facts: dict[str, Any], target: Target) -> None:

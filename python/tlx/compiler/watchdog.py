@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 import os
 import struct
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tlx.errors import DeadlockError, SourceLine, StuckTask
@@ -44,14 +44,16 @@ def time_limit() -> int:
     return round(seconds * 1e9)
 
 
-def _barrier_name(facts: Mapping[str, Any], offset: int) -> str:
-    starts = [array for array in facts["barriers"] if array["offset"] <= offset]
+def barrier_name(arrays: Sequence[Mapping[str, Any]], offset: int) -> str:
+    """The barrier at `offset` among a kernel's `arrays` of them, such as "full[1]"."""
+    starts = [array for array in arrays if array["offset"] <= offset]
     array = max(starts, key=lambda array: array["offset"])
     name = array["name"] or f"(the barriers of line {array['line']})"
     return f"{name}[{(offset - array['offset']) // _BARRIER_BYTES}]"
 
 
-def _task_name(wait: Mapping[str, Any]) -> str:
+def task_name(wait: Mapping[str, Any]) -> str:
+    """The task that the compiler's `task_line` and `replica` stand for."""
     name = f"the task at line {wait['task_line']}" if "task_line" in wait else "the default task"
     return f"replica {wait['replica']} of {name}" if "replica" in wait else name
 
@@ -71,9 +73,9 @@ def deadlock(facts: Mapping[str, Any], entries: bytes, still_running: bool) -> D
     stuck = [
         StuckTask(
             cta,
-            _task_name(waits[site]),
+            task_name(waits[site]),
             SourceLine(waits[site]["file"], waits[site]["line"]),
-            _barrier_name(facts, offset),
+            barrier_name(facts["barriers"], offset),
             parity,
         )
         for cta in kinds.values()

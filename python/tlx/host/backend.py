@@ -15,7 +15,7 @@ from typing import Any
 from triton._C.libtriton import passes
 from triton.backends.nvidia import compiler as nvidia
 
-from tlx.compiler import opt, pipeline, ptxas, watchdog
+from tlx.compiler import opt, pipeline, probes, ptxas, watchdog
 from tlx.compiler.report import build_report
 from tlx.errors import SourceLine
 from tlx.host import exchange, layouts, stderr
@@ -53,9 +53,9 @@ class _Compilation:
         module = exchange.from_text(text, module.context)
         stages = None if facts["buffers"] or facts["tasks"] else options.num_stages
         optimize_for_nvidia(module, int(target.arch), '"tt.dot' in text, stages)
-        probes = facts.pop("layouts")
-        layouts.report(module, options.arch, probes)
-        if "tlx.pin" in text or any("compared" in probe for probe in probes):
+        dumps = facts.pop("layouts")
+        layouts.report(module, options.arch, dumps)
+        if "tlx.pin" in text or any("compared" in dump for dump in dumps):
             module = exchange.through(module, ["tlx-erase-scaffolding"])
         facts["launch_warps"] = options.num_warps  # Triton adds the workers to its own figure.
         metadata.update(tlx=facts, tensordesc_meta=module.get_tensordesc_metadata())
@@ -91,8 +91,8 @@ class _Compilation:
         finally:
             _ptxas_logs.reset(token)
         metadata["tlx"] = {**metadata.get("tlx", {}), **ptxas.facts("".join(logs))}
-        # The watchdog's code takes registers, so it would cause warnings of its own.
-        if self.uses_tlx and not metadata["tlx"]["watchdog"]:
+        # The watchdog and probes take registers, so they would cause warnings of their own.
+        if self.uses_tlx and not metadata["tlx"]["watchdog"] and not probes.setting():
             pipeline.warn_about_assembly(metadata["tlx"], self.where)
         return binary
 
@@ -120,7 +120,7 @@ def _run_and_keep_log(stock: Callable[..., Any], *args: Any, **kwargs: Any) -> A
 
 
 def _hash(stock: Callable[..., str], backend: Any) -> str:
-    return f"{stock(backend)}-tlx-{opt.fingerprint()}-{watchdog.time_limit()}"
+    return f"{stock(backend)}-tlx-{opt.fingerprint()}-{watchdog.time_limit()}{probes.setting()}"
 
 
 def install() -> None:

@@ -1,8 +1,10 @@
-"""Teaches Triton's code generator `with tlx.async_tasks()`."""
+"""Teaches Triton's code generator `with tlx.async_tasks()` and TLX's other `with` statements."""
 
 from __future__ import annotations
 
 import ast
+import re
+import urllib.parse
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -11,13 +13,18 @@ import triton.language as tl
 from triton.compiler.code_generator import CodeGenerator, enter_sub_region
 from triton.language.core import base_value
 
+from tlx.compiler import probes
 from tlx.errors import CompileError
 from tlx.host import task_rules
 from tlx.host.markers import MarkerEmitter, TaskContext, current_line
 from tlx.host.patching import wraps_method
-from tlx.host.values import Record, handles_of, unwrap
+from tlx.host.values import Record, Value, handles_of, unwrap
 from tlx.language.amd import warp_pipeline_stage
+from tlx.language.scopes import label_of, scope
 from tlx.language.tasks import TaskCopy, async_task, async_tasks, place_tasks
+from tlx.targets import NVIDIA
+
+_UNNAMED = re.compile(r'loc\("[^"]*":\d')  # A location that is only a file's line.
 
 
 def _opened_class(generator: Any, node: ast.stmt) -> Any:
@@ -32,16 +39,30 @@ def _opened_class(generator: Any, node: ast.stmt) -> Any:
     return unwrap(generator.visit(call.func)) if isinstance(root, ast.Name) else None
 
 
-def _open(generator: Any, node: Any, cls: Any) -> Any:
-    """Evaluate the header of `with cls(...):`."""
-    if len(node.items) > 1 or node.items[0].optional_vars is not None:
+def _is_plain(node: ast.With) -> bool:
+    return len(node.items) == 1 and node.items[0].optional_vars is None
+
+
+def _arguments(generator: Any, node: Any, cls: Any) -> tuple[list[Any], dict[str, Any]]:
+    """Evaluate the arguments of `with cls(...):`."""
+    if not _is_plain(node):
         reason = task_rules.PLAIN_WITH.format(cls.__name__)
         raise CompileError(reason, current_line(generator, node), code="compile.tasks")
     call = node.items[0].context_expr
     args = [generator.visit(arg) for arg in call.args]
     kwargs = dict(generator.visit(keyword) for keyword in call.keywords)
     generator.cur_node = node
+    return args, kwargs
+
+
+def _open(generator: Any, node: Any, cls: Any) -> Any:
+    """Evaluate the header of `with cls(...):`."""
+    args, kwargs = _arguments(generator, node, cls)
     return cls(*args, **kwargs, _generator=generator)
+
+
+def _returns(node: ast.With) -> bool:
+    return any(isinstance(inner, ast.Return) for inner in ast.walk(node))
 
 
 def _collect_tasks(generator: Any, body: Sequence[ast.stmt]) -> Iterator[tuple[async_task, Any]]:
@@ -119,7 +140,7 @@ def _generate_task(generator: Any, copy: TaskCopy, node: Any) -> None:
 
 def _generate_region(generator: Any, node: ast.With) -> None:
     region = _open(generator, node, async_tasks)
-    if any(isinstance(inner, ast.Return) for inner in ast.walk(node)):
+    if _returns(node):
         raise CompileError(task_rules.RETURN_IN_TASK, region.where, code="compile.tasks")
     bodies = dict(_collect_tasks(generator, node.body))
     copies = place_tasks(region, list(bodies), MarkerEmitter(generator).target.warp_size)
@@ -132,12 +153,47 @@ def _generate_region(generator: Any, node: ast.With) -> None:
             _generate_task(generator, copy, bodies[copy.task])
 
 
+def _is_probed(generator: Any) -> bool:
+    arch = generator.builder.options.arch
+    return bool(probes.setting()) and arch in NVIDIA and not generator.is_gluon
+
+
+def _is_protons_scope(opened: Any) -> bool:
+    module = getattr(opened, "__module__", None)
+    return module == "triton.profiler.language" and opened.__name__ == "scope"
+
+
+def _generate_scope(generator: Any, node: ast.With) -> None:
+    """Without probes this leaves no marker, so an ordinary Triton kernel stays one."""
+    args, kwargs = _arguments(generator, node, scope)
+    where = current_line(generator, node)
+    try:
+        label = label_of(*unwrap(args), **{key: unwrap(value) for key, value in kwargs.items()})
+    except (TypeError, ValueError) as error:
+        reason = str(error).replace("label_of()", "it")
+        raise CompileError(f"tlx.scope: {reason}", where, code="compile.argument") from error
+    if _returns(node):
+        raise CompileError(task_rules.RETURN_IN_SCOPE, where, code="compile.tasks")
+    if not _is_probed(generator):
+        generator.visit_compound_statement(node.body)
+        return
+    start = MarkerEmitter(generator).emit("timestamp", (), tl.int32, {})
+    generator.visit_compound_statement(node.body)
+    generator.cur_node = node
+    attrs = {"label": urllib.parse.quote(label)}  # MLIR's escapes are not JSON's.
+    MarkerEmitter(generator).emit("scope_end", (start,), None, attrs)
+
+
 def _visit_with(stock: Callable[..., Any], generator: Any, node: ast.With) -> Any:
     opened = _opened_class(generator, node)
     if opened is async_task:
         raise CompileError(
             task_rules.STRAY_TASK, current_line(generator, node), code="compile.tasks"
         )
+    if opened is scope:
+        return _generate_scope(generator, node)
+    if _is_protons_scope(opened) and _is_probed(generator) and _is_plain(node):
+        return _generate_scope(generator, node)
     if opened is warp_pipeline_stage:
         stage = _open(generator, node, warp_pipeline_stage)
         stage.__enter__(_generator=generator)
@@ -147,11 +203,13 @@ def _visit_with(stock: Callable[..., Any], generator: Any, node: ast.With) -> An
 
 
 def _set_value(stock: Callable[..., Any], generator: Any, name: str, value: Any) -> None:
-    """Give a record's parts the names that reports show, such as `ring.full`."""
+    """Give arrays and a record's parts the names that reports show, such as `ring.full`."""
     stock(generator, name, value)
     if isinstance(value, Record):
         for suffix, part in value._named_parts():
             part._set_name(generator.builder, f"{name}.{suffix}")
+    elif isinstance(value, Value) and _UNNAMED.match(str(value.handle.get_loc())):
+        value._set_name(generator.builder, name)  # Triton names nothing in `a, b = ...`.
 
 
 def install() -> None:

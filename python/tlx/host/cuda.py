@@ -1,4 +1,4 @@
-"""The few calls to NVIDIA's driver that the watchdog needs and Triton's launcher does not offer."""
+"""The few calls to NVIDIA's driver that the watchdog and the profiler need and Triton lacks."""
 
 from __future__ import annotations
 
@@ -14,6 +14,15 @@ _NON_BLOCKING = 1  # CU_STREAM_NON_BLOCKING
 @functools.cache
 def _library() -> ctypes.CDLL:
     return ctypes.CDLL("libcuda.so.1")
+
+
+def has_driver() -> bool:
+    """Whether the driver is installed. This does not start it, which would fix the visible GPUs."""
+    try:
+        _library()
+    except OSError:
+        return False
+    return True
 
 
 def _call(name: str, *args: Any, also_fine: int = 0) -> int:

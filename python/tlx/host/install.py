@@ -10,6 +10,7 @@ from tlx.host import (
     extras,
     launcher,
     options,
+    recording,
     source_errors,
     stand_in,
     torch_hooks,
@@ -25,6 +26,7 @@ def install() -> None:
     backend.install()
     amd_backend.install()
     launcher.install()
+    recording.install()
     extras.install()
     aliases.install()
     stand_in.install()

@@ -15,7 +15,7 @@ from triton import knobs
 from triton.compiler.compiler import ASTSource
 from triton.runtime.jit import JITFunction
 
-from tlx.compiler import opt
+from tlx.compiler import opt, probes
 from tlx.host import portable
 from tlx.host.patching import wraps_method
 
@@ -27,7 +27,7 @@ Options = Mapping[str, Any]
 
 def identity(jit: Any) -> str:
     """A comment that changes with the kernel, with its helpers and with TLX, for cache keys."""
-    return f"# Kernel {jit.cache_key}, TLX {opt.fingerprint()}"
+    return f"# Kernel {jit.cache_key}, TLX {opt.fingerprint()}{probes.setting()}"
 
 
 class StandIn(JITFunction):

@@ -106,6 +106,7 @@ from tlx.language.registers import (
     assume_uniform,
     dot_scaled,
 )
+from tlx.language.scopes import scope
 from tlx.language.tasks import async_task, async_task_replica_id, async_tasks
 from tlx.language.tensor_cores import async_dot_scaled, tcgen05_commit
 from tlx.language.tensor_memory import (
@@ -242,6 +243,7 @@ __all__ = [
     "require_layout",
     "reuse_group",
     "reuse_group_type",
+    "scope",
     "shared_layout_encoding",
     "shared_linear_layout_encoding",
     "size_of",

@@ -22,6 +22,7 @@ from tlx.errors import CompileError, SourceLine
 from tlx.host import task_rules
 from tlx.host.interpreter.frames import KERNEL_FILES
 from tlx.host.values import unwrap
+from tlx.language import scopes as user_scopes
 from tlx.language.tasks import async_task, async_tasks
 
 JIT_TYPES = (JITFunction, InterpretedFunction)
@@ -214,9 +215,12 @@ class _Rewriter(ast.NodeTransformer):
         found = unwrap(self._scope.get(root))
         return functools.reduce(lambda owner, name: getattr(owner, name, None), path, found)
 
-    def _header(self, node: Any, cls: type) -> ast.expr:
+    def _check_plain(self, node: Any, cls: type) -> None:
         if len(node.items) > 1 or node.items[0].optional_vars is not None:
             raise self._refuse(task_rules.PLAIN_WITH.format(cls.__name__), node)
+
+    def _header(self, node: Any, cls: type) -> ast.expr:
+        self._check_plain(node, cls)
         header: ast.expr = self.visit(node.items[0].context_expr)
         return header
 
@@ -224,9 +228,14 @@ class _Rewriter(ast.NodeTransformer):
         opened = self._opened(node)
         if opened is async_task:
             raise self._refuse(task_rules.STRAY_TASK, node)
+        returns = any(isinstance(inner, ast.Return) for inner in ast.walk(node))
+        if opened is user_scopes.scope:
+            if returns:
+                raise self._refuse(task_rules.RETURN_IN_SCOPE, node)
+            self._check_plain(node, opened)
         if opened is not async_tasks:
             return self.generic_visit(node)
-        if any(isinstance(inner, ast.Return) for inner in ast.walk(node)):
+        if returns:
             raise self._refuse(task_rules.RETURN_IN_TASK, node)
         name = f"{_RUNTIME}region"
         # A region without workers is plain code, so its variables do leave it.

@@ -1,0 +1,34 @@
+//===- Facts.h - A kernel in the user's terms, as JSON ----------*- C++ -*-===//
+
+#ifndef TLX_ANALYSIS_FACTS_H
+#define TLX_ANALYSIS_FACTS_H
+
+#include "tlx/Dialect/TLX.h"
+#include "llvm/Support/JSON.h"
+
+namespace mlir::tlx {
+
+namespace json = llvm::json;
+
+/// The op's `file` and `line`.
+json::Object sourceOf(Operation *op);
+
+/// The first variable that held the op's result.
+std::string variableOf(Operation *op);
+
+/// The source, `name` and `offset` of an array of barriers.
+json::Object describeBarriers(AllocBarriersOp alloc);
+
+/// Adds a task's `replica` if it has copies, and its `task_line` unless it is
+/// the default task.
+void identifyTask(TaskOp task, json::Object &entry);
+
+/// Whether the compiler made `task`: to hold idle warps, or to wake them.
+bool isImplicit(TaskOp task);
+
+/// Writes `facts` to `file` as one line.
+LogicalResult writeFacts(ModuleOp module, StringRef file, json::Object facts);
+
+} // namespace mlir::tlx
+
+#endif

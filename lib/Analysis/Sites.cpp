@@ -1,0 +1,215 @@
+//===- Sites.cpp - What the profiler times --------------------------------===//
+
+#include "tlx/Analysis/Sites.h"
+#include "tlx/Analysis/Flow.h"
+#include "tlx/Triton/Ops.h"
+#include <set>
+
+namespace mlir::tlx {
+
+static bool isTimed(Operation *op) {
+  return isa<ScopeEndOp, BarrierWaitOp, NamedBarrierWaitOp, ClusterBarrierOp,
+             DotOp, DotWaitOp, MmaOp, TmemCopyOp, MmaCommitOp, DescriptorLoadOp,
+             BulkLoadOp, DescriptorStoreOp, BulkStoreOp, StoreWaitOp,
+             AsyncLoadOp, AsyncCommitOp, AsyncWaitOp, RemoteStoreOp,
+             RemoteCopyOp>(op);
+}
+
+static bool isBlockingCopy(Operation *op) {
+  return triton::is(op, "tt.descriptor_load") ||
+         triton::is(op, "tt.descriptor_store") ||
+         triton::is(op, "tt.descriptor_reduce");
+}
+
+/// Whether `op` is a region that `tlx-sync-cluster` made around a barrier.
+static bool wrapsClusterBarrier(Operation *op) {
+  auto region = dyn_cast<TasksOp>(op);
+  return region && llvm::all_of(region.getOps<TaskOp>(), isImplicit);
+}
+
+static SmallVector<Value> barriersOf(Operation *op) {
+  return llvm::filter_to_vector(ValueRange(op->getOperands()), [](Value value) {
+    return isa<BarrierType>(value.getType());
+  });
+}
+
+static Value predicateOf(Operation *op) {
+  return llvm::TypeSwitch<Operation *, Value>(op)
+      .Case<BarrierWaitOp, DotOp, MmaOp, TmemCopyOp, MmaCommitOp,
+            DescriptorLoadOp>([](auto timed) { return timed.getPred(); })
+      .Default(Value());
+}
+
+static std::optional<int64_t> slotOf(Value barrier) {
+  auto view = barrier.getDefiningOp<IndexOp>();
+  return view ? triton::constantOf(view.getIndex()) : std::nullopt;
+}
+
+/// Whether two numbers, of which either may be unknown, can be the same.
+static bool mayEqual(std::optional<int64_t> a, std::optional<int64_t> b) {
+  return !a || !b || *a == *b;
+}
+
+static json::Object describeArray(Operation *op) {
+  auto barriers = dyn_cast<AllocBarriersOp>(op);
+  json::Object entry = barriers ? describeBarriers(barriers) : sourceOf(op);
+  entry["name"] = variableOf(op);
+  // The outermost call tells apart the arrays that one function makes.
+  if (auto call = op->getLoc()->findInstanceOf<CallSiteLoc>()) {
+    while (auto outer = call.getCaller()->findInstanceOf<CallSiteLoc>())
+      call = outer;
+    if (auto at = call.getCaller()->findInstanceOf<FileLineColLoc>())
+      entry["call"] = json::Array{at.getLine(), at.getColumn()};
+  }
+  return entry;
+}
+
+namespace {
+/// Says in the user's terms what an op works on, and what it waits for.
+class Describer {
+public:
+  Describer(Operation *function, ArrayRef<TimedTask> tasks);
+
+  int64_t taskOf(Operation *op) {
+    return numbers.lookup(op->getParentOfType<TaskOp>());
+  }
+  json::Object describe(Operation *op);
+
+  json::Array arrays;
+
+private:
+  json::Array arraysOf(Value handle) {
+    return json::Array(members.lookup(classes.leader(handle)));
+  }
+  json::Array signallersOf(Operation *wait);
+
+  DenseMap<Operation *, int64_t> numbers; // Of tasks.
+  /// Each buffer or barrier, with the arrays that it may be a view of.
+  ValueClasses classes;
+  DenseMap<Value, SmallVector<int64_t>> members; // By class.
+  DenseMap<Value, SmallVector<std::pair<Operation *, Value>>> signals;
+  SmallVector<Operation *> meetings; // At named barriers.
+};
+} // namespace
+
+Describer::Describer(Operation *function, ArrayRef<TimedTask> tasks)
+    : classes(ValueClasses::byFlow(function)) {
+  for (auto [number, task] : llvm::enumerate(tasks))
+    numbers[task.root] = number;
+  function->walk([&](Operation *op) {
+    if (isa<IndexOp, SliceOp, TransOp, ReshapeOp, ReinterpretOp, RemoteViewOp,
+            TmemIndexOp, TmemSliceOp, TmemReinterpretOp>(op))
+      classes.join(op->getOperand(0), op->getResult(0));
+  });
+  function->walk([&](Operation *op) {
+    if (isa<AllocOp, TmemAllocOp, AllocBarriersOp>(op)) {
+      members[classes.leader(op->getResult(0))].push_back(arrays.size());
+      arrays.push_back(describeArray(op));
+    } else if (isa<NamedBarrierWaitOp, NamedBarrierArriveOp>(op)) {
+      meetings.push_back(op);
+    } else if (op->isRegistered() && !isa<BarrierWaitOp, RemoteViewOp>(op)) {
+      for (Value barrier : barriersOf(op))
+        signals[classes.leader(barrier)].push_back({op, barrier});
+    }
+  });
+}
+
+json::Array Describer::signallersOf(Operation *wait) {
+  std::set<std::pair<int64_t, StringRef>> found;
+  auto add = [&](Operation *op) {
+    found.insert({taskOf(op), op->getName().getStringRef()});
+  };
+  Value awaited = wait->getOperand(0);
+  if (isa<BarrierWaitOp>(wait)) {
+    for (auto [op, barrier] : signals[classes.leader(awaited)])
+      if (mayEqual(slotOf(barrier), slotOf(awaited)))
+        add(op);
+  } else {
+    for (Operation *op : meetings)
+      if (taskOf(op) != taskOf(wait) &&
+          mayEqual(triton::constantOf(op->getOperand(0)),
+                   triton::constantOf(awaited)))
+        add(op);
+  }
+  json::Array listed;
+  for (auto [task, op] : found)
+    listed.push_back(json::Array{task, op});
+  return listed;
+}
+
+json::Object Describer::describe(Operation *op) {
+  json::Object entry = sourceOf(op);
+  entry["op"] = isa<TasksOp>(op)
+                    ? StringRef(ClusterBarrierOp::getOperationName())
+                    : op->getName().getStringRef();
+  if (auto wait = dyn_cast<BarrierWaitOp>(op)) {
+    entry["arrays"] = arraysOf(wait.getBarrier());
+    entry["slot"] = slotOf(wait.getBarrier());
+    entry["signallers"] = signallersOf(op);
+  } else if (auto wait = dyn_cast<NamedBarrierWaitOp>(op)) {
+    entry["id"] = triton::constantOf(wait.getId());
+    entry["signallers"] = signallersOf(op);
+  } else if (auto scope = dyn_cast<ScopeEndOp>(op)) {
+    entry["label"] = json::fixUTF8(scope.getLabel());
+  } else if (auto pendings = op->getAttrOfType<IntegerAttr>("pendings")) {
+    entry["pendings"] = pendings.getInt();
+  } else if (isa<DotOp, MmaOp>(op)) {
+    entry["arrays"] = arraysOf(op->getOperand(1));
+  } else {
+    for (Value operand : op->getOperands())
+      if (bufferTypeOf(operand))
+        entry["arrays"] = arraysOf(operand);
+  }
+  return entry;
+}
+
+Sites::Sites(Operation *function) {
+  // In a kernel without buffers or tasks, Triton pipelines its own copies, so
+  // they do not happen where they stand.
+  bool inPlace = false;
+  function->walk([&](Operation *op) { inPlace |= isa<StorageOp, TaskOp>(op); });
+  SmallVector<Operation *> timed;
+  tasks.emplace_back(function);
+  function->walk<WalkOrder::PreOrder>([&](Operation *op) {
+    if (auto task = dyn_cast<TaskOp>(op)) {
+      if (isImplicit(task))
+        return WalkResult::skip();
+      tasks.emplace_back(task);
+    } else if (isTimed(op) || wrapsClusterBarrier(op) ||
+               (inPlace && isBlockingCopy(op))) {
+      timed.push_back(op);
+    }
+    return WalkResult::advance();
+  });
+
+  Describer describer(function, tasks);
+  SmallVector<json::Array> described(tasks.size());
+  for (Operation *op : timed) {
+    int64_t number = describer.taskOf(op);
+    TimedTask &task = tasks[number];
+    json::Value entry = describer.describe(op);
+    json::Array &known = described[number];
+    int64_t site = llvm::find(known, entry) - known.begin();
+    if (site == task.sites) {
+      known.push_back(std::move(entry));
+      ++task.sites;
+    }
+    SmallVector<Value> barriers = barriersOf(op);
+    barriers.resize(std::max<size_t>(barriers.size(), 1));
+    for (Value barrier : barriers)
+      task.events[op].push_back({site, barrier, predicateOf(op)});
+  }
+
+  json::Array listed;
+  for (auto [task, sites] : llvm::zip(tasks, described)) {
+    json::Object entry = sourceOf(task.root);
+    if (auto own = dyn_cast<TaskOp>(task.root))
+      identifyTask(own, entry);
+    entry["sites"] = std::move(sites);
+    listed.push_back(std::move(entry));
+  }
+  facts["tasks"] = std::move(listed);
+  facts["arrays"] = std::move(describer.arrays);
+}
+
+} // namespace mlir::tlx

@@ -1,0 +1,127 @@
+// RUN: tlx-opt %s --split-input-file --verify-diagnostics \
+// RUN:   '--tlx-insert-probes=ctas=2 events=8 file=/dev/null' | FileCheck %s
+// RUN: tlx-opt %s --split-input-file --verify-diagnostics \
+// RUN:   '--tlx-insert-probes=ctas=2 events=8' -o /dev/null | FileCheck %s --check-prefix=FACTS
+// RUN: not tlx-opt %s --split-input-file --tlx-insert-probes 2>&1 | FileCheck %s --check-prefix=UNSET
+
+// UNSET: error: cannot keep 0 events of 3 tasks in 0 CTAs
+
+// Each task has its own tally. A region that only wakes idle warps is timed whole.
+// FACTS: "arrays":[{{.*}}"name":"full","offset":16}]
+// FACTS-SAME: "op":"tlx.cluster_barrier"
+// FACTS-SAME: "arrays":[0],{{[^}]*}}"op":"tlx.barrier_wait","signallers":{{\[\[}}2,"tlx.barrier_arrive"]],"slot":1}]
+// CHECK-LABEL: tlx.profile_log ctas 2 events 8 shared_rows 128 sites [1, 1, 0]
+"tt.func"() ({
+^entry(%parity: i32, %true: i1):
+  // CHECK: %[[OUTER:.*]] = tlx.profile_open task 0 : vector<3xi32>
+  %full = tlx.alloc_barriers count 1 {offset = 16} : !tlx.array<2 x !tlx.barrier> loc("full")
+  %one = "arith.constant"() <{value = 1 : i32}> : () -> i32
+  %barrier = tlx.view %full[%one] : !tlx.array<2 x !tlx.barrier> -> !tlx.barrier
+  // CHECK: %[[START:.*]] = tlx.timestamp
+  // CHECK-NEXT: tlx.tasks
+  // CHECK-NOT: tlx.profile_open
+  // CHECK: %[[AFTER:.*]] = tlx.probe %[[OUTER]] site 0 since %[[START]] :
+  tlx.tasks {
+    tlx.task warps 4 from 0 {
+      tlx.cluster_barrier
+    }
+    tlx.task warps 4 from 4 idle {
+      tlx.cluster_barrier
+    }
+  }
+  tlx.tasks {
+    tlx.task warps 4 from 0 {
+      // Ops of one line share a site.
+      // CHECK: %[[A:.*]] = tlx.profile_open task 1 :
+      // CHECK-NEXT: %[[START:.*]] = tlx.timestamp
+      // CHECK-NEXT: tlx.barrier_wait %[[BARRIER:.*]] parity
+      // CHECK-NEXT: %[[B:.*]] = tlx.probe %[[A]] site 0 since %[[START]] on %[[BARRIER]] if
+      // CHECK: %[[C:.*]] = tlx.probe %[[B]] site 0
+      // CHECK-NEXT: tlx.profile_close task 1, %[[C]]
+      tlx.barrier_wait %barrier parity %parity if %true loc("kernel.py":5:1)
+      tlx.barrier_wait %barrier parity %parity if %true loc("kernel.py":5:1)
+    }
+    tlx.task warps 4 from 4 {
+      // CHECK: tlx.profile_open task 2 : vector<1xi32>
+      // CHECK-NEXT: tlx.barrier_arrive
+      // CHECK-NEXT: tlx.profile_close task 2{{$}}
+      tlx.barrier_arrive %barrier count 1 if %true
+    }
+  }
+  // CHECK: tlx.profile_close task 0, %[[AFTER]]
+  // CHECK-NEXT: "tt.return"
+  "tt.return"() : () -> ()
+}) : () -> ()
+
+// -----
+
+// The tally goes through loops and branches, and to every return.
+// CHECK-LABEL: tlx.profile_log
+"tt.func"() ({
+^entry(%n: i32, %flag: i1):
+  // CHECK: %[[A:.*]] = tlx.profile_open
+  // CHECK: %[[LOOP:.*]]:2 = "scf.for"(%{{.*}}, %[[A]])
+  // CHECK-NEXT: ^bb0(%{{.*}}: i32, %{{.*}}: i32, %[[B:.*]]: vector<3xi32>):
+  %sum = "scf.for"(%n, %n, %n, %n) ({
+  ^body(%i: i32, %carried: i32):
+    // CHECK-NEXT: %[[IF:.*]] = "scf.if"
+    "scf.if"(%flag) ({
+      // CHECK-NEXT: %[[START:.*]] = tlx.timestamp
+      // CHECK-NEXT: %[[C:.*]] = tlx.probe %[[B]] site 0 since %[[START]]
+      // CHECK-NEXT: "scf.yield"(%[[C]])
+      %start = tlx.timestamp
+      tlx.scope_end "softmax" since %start
+      "scf.yield"() : () -> ()
+      // CHECK: "scf.yield"(%[[B]])
+    }, {}) : (i1) -> ()
+    // CHECK: "scf.yield"(%{{.*}}, %[[IF]])
+    "scf.yield"(%i) : (i32) -> ()
+  }) : (i32, i32, i32, i32) -> i32
+  // CHECK: "cf.cond_br"(%{{.*}}, %[[LOOP]]#0, %[[LOOP]]#1, %[[LOOP]]#1)
+  // CHECK-SAME: operandSegmentSizes = array<i32: 1, 2, 1>
+  "cf.cond_br"(%flag, %sum)[^early, ^late] <{operandSegmentSizes = array<i32: 1, 1, 0>}> : (i1, i32) -> ()
+  // CHECK-NEXT: ^bb1(%{{.*}}: i32, %[[D:.*]]: vector<3xi32>):
+  // CHECK-NEXT: tlx.profile_close task 0, %[[D]]
+^early(%passed: i32):
+  "tt.return"() : () -> ()
+  // CHECK: ^bb2(%[[E:.*]]: vector<3xi32>):
+  // CHECK-NEXT: %[[WHILE:.*]] = "scf.while"(%[[E]])
+^late:
+  "scf.while"() ({
+    // CHECK-NEXT: ^bb0(%[[F:.*]]: vector<3xi32>):
+    // CHECK-NEXT: "scf.condition"(%{{.*}}, %[[F]])
+    "scf.condition"(%flag) : (i1) -> ()
+  }, {
+    // CHECK: %[[G:.*]] = tlx.probe %{{.*}} site 1
+    tlx.store_wait 0
+    tlx.tasks {
+      // CHECK: tlx.profile_open task 1 resumes
+      tlx.task warps 4 from 0 {}
+      tlx.task warps 4 from 4 {}
+    }
+    // CHECK: "scf.yield"(%[[G]])
+    "scf.yield"() : () -> ()
+  }) : () -> ()
+  // CHECK: tlx.profile_close task 0, %[[WHILE]]
+  "tt.return"() : () -> ()
+}) : () -> ()
+
+// -----
+
+// CHECK-LABEL: tlx.profile_log
+// CHECK-NOT: tlx.probe
+// CHECK-NOT: tlx.scope_end
+"tt.func"() ({
+  // expected-warning @below {{cannot time a scope in the function that this applies to each element}}
+  "tt.reduce"() ({
+    %start = tlx.timestamp
+    tlx.scope_end "inside" since %start
+    "tt.reduce.return"() : () -> ()
+  }) : () -> ()
+  "tt.return"() : () -> ()
+}) : () -> ()
+
+// -----
+
+// expected-error @below {{probes go into one kernel, but there are 0 functions}}
+module {}

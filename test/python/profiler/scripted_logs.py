@@ -1,0 +1,74 @@
+"""Logs as the probes would write them, for events that a test dictates."""
+
+import collections
+import math
+import struct
+
+from tlx.host.recording import Probed
+from tlx.profiler.session import Session
+
+START = (7 << 32) - 500  # Of the clock, so that its low half wraps early in each CTA.
+CYCLES_PER_NS = 2
+
+
+def log_of(facts, grid, tasks):
+    """Every CTA does the same: `tasks` has, by task, its end and its events in order.
+
+    An event is (site, start, end) or (site, start, end, barrier), in cycles.
+    """
+    own, room, count = facts["ctas"], facts["events"], len(facts["tasks"])
+    rows = [collections.Counter() for _ in range(own + facts["shared_rows"])]
+    events = bytearray(room * own * count * 16)
+    for cta in range(math.prod(grid)):
+        row = rows[cta if cta < own else own + cta % facts["shared_rows"]]
+        for task, (end, happened) in enumerate(tasks):
+            fields = {0: end, 6: 1} | ({} if task else {3: end // CYCLES_PER_NS})
+            row.update({(task, field): value for field, value in fields.items()})
+            row[task, 1], row[task, 2] = ~START % 2**64, START + end
+            row[task, 4], row[task, 5] = ~(10**18) % 2**64, 10**18 + end // CYCLES_PER_NS
+            place = (cta * count + task) * 16 if cta < own else len(events)
+            for site, first, last, *barrier in happened:
+                row.update({(task, site, "cycles"): last - first, (task, site, "count"): 1})
+                if place < len(events):
+                    clocks = [(START + time) % 2**32 for time in (first, last)]
+                    struct.pack_into("<3Ii", events, place, *clocks, site, *barrier or [0])
+                    place += own * count * 16
+            row[task, 7] = place if happened else 0
+    keys = [(task, field) for task in range(count) for field in range(8)]
+    keys += [
+        (number, site, part)
+        for number, task in enumerate(facts["tasks"])
+        for site in range(len(task["sites"]))
+        for part in ("cycles", "count")
+    ]
+    return b"".join(struct.pack("<Q", row[key]) for row in rows for key in keys) + events
+
+
+def site(op, **facts):
+    return {"op": f"tlx.{op}", "file": "kernel.py", "line": 9, **facts}
+
+
+def wait(array, *signallers, slot=None):
+    listed = [[task, f"tlx.{op}"] for task, op in signallers]
+    return site("barrier_wait", arrays=[array], slot=slot, signallers=listed)
+
+
+def profile_of(*tasks):
+    """The profile of one launch. Each task is (its facts, its sites, its events), for 1000 cycles.
+
+    The arrays are `full` and `empty`, of two barriers each, and the buffers `a` and `b`.
+    """
+    source = {"file": "kernel.py", "line": 1}
+    arrays = [{"name": "full", "offset": 0}, {"name": "empty", "offset": 16}]
+    facts = {
+        "arrays": [source | array for array in (*arrays, {"name": "a"}, {"name": "b"})],
+        "tasks": [source | own | {"sites": sites} for own, sites, _ in [({}, [], []), *tasks]],
+        "ctas": 1,
+        "events": 64,
+        "shared_rows": 2,
+    }
+    log = log_of(facts, (1, 1, 1), [(1000, []), *((1000, events) for *_, events in tasks)])
+    session = Session(1)
+    kernel = Probed("kernel", {}, {"probes": facts, "warnings": {}})
+    session.record(kernel, (1, 1, 1), lambda at, size: log[at : at + size])
+    return session.profiles()[0]
