@@ -68,17 +68,19 @@ class StandIn(JITFunction):
 
 
 def restore(namespace: Mapping[str, Any], text: str) -> None:
-    """Turn the stand-in of the module that Inductor wrote into the kernel. Cached code calls it."""
-    kernel, variants = portable.loads(text)
-    (stand_in,) = (
-        value.fn
-        for value in namespace.values()
-        if isinstance(getattr(value, "fn", None), JITFunction)
-    )
-    name = stand_in.__name__  # Inductor has numbered it.
-    stand_in.__dict__ = vars(kernel)
-    stand_in.__name__ = stand_in._fn_name = name
-    stand_in.tlx_variants = variants
+    """Turn the stand-in that Inductor has just defined into the kernel. Cached code calls it.
+
+    Later PyTorch releases repeat the definition among a graph's other kernels, where its name is
+    usually bound to what a worker compiled. Nothing is then left to restore.
+    """
+    for value in list(namespace.values()):
+        stand_in = getattr(value, "__dict__", {}).get("fn")
+        if isinstance(stand_in, JITFunction) and VARIANT in stand_in.arg_names:
+            kernel, variants = portable.loads(text)
+            name = stand_in.__name__  # Inductor has numbered it.
+            stand_in.__dict__ = vars(kernel)
+            stand_in.__name__ = stand_in._fn_name = name
+            stand_in.tlx_variants = variants
 
 
 def _init_source(

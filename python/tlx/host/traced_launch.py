@@ -8,6 +8,7 @@ earlier dispatch key would do: inside a `triton_op` they are all turned off.
 from __future__ import annotations
 
 import ast
+import inspect
 import sys
 from collections.abc import Mapping
 from typing import Any
@@ -56,6 +57,13 @@ def _descriptor_base(jit: Any, name: str, descriptor: Any) -> Any:
     return base
 
 
+def _descriptor_metadata(descriptor: Any) -> Any:
+    """How PyTorch notes a descriptor in its graph. Later releases also name the class."""
+    create = _tracer.create_tma_stable_metadata
+    facts = [*map(int, descriptor.block_shape)], TensorDescriptor.__module__, "TensorDescriptor"
+    return create(*facts[: len(inspect.signature(create).parameters)])
+
+
 def _check_device(jit: Any, given: Mapping[str, Any]) -> None:
     found = {value.device.type for value in given.values() if isinstance(value, torch.Tensor)}
     try:
@@ -80,7 +88,7 @@ def _survives_repr(value: Any) -> bool:
 def _example(jit: Any, name: str, value: Any, descriptors: Mapping[str, Any]) -> Any:
     """What Triton's front end may take for the traced argument `value`."""
     if name in descriptors:
-        (block,) = _tracer.maybe_unpack_tma_stable_metadata(descriptors[name])
+        block, *_ = _tracer.maybe_unpack_tma_stable_metadata(descriptors[name])
         strides = [16] * (len(block) - 1) + [1]
         return TensorDescriptor(MockTensor(value.dtype), [16] * len(block), strides, list(block))
     if isinstance(value, torch.Tensor):
@@ -122,7 +130,7 @@ def _with_stand_in(launch: Mapping[str, Any], kernel: Any, jit: Any, given: Any)
     for name, value in given.items():
         if isinstance(value, TensorDescriptor):  # In a `triton_op`, PyTorch overlooks its tensor.
             given[name] = _descriptor_base(jit, name, value)
-            descriptors[name] = _tracer.create_tma_stable_metadata([*map(int, value.block_shape)])
+            descriptors[name] = _descriptor_metadata(value)
     _check_device(jit, given)
 
     tuned = isinstance(kernel, Autotuner)

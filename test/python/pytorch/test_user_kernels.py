@@ -96,6 +96,11 @@ def launch_with(x=None, factor=2.0, reduce=""):
     traced(launch)
 
 
+REFUSES_DESCRIPTORS = hasattr(
+    torch._higher_order_ops.triton_kernel_wrap, "maybe_unpack_host_tma_descriptor"
+)
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -107,6 +112,10 @@ def launch_with(x=None, factor=2.0, reduce=""):
     ],
 )
 def test_what_cannot_be_traced_is_refused_by_line(device, arguments, message):
+    if message in ("with padding", "a view of the tensor") and REFUSES_DESCRIPTORS:
+        with pytest.raises(RuntimeError, match="Only TMA descriptors built by"):  # PyTorch's own.
+            launch_with(**arguments)
+        return
     with pytest.raises(tlx.CompileError, match=re.escape(message)) as caught:
         launch_with(**arguments)
     assert caught.value.file == kernels.__file__
