@@ -47,7 +47,7 @@ def run(args: argparse.Namespace) -> int:
     try:
         return _run(args)
     except ModuleNotFoundError as missing:
-        problem = f"{missing.name} is not installed; run `pip install 'triton-tlx[bench]'`"
+        problem = f"{missing.name} is not installed; run `pip install torch tqdm matplotlib`"
     except (results.BenchError, OSError) as error:
         problem = str(error)
     print(f"tlx bench: {problem}", file=sys.stderr)

@@ -41,7 +41,7 @@ Point = tuple[float, float]
 def require_matplotlib() -> None:
     """Raise `tlx.Error` unless pictures can be saved. Call it before slow work."""
     if importlib.util.find_spec("matplotlib") is None:
-        raise Error("pictures need matplotlib; run `pip install 'triton-tlx[pictures]'`")
+        raise Error("pictures need matplotlib; run `pip install matplotlib`")
 
 
 def format_of(path: str | os.PathLike[str]) -> str:

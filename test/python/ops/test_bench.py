@@ -148,7 +148,7 @@ def test_a_missing_matplotlib_is_named(saved, monkeypatch, capsys):
     monkeypatch.delitem(sys.modules, "tlx.bench.plot", raising=False)
     monkeypatch.delattr(bench, "plot", raising=False)
     assert command("--load", saved, "--plot", saved.with_suffix(".png")) == 2
-    assert "triton-tlx[bench]" in capsys.readouterr().err
+    assert "pip install torch tqdm matplotlib" in capsys.readouterr().err
 
 
 def test_our_own_failure_is_the_exit_status(saved):

@@ -235,3 +235,12 @@ def test_torch_compile_does_not_trace_the_simulator():
 
     with tlx.simulate():
         assert torch.compile(twice_the_next, backend="eager")(torch.ones(1)).item() == 4
+
+
+def test_a_misspelt_launch_option_is_refused():
+    @triton.jit
+    def nothing(x):
+        pass
+
+    with tlx.simulate(), pytest.raises(tlx.CompileError, match="did you mean `num_warps`"):
+        nothing[(1,)](torch.ones(1), num_warp=8)

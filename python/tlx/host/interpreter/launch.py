@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import bdb
+import dataclasses
+import difflib
 import functools
 import inspect
 from collections.abc import Callable, Iterator
@@ -15,15 +17,21 @@ from triton.runtime.jit import JITFunction
 
 import tlx.sim.ops  # noqa: F401  (Registers the handlers.)
 from tlx.errors import CompileError, KernelError
+from tlx.host.amd_options import TunedOptions
 from tlx.host.interpreter import frames, rewriter, runtime
 from tlx.host.interpreter.arguments import Arguments
 from tlx.host.interpreter.builder import Builder
 from tlx.host.interpreter.operators import tensors_as_values
 from tlx.host.interpreter.semantic import Semantic
-from tlx.host.options import cluster_shape
+from tlx.host.options import ClusterOptions, cluster_shape
 from tlx.language._core import emitting_to
 from tlx.sim.settings import current_settings, watcher
 from tlx.sim.simulator import Simulator, Triple
+
+# Either vendor's, as the simulator may stand in for another GPU than a launch was written for.
+_OPTIONS = {
+    field.name for known in (ClusterOptions, TunedOptions) for field in dataclasses.fields(known)
+}
 
 
 def _parameters(kernel: Any) -> list[Any]:
@@ -74,6 +82,13 @@ def _launch(
     extents = _grid(grid(dict(bound.arguments)) if callable(grid) else grid)
     settings, where = current_settings(), rewriter.definition(kernel)
     cluster = _cluster(kwargs.get("ctas_per_cga"), extents, kernel.fn.__name__)
+    if unknown := sorted(kwargs.keys() - named.keys() - _OPTIONS):
+        reason = (
+            f"`{unknown[0]}` is neither a parameter of {kernel.fn.__name__} nor a launch option"
+        )
+        similar = difflib.get_close_matches(unknown[0], [*kernel.arg_names, *_OPTIONS], 1)
+        hint = f"; did you mean `{similar[0]}`?" if similar else ""
+        raise CompileError(reason + hint, where, code="compile.launch")
     warps = kwargs.get("num_warps") or 4
     if warps < 1 or warps & (warps - 1):
         raise CompileError(
