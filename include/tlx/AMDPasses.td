@@ -57,6 +57,10 @@ def DispatchWorkers : TLX_Pass<"tlx-dispatch-workers"> {
   let summary = "Branch waves by role, and sync each task on a counter in LDS";
 }
 
+def PinBarrierWaits : TLX_Pass<"tlx-pin-barrier-waits"> {
+  let summary = "Wait explicitly for LDS before each barrier that orders memory";
+}
+
 def GroupRegisters : TLX_Pass<"tlx-group-registers"> {
   let summary = "Join the operands of a register constraint into one run of registers";
 }

@@ -113,6 +113,7 @@ class _Compilation:
             opt.run(exchange.generic_text(copy), ["tlx-check-stages"])
         self.late_passes += ["tlx-recompute-addresses"] * ("tlx.recompute" in text)
         self.late_passes += ["tlx-dispatch-workers"] * ("tlx.enter" in text)
+        self.late_passes += ["tlx-pin-barrier-waits"] * (TRITON[:2] == (3, 8))
         self.late_passes += ["tlx-group-registers"] * ("tlx.register_group" in text)
         facts["launch_warps"] = options.num_warps
         metadata.update(tlx=facts, tensordesc_meta=module.get_tensordesc_metadata())

@@ -65,8 +65,6 @@ def land(tiles: tl.tuple, fetched: tl.tuple) -> None:
         tlx.amd_sched_barrier()
         tlx.local_store(tiles[0], fetched[0])
         tlx.local_store(tiles[1], fetched[1])
-        # The compiler would sync at the loop's top, where Triton 3.8's LLVM can drop the wait.
-        tl.debug_barrier()
 
 
 @triton.jit

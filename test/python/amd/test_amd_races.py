@@ -43,8 +43,7 @@ def run_mutant(name, target, source, folder, monkeypatch, runner=tlx.simulate):
 
 
 def test_every_sync_has_a_mutant():
-    """Except `tl.debug_barrier`, which here only moves a sync that the compiler would add."""
-    sync = r"^[^#\n`]*(tlx\.(async_load_\w+|\w*barrier_\w+)|ring\.\w+)\("
+    sync = r"^[^#\n`]*(tlx\.(async_load_\w+|\w*barrier_\w+)|tl\.debug_barrier|ring\.\w+)\("
     for name, source in SOURCES.items():
         mutated = {int(key.split("-")[2]) for key in MUTANTS if key.startswith(name)}
         for found in re.finditer(sync, source, re.MULTILINE):
