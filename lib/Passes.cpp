@@ -11,6 +11,7 @@ namespace mlir::tlx {
 
 static void lowerForAMD(OpPassManager &pm) {
   pm.addPass(createPipelineWarps());
+  pm.addPass(createAwaitLeftoverCopies());
   pm.addPass(createSyncLds());
   pm.addPass(createGroupInstructions());
   pm.addPass(createIsolateTasks());
@@ -45,6 +46,7 @@ static void plan(OpPassManager &pm) {
 }
 
 static void lowerForBlackwell(OpPassManager &pm) {
+  pm.addPass(createAwaitLeftoverCopies());
   pm.addPass(createIsolateTasks());
   pm.addPass(createAssignRegisterLayouts());
   pm.addPass(createApplyPins());
@@ -54,6 +56,7 @@ static void lowerForBlackwell(OpPassManager &pm) {
 }
 
 static void lowerForHopper(OpPassManager &pm) {
+  pm.addPass(createAwaitLeftoverCopies());
   pm.addPass(createIsolateTasks());
   pm.addPass(createAssignRegisterLayouts());
   pm.addPass(createApplyPins());

@@ -63,6 +63,10 @@ def InsertSyncs : TLX_Pass<"tlx-insert-syncs"> {
   let summary = "Add the implicit task syncs and proxy fences";
 }
 
+def AwaitLeftoverCopies : TLX_Pass<"tlx-await-leftover-copies"> {
+  let summary = "Await the copies still in flight where their storage is given up";
+}
+
 def InsertMmaSyncs : TLX_Pass<"tlx-insert-mma-syncs"> {
   let summary = "Add the task syncs that tensor memory and its dots need";
 }

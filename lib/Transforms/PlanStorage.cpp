@@ -87,7 +87,9 @@ Value rootOf(Value value) {
 void Planner::noteUses(Operation *op) {
   if (op == function)
     return;
-  lastOfKind[op->getName()] = topLevel(op);
+  // A wait that leaves some stores pending may not have seen any buffer's end.
+  if (auto wait = dyn_cast<StoreWaitOp>(op); !wait || !wait.getPendings())
+    lastOfKind[op->getName()] = topLevel(op);
   if (auto alloc = dyn_cast<AllocOp>(op)) {
     pools[memory.leader(alloc)].arrays.push_back(alloc);
     pools[memory.leader(alloc)].lastUse = topLevel(op);

@@ -42,6 +42,25 @@ def test_async_load_masks_with_zeros(device, shape, dtype, cache):
     assert_equal(out, x)
 
 
+def test_a_leftover_masked_copy_does_not_land_in_the_next_buffer(device):
+    @triton.jit
+    def kernel(x, out, valid):
+        at = tl.arange(0, 64)[:, None] * 64 + tl.arange(0, 64)[None, :]
+        ring = tlx.local_alloc((64, 64), tl.float32, 2)
+        for slot in tl.static_range(2):
+            tlx.async_load(x + at, ring[slot], mask=tl.full((64, 64), slot, tl.int32) < valid)
+            tlx.async_load_commit_group()
+        tlx.async_load_wait_group(1)
+        tile = tlx.local_load(ring[0])
+        later = tlx.local_alloc((64, 64), tl.float32, 2)
+        tlx.local_store(later[1], tile)
+        dump(out, later[1])
+
+    x, out = sample(device, 64, 64, dtype=torch.float32), blank(device, 64, 64)
+    kernel[(1,)](x, out, 1)
+    assert_equal(out, x)
+
+
 def test_async_load_of_a_vector_a_column_major_tile_and_a_slice(device):
     @triton.jit
     def kernel(x, out, n):

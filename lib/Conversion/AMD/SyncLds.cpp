@@ -6,9 +6,6 @@
 // that refills its buffer. Hazards are judged per storage. A copy's own wait
 // orders it before later accesses.
 //
-// A copy whose lanes are all masked need not be awaited, yet it writes to LDS.
-// So one that may be in flight is awaited before its bytes find another use.
-//
 //===----------------------------------------------------------------------===//
 
 #include "tlx/Analysis/Flow.h"
@@ -93,43 +90,8 @@ struct SyncLds : impl::SyncLdsBase<SyncLds> {
     }
   }
 
-  void awaitLeftoverCopies() {
-    SmallVector<AsyncLoadOp> copies; // That may be in flight.
-    auto drain = [](OpBuilder b, Location loc) {
-      AsyncCommitOp::create(b, loc);
-      AsyncWaitOp::create(b, loc, 0);
-      TaskSyncOp::create(b, loc);
-    };
-    auto forget = [&](Block *block) {
-      llvm::erase_if(copies, [&](AsyncLoadOp copy) {
-        return block->findAncestorOpInBlock(*copy);
-      });
-    };
-    getOperation().walk([&](Operation *op) {
-      if (auto copy = dyn_cast<AsyncLoadOp>(op)) {
-        copies.push_back(copy);
-      } else if (auto wait = dyn_cast<AsyncWaitOp>(op)) {
-        if (!wait.getPendings())
-          forget(op->getBlock());
-      } else if (auto task = dyn_cast<TaskOp>(op); task && !task.isDefault()) {
-        size_t before = copies.size();
-        forget(task.getBody());
-        if (copies.size() < before)
-          drain(OpBuilder::atBlockEnd(task.getBody()), op->getLoc());
-      } else if (isa<ReleaseOp>(op) &&
-                 llvm::any_of(copies, [&](AsyncLoadOp copy) {
-                   return memory.leader(copy.getBuffer()) ==
-                          memory.leader(op->getOperand(0));
-                 })) {
-        drain(OpBuilder(op), op->getLoc());
-        forget(op->getBlock());
-      }
-    });
-  }
-
   void runOnOperation() override {
     memory = ValueClasses::byMemory(getOperation());
-    awaitLeftoverCopies();
     Unsynced unsynced;
     visit(getOperation(), unsynced);
   }

@@ -43,6 +43,23 @@
 
 // -----
 
+// A wait that may leave the store pending does not end it.
+// CHECK: tlx.store_wait 1
+// CHECK-NEXT: "test.later"
+// CHECK-NEXT: tlx.release
+!row = !tlx.buffer<64xf32>
+"tt.func"() ({
+^entry(%i: i32, %out: !tt.ptr<f32>):
+  %rows = tlx.alloc : !tlx.array<1 x !row>
+  %row = tlx.view %rows[%i] : !tlx.array<1 x !row> -> !row
+  tlx.bulk_store %out from %row bytes %i : !tt.ptr<f32>, !row
+  tlx.store_wait 1
+  "test.later"() : () -> ()
+  "tt.return"() : () -> ()
+}) : () -> ()
+
+// -----
+
 // Interleaved slots: the views learn their stride.
 !large = !tlx.array<2 x !tlx.buffer<256xf32>>
 !small = !tlx.array<2 x !tlx.buffer<64xf32>>
