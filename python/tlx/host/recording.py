@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import partial, partialmethod
 from typing import Any, Protocol
 
 from triton.backends.nvidia.driver import CudaLauncher
@@ -16,7 +17,7 @@ from triton.runtime.autotuner import Autotuner
 
 from tlx.compiler import probes
 from tlx.host import cuda
-from tlx.host.patching import wraps_method
+from tlx.host.patching import TemporaryPatches, wraps_method
 
 Grid = tuple[int, int, int]
 Reader = Callable[[int, int], bytes]  # Gives part of the log, by offset and size.
@@ -46,12 +47,26 @@ _tuning = ContextVar("tlx_tuning", default=False)
 _lock = threading.RLock()  # A kernel has one log for all its launches.
 
 
+def _bench(stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    token = _tuning.set(True)
+    try:
+        return stock(*args, **kwargs)
+    finally:
+        _tuning.reset(token)
+
+
+_noting_trials = TemporaryPatches(
+    lambda: [(Autotuner, "_bench", partialmethod(partial(_bench, Autotuner._bench)))]
+)
+
+
 @contextmanager
 def recording(recorder: Recorder) -> Iterator[None]:
     """Make launches of kernels with probes wait for their end, and report to `recorder`."""
     _recorders.append(recorder)
     try:
-        yield
+        with _noting_trials:
+            yield
     finally:
         _recorders.remove(recorder)
 
@@ -96,15 +111,6 @@ def _init_launcher(stock: Callable[..., Any], launcher: Any, source: Any, metada
         launcher.launch = _recorded(launcher.launch, kernel)
 
 
-def _bench(stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    token = _tuning.set(True)
-    try:
-        return stock(*args, **kwargs)
-    finally:
-        _tuning.reset(token)
-
-
 def install() -> None:
     """Patch the making of launchers. A kernel without probes keeps the one that it has."""
     wraps_method(CudaLauncher, "__init__", _init_launcher)
-    wraps_method(Autotuner, "_bench", _bench)

@@ -30,6 +30,7 @@ _TYPES: dict[str, np.dtype[Any]] = {
     "fp8e4b8": np.dtype(ml_dtypes.float8_e4m3fnuz),
     "fp8e5b16": np.dtype(ml_dtypes.float8_e5m2fnuz),
 }
+_MOST_SHARED = 32
 _SHARED = frozenset({"int1", "int32", "uint32"})
 
 
@@ -85,7 +86,7 @@ def filled(scalar: tl.tensor, shape: tuple[int, ...]) -> tl.tensor:
     return block_of(np.full(shape, array.flat[0], array.dtype), scalar.dtype)
 
 
-@functools.lru_cache(maxsize=1024)
+@functools.cache
 def _integer(value: int, name: str) -> tl.tensor:
     """Slots, parities and predicates recur, and a tensor never changes, so they are shared."""
     array = np.array([value], _TYPES[name])
@@ -95,8 +96,9 @@ def _integer(value: int, name: str) -> tl.tensor:
 
 def scalar_of(value: float, dtype: tl.dtype) -> tl.tensor:
     """A runtime scalar."""
-    if isinstance(value, int) and type(dtype) is tl.dtype and dtype.name in _SHARED:
-        return _integer(value, dtype.name)
+    is_small = isinstance(value, int) and 0 <= value < _MOST_SHARED  # Not each trip's number.
+    if is_small and type(dtype) is tl.dtype and dtype.name in _SHARED:
+        return _integer(int(value), dtype.name)
     array = np.array([value], numpy_type(dtype))
     return tensor_of(array, dtype) if dtype.is_ptr() else _quickly(handle_of(array, dtype), ())
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import sys
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -15,7 +14,7 @@ from triton import knobs
 from triton.runtime.autotuner import Autotuner
 from triton.runtime.jit import JITFunction, KernelInterface
 
-from tlx.host.patching import wraps_method
+from tlx.host.patching import TemporaryPatches, wraps_method
 from tlx.targets import Target
 
 _INTERPRETED = ("triton.runtime.interpreter", "InterpretedFunction")
@@ -40,34 +39,6 @@ def block_settings() -> Settings | None:
 def interpreter_is_on() -> bool:
     """Whether TRITON_INTERPRET is set."""
     return bool(knobs.runtime.interpret)
-
-
-class TemporaryPatches:
-    """A context in which attributes are replaced. It nests, and threads may share it."""
-
-    def __init__(self, patches: Callable[[], list[tuple[Any, str, Any]]]) -> None:
-        self._patches = patches
-        self._lock = threading.Lock()
-        self._users = 0
-        self._stock: list[tuple[Any, str, Any]] = []
-
-    def __enter__(self) -> None:
-        with self._lock:
-            self._users += 1
-            if self._users == 1:
-                for owner, name, value in self._patches():
-                    self._stock.append((owner, name, vars(owner).get(name, self)))
-                    setattr(owner, name, value)
-
-    def __exit__(self, *error: object) -> None:
-        with self._lock:
-            self._users -= 1
-            while self._stock and not self._users:
-                owner, name, value = self._stock.pop()
-                if value is self:
-                    delattr(owner, name)
-                else:
-                    setattr(owner, name, value)
 
 
 def _is_interpreted_class(cls: type) -> bool:

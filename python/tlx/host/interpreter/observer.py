@@ -18,8 +18,7 @@ from tlx.compiler.report import Report, build_report
 from tlx.errors import CompileError, ResourceError, SourceLine
 from tlx.host import offline, source_errors
 from tlx.host.interpreter import launch, rewriter
-from tlx.host.interpreter.hooks import TemporaryPatches
-from tlx.host.patching import wraps_method
+from tlx.host.patching import TemporaryPatches, wraps_method
 from tlx.targets import Target
 
 _MAX_THREADS = 1024

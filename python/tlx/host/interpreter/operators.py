@@ -15,7 +15,7 @@ from triton.runtime.interpreter import InterpreterBuilder, TensorHandle
 
 from tlx.host.interpreter import rewriter, runtime
 from tlx.host.interpreter.arrays import array_of, int_of, show
-from tlx.host.interpreter.hooks import TemporaryPatches
+from tlx.host.patching import TemporaryPatches
 from tlx.language._core import kernel
 
 _Patch = tuple[Any, str, Any]

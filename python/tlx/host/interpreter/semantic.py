@@ -11,7 +11,7 @@ import numpy as np
 import triton.language as tl
 from triton.language.semantic import TritonSemantic
 
-from tlx.host.interpreter.arrays import Array, array_of, block_of, filled, tensor_of
+from tlx.host.interpreter.arrays import Array, array_of, block_of, filled, scalar_of, tensor_of
 from tlx.host.values import unwrap
 
 _Arrays = list[Array]
@@ -47,6 +47,11 @@ class Semantic(TritonSemantic):
         return input if input.dtype is dst_ty else super().cast(input, dst_ty, *args, **kwargs)
 
     # Triton takes longer to build these results' types than NumPy takes to make the elements.
+
+    def scalar_constant(self, value: Any, dtype: Any) -> Any:
+        if dtype is tl.int32 and type(value) is int and abs(value) < 2**31:
+            return scalar_of(value, dtype)
+        return super().scalar_constant(value, dtype)
 
     def expand_dims(self, input: Any, axis: int) -> Any:
         if input.dtype.is_ptr() or not input.type.is_block():
