@@ -1,5 +1,6 @@
 """Generated pipelines: correct ones are never reported, and faulty ones always are."""
 
+import gc
 import tracemalloc
 
 import pytest
@@ -115,6 +116,11 @@ def test_a_fault_is_reported_exactly_when_it_can_matter(fault, **shape):
 def test_the_checkers_memory_does_not_grow_with_the_trips():
     def peak(trips):
         x, out = torch.zeros(trips * 16, dtype=torch.int32), torch.empty(2, 16, dtype=torch.int32)
+        # CPython keeps 2,000 spare tuples of each size, which would count as they gather. A full
+        # collection drops them all, so it comes first.
+        gc.collect()
+        spares = [tuple(range(size)) for size in range(1, 20) for _ in range(2000)]
+        del spares
         tracemalloc.start()
         try:
             with tlx.simulate():
