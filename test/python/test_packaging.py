@@ -215,3 +215,25 @@ def test_unsupported_triton_says_what_to_install(tmp_path: Path, version: str) -
     result = run(sys.executable, "-c", "import tlx", cwd=tmp_path, PYTHONPATH=path)
     assert f"ImportError: Triton {version} is installed" in result.stdout
     assert "pip install 'triton>=3.6,<3.10'" in result.stdout
+
+
+@pytest.mark.parametrize(
+    ("program", "listing", "wanted"),
+    [
+        ("nvidia-smi", "GPU 0: NVIDIA H100", "torch==2.11.0\n"),
+        ("rocminfo", "  Name: gfx942", "torch==2.11.0+rocm7.2\n"),
+        ("rocminfo", "  Name: gfx1100", "torch==2.13.0+cpu\n"),
+    ],
+)
+def test_set_up_chooses_pytorch_by_the_gpu(tmp_path, program, listing, wanted):
+    scripts = {"nvidia-smi": "", "rocminfo": "", "pip": "", program: f"echo '{listing}'"}
+    scripts["python"] = '[ "$1" = -m ] && echo "$@"'  # It finds no module, and installs none.
+    (tmp_path / "bin").mkdir()
+    for name, body in scripts.items():
+        (tmp_path / "bin" / name).write_text(f"#!/bin/sh\n{body}\n")
+        (tmp_path / "bin" / name).chmod(0o755)
+    path = {"PATH": f"{tmp_path}/bin:{os.environ['PATH']}"}
+    command = [ROOT / "scripts/setup-venv.sh", "python", tmp_path]
+    done = subprocess.run(command, env=path, capture_output=True, text=True, check=True)
+    installs = [line for line in done.stdout.splitlines(True) if line.startswith("-m pip")]
+    assert installs[0].endswith(wanted)

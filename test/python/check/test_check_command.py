@@ -68,7 +68,7 @@ def test_the_manuals_example_and_version_1_of_the_format(tmp_path):
     (tmp_path / "fixed.py").write_text(block("python").replace("(x + at)", "(x + at, at < n)"))
     outputs = check(["kernel.py", "--json"], ["fixed.py", "kernel.py"], cwd=tmp_path)
     assert [status for _, status in outputs] == [1, 1]
-    line, text = (output.replace(str(tmp_path), "/work") for output, _ in outputs)
+    line, text = (output.replace(str(tmp_path), "/project") for output, _ in outputs)
     found, shown = json.loads(line), json.loads(block("json"))
     for answer in (found, shown):
         (result,) = answer["targets"]
