@@ -19,6 +19,7 @@ ACTIVATIONS = {
     "gelu_tanh": (aten.gelu.default, {"approximate": "tanh"}),
     "silu": (aten.silu.default, {}),
 }
+_PRODUCTS = (aten.mm.default, aten.addmm.default, aten.bmm.default, aten.convolution.default)
 _FLOATS = (torch.float32, torch.float16, torch.bfloat16)
 _TOLERANCE = 2e-6  # For constants written with few digits. The two GELUs differ by up to 5e-4.
 
@@ -26,7 +27,7 @@ _TOLERANCE = 2e-6  # For constants written with few digits. The two GELUs differ
 def _changes_no_value(node: Node) -> bool:
     """Inductor too drops the roundings between the operations that it fuses."""
     if node.target is prims.convert_element_type.default:
-        return value(node.args[0]).is_floating_point() and node.args[1] in _FLOATS
+        return value(node.args[0]).dtype in _FLOATS and node.args[1] in _FLOATS
     return node.target in (*RESHAPES, aten.alias.default, aten.detach.default)
 
 
@@ -56,7 +57,10 @@ def _functions_of(product: Node) -> dict[Node, torch.Tensor]:
             for used in node.all_input_nodes
         ):
             args, kwargs = map_arg((node.args, node.kwargs), tables.__getitem__)
-            tables[node] = node.target(*args, **kwargs)
+            try:
+                tables[node] = node.target(*args, **kwargs)
+            except RuntimeError:  # Not on a CPU, or not in fp64 or FP8: so no activation of ours.
+                continue
         else:
             continue
         pending += node.users
@@ -75,7 +79,7 @@ def _is_stored_anyway(node: Node) -> bool:
     """Whether Inductor would write `node` to memory for a user, and not fuse the two."""
     for user in node.users:
         target: Any = user.target
-        if user.op == "output" or target in (aten.mm.default, aten.addmm.default, aten.bmm.default):
+        if user.op == "output" or target in _PRODUCTS or getattr(target, "namespace", "") == "tlx":
             return True
         if getattr(target, "is_view", False) and _is_stored_anyway(user):
             return True

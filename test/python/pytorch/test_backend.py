@@ -63,6 +63,16 @@ def test_masks_and_repeated_heads_leave_the_graph(compiler, graphs, device):
     assert kept - layouts == {"attention", "attention_backward"}
 
 
+def test_a_rounding_to_fp8_is_not_skipped(compiler, device):
+    def layer(a, b):
+        return (a @ b).to(torch.float8_e4m3fn).bfloat16().relu()
+
+    a, b = torch.randn(2, 16, 16).bfloat16()
+    with tlx.pytorch.decisions() as found:
+        assert torch.equal(compiler(layer)(a, b), layer(a, b))
+    assert [decision.problem for decision in found] == ["bfloat16 [16, 16] @ [16, 16]"]
+
+
 def test_a_mask_of_dynamic_size_is_left(compiler, device):
     with tlx.pytorch.decisions() as found:
         compiler(additive, dynamic=True)(*qkv(device))
