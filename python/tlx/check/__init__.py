@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import argparse
+import atexit
 import gc
 import math
 import os
 import sys
 
 from tlx.check import results
+from tlx.host.version import REPORTS_LEAKS
 from tlx.sim.settings import is_simulating
 from tlx.targets import TARGETS, target_named
 
@@ -73,6 +75,8 @@ def _run(args: argparse.Namespace) -> int:
     finally:
         gc.freeze()
         gc.enable()
+        if REPORTS_LEAKS:
+            atexit.register(gc.unfreeze)
     observer.prepare()
     limits = isolation.Limits(args.timeout, round(args.memory * 2**30))
     encoding, verdicts = sys.stdout.encoding or "utf-8", []

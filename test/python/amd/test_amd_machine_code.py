@@ -84,5 +84,8 @@ BROKEN = {
 @pytest.mark.parametrize("fault", BROKEN)
 def test_the_emulator_finds(fault):
     name, edit, message = BROKEN[fault]
-    with emulated("gfx950", edit), pytest.raises(Violation, match=message or None):
+    # Without a barrier, a wave may read a tile before its copy has even started. That breaks no
+    # rule of the hardware, and shows as a wrong result.
+    kind, message = (Violation, message) if message else (AssertionError, "in flight|not equal")
+    with emulated("gfx950", edit), pytest.raises(kind, match=message):
         shipped.check(name)

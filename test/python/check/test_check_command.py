@@ -63,7 +63,8 @@ def test_candidates():
     assert not wrong, "\n".join(wrong)
 
 
-def test_the_manuals_example_and_version_1_of_the_format(tmp_path):
+def test_the_manuals_example_and_version_1_of_the_format(tmp_path, monkeypatch):
+    monkeypatch.setenv("TRITON_DEFAULT_FP_FUSION", "1")  # Or Triton 3.9 prints a warning.
     (tmp_path / "kernel.py").write_text(block("python"))
     (tmp_path / "fixed.py").write_text(block("python").replace("(x + at)", "(x + at, at < n)"))
     outputs = check(["kernel.py", "--json"], ["fixed.py", "kernel.py"], cwd=tmp_path)
