@@ -14,7 +14,6 @@ from tlx.targets import AMD, BLACKWELL
 
 _AXES = ("batch", "heads", "length", "head_dim")
 _HEAD_DIMS = (64, 128, 256)
-_BLACKWELL_HEAD_DIMS = (64, 128)
 _BACKWARD_HEAD_DIMS = (64, 128)
 _MOST_POSITIONS = 2**29  # A position plus a window stays far inside 32 bits.
 _PROBLEM = "float scale, int? left, int? right, Tensor? q_offsets, Tensor? k_offsets"
@@ -176,10 +175,8 @@ def check_supported(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, trains: b
     """Raise what `attention`, and with `trains` its backward pass, would for these tensors."""
     _check_shapes("attention", _AXES, q, k, v)
     _launch.check_device("attention", q.device)
-    if _launch.target_of(q.device) in BLACKWELL and q.shape[3] not in _BLACKWELL_HEAD_DIMS:
-        raise ValueError(
-            f"tlx.ops.attention on Blackwell has head_dim 64 and 128, not {q.shape[3]}"
-        )
+    if _launch.target_of(q.device) in BLACKWELL:
+        _blackwell_attention.check_head_dim(q.shape[3])
     if trains:
         _check_gradients(q)
 

@@ -199,6 +199,12 @@ def blackwell_attention(
             _correct((alpha, sums, o), (alpha_full, ready, done), steps, o_desc, (batch, head, row))
 
 
+def check_head_dim(head_dim: int) -> None:
+    """Require one that this kernel has."""
+    if head_dim not in _HEAD_DIMS:
+        raise ValueError(f"tlx.ops.attention on Blackwell has head_dim 64 and 128, not {head_dim}")
+
+
 def forward_launch(
     q: torch.Tensor,
     k: torch.Tensor,
@@ -214,8 +220,7 @@ def forward_launch(
             "torch.ops.tlx.attention has no kernel for packed batches on Blackwell; pass one "
             "sequence at a time"
         )
-    if head_dim not in _HEAD_DIMS:
-        raise ValueError(f"tlx.ops.attention on Blackwell has head_dim 64 and 128, not {head_dim}")
+    check_head_dim(head_dim)
     return _launch.Launch(
         blackwell_attention,
         (batch * heads * triton.cdiv(q_len, 2 * _BLOCK.value),),
