@@ -8,7 +8,8 @@ from typing import Any
 import torch
 
 from tlx.ops._attention import amd, blackwell
-from tlx.ops._attention.hopper import plans as hopper
+from tlx.ops._attention.hopper.backward_plan import plan_backward
+from tlx.ops._attention.hopper.forward_plan import plan_forward
 from tlx.ops._attention.options import Options, positive_scale
 from tlx.ops._runtime import checks, transforms
 from tlx.ops._runtime.launch import Launcher, check_device, planner, target_of
@@ -21,10 +22,10 @@ _MAX_POSITIONS = 2**29  # A position plus a window stays far inside 32 bits.
 _SETTINGS = "float scale, int? left, int? right, Tensor? q_offsets, Tensor? k_offsets"
 
 launch_forward = Launcher(
-    "attention", wgmma=hopper.plan_forward, tcgen05=blackwell.plan_forward, mfma=amd.plan_forward
+    "attention", wgmma=plan_forward, tcgen05=blackwell.plan_forward, mfma=amd.plan_forward
 )
-launch_varlen = Launcher("attention_varlen", wgmma=hopper.plan_forward)
-launch_backward = Launcher("attention_backward", wgmma=hopper.plan_backward)
+launch_varlen = Launcher("attention_varlen", wgmma=plan_forward)
+launch_backward = Launcher("attention_backward", wgmma=plan_backward)
 
 
 def _dense_like(tensor: torch.Tensor) -> torch.Tensor:
