@@ -50,6 +50,38 @@ def test_other_writes_are_accepted(lines):
     assert sass.check_dot_operands(program(*lines)) is None
 
 
+ADDRESS = ["S2UR UR9, SR_CgaCtaId", "USGXT.U32 UR9, UR9, 0xe"]
+DESCRIBED = ["UMOV UR6, UR9", "UMOV UR7, 0xc0000010"]
+ADVANCED = ["UIADD3 UR6, UP0, UR6, 0x20, URZ", "UIADD3.X UR7, UR7, -0x3ffffff0, URZ, UP0, !UPT"]
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        [*ADDRESS, "ULDC.64 UR6, c[0x0][0x210]", *ADVANCED, DOT],
+        [*ADDRESS, "@P0 BRA `(.L_x_1)", *DESCRIBED, ".L_x_1:", DOT],
+        [*ADDRESS, *DESCRIBED, ".L_x_0:", DOT, "S2UR UR6, SR_CTAID.X", "@P0 BRA `(.L_x_0)"],
+        [*ADDRESS, *DESCRIBED, "HGMMA.64x64x16.F32 R56, gdesc[UR4], R56, gsb0"],
+    ],
+)
+def test_a_descriptor_from_unrelated_registers_is_refused(lines):
+    with pytest.raises(tlx.CompileError, match="loses the address of this dot's operand") as caught:
+        sass.check_dot_descriptors(program(*lines))
+    assert (caught.value.file, caught.value.line) == ("kernel.py", 7)
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        [*ADDRESS, *DESCRIBED, ".L_x_0:", DOT, *ADVANCED, "@P0 BRA `(.L_x_0)"],
+        [*ADDRESS, "ULDC UR8, c[0x0][0x210]", "ULEA UR9, UR8, UR9, 0x4", *DESCRIBED, DOT],
+        ["R2UR UR10, R2", "R2UR UR11, R3", "UIADD3.64 UR6, UR10, 0x20, URZ", DOT],
+    ],
+)
+def test_other_descriptors_are_accepted(lines):
+    assert sass.check_dot_descriptors(program(*lines)) is None
+
+
 @triton.jit
 def powers(x, n, SIZE: tl.constexpr):
     at = tl.arange(0, SIZE)

@@ -35,6 +35,7 @@ LAUNCHES = 4
 HANG_SECONDS = 4.0
 
 _NOBODY = (0, 0, "int8", False, "")
+_PTXAS_FAULTS = ("ptxas overwrites", "ptxas loses")
 _LEAK = re.compile(r"MLIR|bug in TLX|Error\(|[#!']t(t|tg|tng|lx)\.")
 
 
@@ -159,7 +160,7 @@ def _judge(file: _File, gpu: bool, seconds: dict[str, float]) -> Outcome:
         refusal = _attempt(lambda: file.compile(gpu))
     if isinstance(refusal, tlx.ResourceError):
         return Outcome(REFUSED, "resources", str(refusal))
-    if isinstance(refusal, tlx.CompileError) and refusal.reason.startswith("ptxas overwrites"):
+    if isinstance(refusal, tlx.CompileError) and refusal.reason.startswith(_PTXAS_FAULTS):
         return Outcome(REFUSED, "a known fault of ptxas", str(refusal))
     if isinstance(refusal, tlx.CompileError) and file.reference:
         if not refusal.line or _LEAK.search(refusal.reason):

@@ -93,6 +93,7 @@ class Compilation:
         if check_operands or check_spills:
             program = sass.Program(disassemble(binary, with_lines=True))
             sass.check_dot_operands(program)
+            sass.check_dot_descriptors(program)
             if check_spills and sass.spills_across_regions(program):
                 pipeline.refuse_lasting_spills(metadata["tlx"], self.where)
         if self.uses_tlx and not pipeline.is_instrumented(metadata["tlx"]):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import heapq
 import re
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
@@ -22,6 +23,9 @@ _DISPATCH_REACH = 16  # Instructions.
 # These name a predicate before the register that they write, and these only read theirs.
 _PREDICATE_FIRST = ("SHFL", "LOP3", "ATOM", "MATCH")
 _ONLY_READ = ("BAR", "BRX", "CALL", "NANOSLEEP", "RET", "WARPSYNC")
+_UNIFORM = re.compile(r"[-~]?UR(\d+)")
+_DESCRIPTORS = re.compile(r"gdesc\[UR(\d+)\]")  # Four registers: A's descriptor, then B's.
+_UNIFORM_REGISTERS = frozenset(range(63))
 
 State = TypeVar("State", bound=Hashable)
 
@@ -122,6 +126,60 @@ def check_dot_operands(program: Program) -> None:
                 "ptxas overwrites this dot's register operand while the dot is in flight, which "
                 "would give wrong values; wait for the dot before its operand's next value is "
                 "computed, pass the operand in a buffer, or use ptxas 13.3 or later "
+                "(TRITON_PTXAS_PATH)",
+                dot.where,
+                code="compile.lowering",
+            )
+
+
+@dataclass(frozen=True)
+class _Origins:
+    """What the uniform registers may hold. The others hold constants."""
+
+    addresses: frozenset[int]  # Computed from shared memory's base, or in ordinary registers.
+    unrelated: frozenset[int]  # Never written, or computed from the kernel's arguments alone.
+
+    def __or__(self, other: _Origins) -> _Origins:
+        return _Origins(self.addresses | other.addresses, self.unrelated | other.unrelated)
+
+    def after(self, instruction: Instruction) -> _Origins:
+        opcode, (first, *others) = instruction.opcode, instruction.operands
+        if first.startswith(("P", "UP")) and opcode.startswith(("R2UR", "ULOP3", "ELECT")):
+            first, *others = others
+        if not (written := _UNIFORM.match(first)) or opcode.startswith(_ONLY_READ):
+            return self
+        is_wide = ".64" in opcode or ".WIDE" in opcode
+        results = {int(written[1]) + word for word in range(2 if is_wide else 1)}
+        sources = {int(found[1]) for each in others if (found := _UNIFORM.match(each))}
+        is_argument = any(each.startswith(("c[0x0]", "SR_CTAID")) for each in others)
+        is_arithmetic = opcode.startswith("U") and not opcode.startswith("ULDC")
+        is_address = bool(sources & self.addresses) or not (is_arithmetic or is_argument)
+        is_unrelated = not is_address and (is_argument or bool(sources & self.unrelated))
+        return _Origins(
+            self.addresses | results if is_address else self.addresses - results,
+            self.unrelated | results if is_unrelated else self.unrelated - results,
+        )
+
+
+def check_dot_descriptors(program: Program) -> None:
+    """Refuse a kernel in which a dot can take an operand's address from unrelated registers."""
+    before, waiting = {0: _Origins(frozenset(), _UNIFORM_REGISTERS)}, [0]
+    while waiting:
+        position = heapq.heappop(waiting)
+        after = before[position].after(program.instructions[position])
+        for next in program.successors(position):
+            if (joined := before.get(next, after) | after) != before.get(next):
+                before[next] = joined
+                heapq.heappush(waiting, next)
+    for position, origins in before.items():
+        dot = program.instructions[position]
+        if not dot.is_wgmma or not (found := _DESCRIPTORS.search(" ".join(dot.operands))):
+            continue
+        words = range(0 if dot.register(1) is None else 2, 4)
+        if any(int(found[1]) + word in origins.unrelated for word in words):
+            raise CompileError(
+                "ptxas loses the address of this dot's operand, which would give wrong values; "
+                "put the operand in a buffer and use tlx.async_dot, or use ptxas 13.3 or later "
                 "(TRITON_PTXAS_PATH)",
                 dot.where,
                 code="compile.lowering",
