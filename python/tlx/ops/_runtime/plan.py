@@ -164,6 +164,7 @@ class Plan:
         """Add the launch `kernel[grid](*args, **keywords)`."""
         named = [keywords.pop(name) for name in kernel.arg_names[len(args) :]]
         grid = (*grid, 1, 1)[:3]
+        keywords.setdefault("enable_fp_fusion", True)  # Triton 3.9 warns unless it is told.
         self.launches.append(Launch(self.target, kernel, grid, (*args, *named), keywords))
 
     def allocate(self, args: Sequence[Any]) -> list[Any]:
