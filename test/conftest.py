@@ -26,6 +26,8 @@ TIME_LIMIT = float(os.environ.get("TLX_TEST_TIME_LIMIT", 60))
 # Inductor's C++ is not under test, and probing for vector instructions and compiling with their
 # headers is slow. Inductor reads this when it is imported.
 os.environ.setdefault("TORCHINDUCTOR_VEC_ISA_OK", "0")
+# The default of every supported Triton; 3.9 warns in each process that leaves it unset.
+os.environ.setdefault("TRITON_DEFAULT_FP_FUSION", "1")
 
 
 def pytest_addoption(parser):

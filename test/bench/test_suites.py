@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 
 import pytest
+from support.cases import require_inductor
 from tlx.bench import results
 from tlx.cli import bench
 
@@ -37,6 +38,8 @@ pytestmark = [pytest.mark.gpu, pytest.mark.needs("wgmma"), pytest.mark.usefixtur
     ids=lambda words: " ".join(words[:4]),
 )
 def test_suite(words, tmp_path):
+    if "flex" in words or "dcat" in words:  # FlexAttention is a peer.
+        require_inductor()
     parser, saved = argparse.ArgumentParser(), tmp_path / "run.json"
     bench.add_arguments(parser)
     options = ["--dtypes", "fp16", "--ms", "1", "--jobs", "1", "--json", str(saved)]

@@ -6,6 +6,7 @@ In an expression, `x` and `y` hold all pairs of a type's 32 values, and `z` a th
 
 import linecache
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import ml_dtypes
@@ -14,6 +15,7 @@ import tlx
 import torch
 import triton
 import triton.language as tl
+from tlx.host import TRITON
 from triton.language.extra import libdevice  # noqa: F401  (For the expressions.)
 
 COUNT = 32
@@ -60,15 +62,22 @@ def values_of(name):
 
 @dataclass(frozen=True)
 class Case:
-    """An `approximate` case is compared within a tolerance, and only on moderate operands."""
+    """An `approximate` case is compared within a tolerance, and only on moderate operands.
+
+    `is_undefined(x, y)` says where LLVM leaves the result open. Before Triton 3.8, the GPU gives
+    the instruction's result there too, as the simulator does.
+    """
 
     expression: str
     types: tuple
     approximate: bool = False
+    is_undefined: Callable | None = None
 
     def differences(self, name, a, b):
         """How many elements of two results differ. All NaNs are alike, and zeros have a sign."""
         assert (a.dtype, a.shape) == (b.dtype, b.shape)
+        if self.is_undefined and TRITON >= (3, 8):
+            a = np.where(self.is_undefined(*inputs_of(name)[:2].astype(np.float64)), b, a)
         if a.dtype.kind in "iub":
             return np.count_nonzero(a != b)
         x, y = a.astype(np.float64), b.astype(np.float64)
@@ -96,9 +105,12 @@ CASES = [
     *_cases(PLAIN, *_calls("x {} y", "+ - * < <= > >= == !="), "-x", "tl.where(x < y, z, x)"),
     *_cases(PLAIN, *_calls("tl.{}(x, y)", "minimum maximum"), "tl.abs(x)", "x + 1", "x * 0.1"),
     *_cases(BITS, "x + y.to(tl.int8)"),  # From a float out of range it is undefined.
-    *_cases(PLAIN, "x < y.to(tl.uint32)", "x * y.to(tl.float16)"),
+    *_cases(BITS, "x < y.to(tl.uint32)"),
+    Case("x < y.to(tl.uint32)", FLOATS, is_undefined=lambda x, y: ~((y > -1) & (y < 2**32))),
+    *_cases(PLAIN, "x * y.to(tl.float16)"),
     *_cases(BITS, *_calls("x {} y", "& | ^ << >>"), "~x"),
-    *_cases(INTEGERS, "x // y", "x % y", "x // 7", "x % 8", "x >> 3", "tl.cdiv(x, y)"),
+    Case("x // y", INTEGERS, is_undefined=lambda x, y: (y == 0) | (y == -1) & (x == x.min())),
+    *_cases(INTEGERS, "x % y", "x // 7", "x % 8", "x >> 3", "tl.cdiv(x, y)"),
     *_cases(INTEGERS, "x >> y.to(tl.uint8)", "x.to(tl.uint8) >> y", "x << y.to(tl.int64)"),
     *_cases(WORDS, "tl.umulhi(x, y)"),
     *_cases(NUMBERS, "x / y", approximate=True),
@@ -138,7 +150,8 @@ CASES = [
     *_cases(("int32", "float32"), "min(x, y)", "max(x, y, z)", "x if tl.max(at) > 5 else y"),
     *_cases(("int32", "uint32"), *_calls("x + tl.min(at - 7) {} 3", "// % >> << *"), "5 - x"),
     *_cases(("int32",), "x + trips(tl.min(at) + 9, -3, -2)", "x + trips(tl.min(at), 7, 2)"),
-    *_cases(("int32",), "x % -3", "x < 2**40", "x // -7"),
+    *_cases(("int32",), "x % -3", "x // -7"),
+    *_cases(("int32",) if TRITON < (3, 9) else (), "x < 2**40"),  # Which 3.9 refuses.
     *_cases(FLOATS, "x + 1e-40", "x * 1e39", "x == 0.1", "x + 16777217", "tl.zeros_like(x) - x"),
     # Conversions.
     *_cases(PLAIN, *(f"x.to(tl.{name})" for name in PLAIN)),

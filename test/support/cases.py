@@ -5,6 +5,7 @@ from collections import Counter
 
 import pytest
 import torch
+from tlx.host import TRITON
 from tlx.targets import TARGETS
 
 DEVICES = ["sim", "emulator", pytest.param("gpu", marks=pytest.mark.gpu)]
@@ -80,3 +81,9 @@ def beyond_pairs(items):
                 kept += [target for target in by_target if not turns[target]]
             left_out.update(case for key in by_target.keys() - kept for case in by_target[key])
     return left_out
+
+
+def require_inductor():
+    """Skip a test that has Inductor compile Triton kernels, under a pair that TLX refuses."""
+    if TRITON >= (3, 8) and torch.__version__ < "2.12":
+        pytest.skip(f"PyTorch {torch.__version__} cannot read this Triton's kernels")

@@ -4,6 +4,7 @@ import logging
 
 import pytest
 import torch
+from support.cases import require_inductor
 from support.tiles import assert_equal
 from torch._inductor.async_compile import AsyncCompile
 from torch._inductor.utils import fresh_cache
@@ -50,6 +51,7 @@ def device(request, target):
     if request.param != "gpu":
         yield request.getfixturevalue("pretended_gpu")
         return
+    require_inductor()
     gpu = request.getfixturevalue("real_gpu")
     with fresh_cache(), torch._inductor.config.patch(compile_threads=2):
         AsyncCompile.wait_pool_ready()  # Until then Inductor compiles in this process.
