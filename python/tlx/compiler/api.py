@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from tlx.compiler import launch_checks, opt
@@ -59,7 +59,7 @@ class Compiled:
 
     ir: Mapping[str, str]
     report: Report
-    binary: bytes
+    binary: bytes = field(repr=False)
     kernel: Any
 
 
