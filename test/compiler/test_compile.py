@@ -103,3 +103,20 @@ def test_a_kernel_without_tlx():
 def test_bad_calls(call, error, pattern):
     with pytest.raises(error, match=pattern):
         call()
+
+
+@pytest.mark.parametrize(("stores", "warps"), [(False, 4), (True, 8)])
+def test_workers_are_launched_only_if_a_region_is_left(stores, warps):
+    @triton.jit
+    def kernel(out, rounds, STORES: tl.constexpr):
+        for _ in range(rounds):
+            with tlx.async_tasks():
+                with tlx.async_task("default"):
+                    pass
+                with tlx.async_task(num_warps=4):
+                    if STORES:
+                        tl.store(out, 1)
+
+    compiled = tlx.compile(kernel, tl.int32, 2, stores)
+    assert compiled.report.num_warps == warps
+    assert f".reqntid {32 * warps}" in compiled.ir["ptx"]

@@ -377,3 +377,21 @@ def test_autotune_skips_a_config_that_does_not_fit(device):
     kernel[lambda meta: (256 // meta["ROWS"],)](tiles(x, 1, 1), out)
     assert kernel.best_config is configs[1]
     assert_equal(out, x)
+
+
+@pytest.mark.parametrize("form", ["empty", only_with("clusters", "never reached")])
+def test_a_region_that_does_nothing_leaves_no_warps_behind(device, form):
+    @triton.jit
+    def kernel(counts, rounds, FORM: tl.constexpr):
+        tl.atomic_add(counts + tl.arange(0, 128), 1)
+        for _ in range(rounds if FORM == "empty" else tlx.cluster_size_1d() - 1):
+            with tlx.async_tasks():
+                with tlx.async_task("default"):
+                    pass
+                with tlx.async_task(num_warps=4):
+                    if FORM == "never reached":
+                        tl.store(counts, -1)
+
+    counts = torch.zeros(128, dtype=torch.int32, device=device)
+    kernel[(1,)](counts, 2, form)
+    assert_equal(counts, torch.ones_like(counts))

@@ -66,10 +66,16 @@ class Compilation:
         if not self.uses_tlx:
             return stock(module, metadata)
         ttgir = module.str()  # The stage lowers the module in place.
-        are_assigned = module.get_int_attr("ttg.total-num-warps") is not None
+        are_assigned = module.get_int_attr(stages.TOTAL_WARPS) is not None
         explained = stderr.as_compile_error() if self.may_be_refused else contextlib.nullcontext()
         with temporarily(stages.warps_are_assigned, are_assigned), explained:
             result = stock(module, metadata)
+            if are_assigned and not stages.dispatches_workers(module):
+                # Triton erased every region, as empty or never reached, and with them the branch
+                # that keeps the workers' warps from running the kernel's body a second time.
+                module = exchange.from_text(ttgir, module.context)
+                exchange.set_integers(module, {stages.TOTAL_WARPS: self.options.num_warps})
+                result = stock(module, metadata)
         pipeline.check_shared_memory(metadata, TARGETS[self.options.arch], ttgir, self.where)
         return result
 

@@ -9,6 +9,7 @@ from triton.backends.nvidia.compiler import get_ptx_version_from_options
 from triton.compiler.compiler import make_backend
 
 from tlx.host.backend import amd_passes, exchange
+from tlx.host.backend.stages import TOTAL_WARPS
 from tlx.host.version import TRITON
 
 
@@ -44,7 +45,7 @@ def allocated_ir(ttgir: str, facts: Any) -> tuple[str, int]:
     manager = ir.pass_manager(module.context)
     if facts.target.backend == "cuda":
         passes.ttgpuir.add_combine_tensor_select_and_if(manager)
-        if module.get_int_attr("ttg.total-num-warps") is None:
+        if module.get_int_attr(TOTAL_WARPS) is None:
             takes_a_flag = TRITON >= (3, 8)
             passes.ttgpuir.add_allocate_warp_groups(manager, *[False] * takes_a_flag)
     passes.convert.add_scf_to_cf(manager)

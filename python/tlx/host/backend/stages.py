@@ -17,6 +17,7 @@ from triton.backends.nvidia import compiler as nvidia
 from tlx.host.patching import wraps_method
 
 Stage = Callable[[Any, dict[str, Any]], Any]  # From its input and the metadata to its output.
+TOTAL_WARPS = "ttg.total-num-warps"  # The attribute of a module that counts the workers too.
 
 
 class AmdLowering(Protocol):
@@ -33,6 +34,11 @@ class AmdLowering(Protocol):
 warps_are_assigned = ContextVar("tlx_warps_are_assigned", default=False)  # NVIDIA's `llir`.
 ptxas_logs: ContextVar[list[str] | None] = ContextVar("tlx_ptxas_logs", default=None)  # `cubin`.
 amd_lowering: ContextVar[AmdLowering | None] = ContextVar("tlx_amd_lowering", default=None)
+
+
+def dispatches_workers(lowered: Any) -> bool:
+    """Whether a module that NVIDIA's `llir` stage has lowered sends any warps to tasks."""
+    return "llvm.switch" in lowered.str_nodebug()
 
 
 def _allocate_warp_groups(stock: Callable[..., Any], *args: Any) -> None:
