@@ -85,7 +85,7 @@ empty-cache:
 	@rm -rf "$(BUILD)/triton-cache"
 
 test-blackwell: setup
-	@$(PYTHON) -c 'import torch; exit(0 if torch.cuda.is_available() and torch.cuda.get_device_capability() == (10, 0) else "PyTorch sees no sm100 GPU")'
+	@$(PYTHON) -c 'import torch; exit(0 if torch.cuda.is_available() and torch.cuda.get_device_capability() in ((10, 0), (10, 3), (11, 0)) else "PyTorch sees no sm100, sm103 or sm110 GPU")'
 	$(PYTEST) -m gpu
 	$(PYTHON) -m tlx bench gemm attention-forward
 

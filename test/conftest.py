@@ -34,7 +34,7 @@ def pytest_addoption(parser):
     parser.addoption(
         "--gpu",
         choices=list(TARGETS),
-        help="with --collect-only, list the cases for this GPU in place of the installed one's",
+        help="collect the cases for this GPU in place of the installed one's",
     )
     parser.addoption(
         "--pairs",
@@ -56,7 +56,9 @@ def pytest_ignore_collect(collection_path, config):
 
 def pytest_generate_tests(metafunc):
     if "target" in metafunc.fixturenames and not cases.lists_its_targets(metafunc.definition):
-        metafunc.parametrize("target", list(TARGETS))
+        asked = metafunc.config.getoption("gpu") or cases.installed_gpu()
+        names = [name for name, own in TARGETS.items() if not own.variant_of or name == asked]
+        metafunc.parametrize("target", names)
     if "device" in metafunc.fixturenames:
         metafunc.parametrize("device", cases.DEVICES, indirect=True)
 

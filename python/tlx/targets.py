@@ -40,6 +40,8 @@ class Target:
     lowering: str = ""  # Its ops are lowered by the pass `tlx-lower-to-<lowering>`.
     capabilities: frozenset[str] = frozenset()
     chip: Chip = field(default_factory=Chip)
+    min_ptx: float = 0  # The version of PTX that it needs, if some Triton's ptxas is older.
+    variant_of: str = ""  # A target with the same lowering, whose tests stand for this one's.
 
     def has(self, capability: str) -> bool:
         """Whether it has one of the capabilities that the table describes, such as "tma"."""

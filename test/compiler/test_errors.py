@@ -377,7 +377,7 @@ def lacking(desc, MISTAKE: tl.constexpr):
 @pytest.mark.parametrize(
     ("mistake", "pattern"),
     [
-        ("primitive", "does not exist on sm90, only on sm100; use tl.dot"),
+        ("primitive", "does not exist on sm90, only on sm100, sm103, sm110; use tl.dot"),
         ("storage", "tmem"),
         ("two_ctas", "two_ctas .*sm90"),
     ],

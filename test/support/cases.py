@@ -41,7 +41,8 @@ def lists_its_targets(test):
 def _has_what_it_needs(case, target):
     needs = (need for mark in case.iter_markers("needs") for need in mark.args)
     named = (mark.args for mark in case.iter_markers("targets"))
-    return all(map(TARGETS[target].has, needs)) and all(target in names for names in named)
+    own = {target, TARGETS[target].variant_of}
+    return all(map(TARGETS[target].has, needs)) and all(own.intersection(x) for x in named)
 
 
 def applies(case, gpu):

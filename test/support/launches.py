@@ -7,6 +7,7 @@ from unittest import mock
 
 import tlx
 from tlx.sim.settings import current_settings
+from tlx.targets import TARGETS
 from triton.runtime.jit import JITFunction
 
 from support import ROOT
@@ -52,4 +53,5 @@ def targets_of(path):
 
 
 def tutorials_for(target):
-    return [path for path in TUTORIALS if target in targets_of(path)]
+    base = TARGETS[target].variant_of or target
+    return [path for path in TUTORIALS if base in targets_of(path)]

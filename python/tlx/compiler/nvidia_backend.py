@@ -7,7 +7,7 @@ import re
 from typing import Any
 
 from tlx.compiler import notation, pipeline, ptxas, sass
-from tlx.errors import SourceLine
+from tlx.errors import CompileError, SourceLine
 from tlx.host.backend import exchange, stages, stderr
 from tlx.host.backend.disassembly import disassemble
 from tlx.host.backend.nvidia_passes import optimize_for_nvidia
@@ -82,12 +82,25 @@ class Compilation:
     def ptx(self, stock: Stage, module: Any, metadata: dict[str, Any]) -> Any:
         # Comments name the source file, and ptxas reads only ASCII.
         text = stock(module, metadata).encode("ascii", "backslashreplace").decode()
+        if self.uses_tlx:
+            self._check_ptx_version(text)
         cluster = getattr(self.options, "ctas_per_cga", None)
         if not cluster:
             return text
         # With this directive the stock launcher starts clusters. No IR of Triton's carries it.
         directive = f".reqnctapercluster {', '.join(map(str, cluster))}\n"
         return re.sub(r"^(?=\.(?:req|max)ntid)", directive, text, count=1, flags=re.MULTILINE)
+
+    def _check_ptx_version(self, text: str) -> None:
+        """Triton writes the newest that its ptxas reads."""
+        target, version = TARGETS[self.options.arch], re.findall(r"\.version (\S+)", text)[0]
+        if float(version) < target.min_ptx:
+            raise CompileError(
+                f"{target.name} needs PTX {target.min_ptx}, and this Triton's ptxas reads "
+                f"{version}; install Triton 3.7 or later",
+                self.where,
+                "compile.unsupported",
+            )
 
     def cubin(self, stock: Stage, ptx: Any, metadata: dict[str, Any]) -> Any:
         logs: list[str] = []

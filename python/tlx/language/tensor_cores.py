@@ -73,6 +73,8 @@ def accumulator(
     An operand that is `packed` has two elements along K in each byte.
     """
     acc = as_tmem("acc", value)
+    if dtype.is_int() and not kernel().target.has("int8_dots"):
+        raise TypeError(f"{kernel().target.name} has no dots of int8; use FP8 or 16-bit operands")
     left, right = a.type.shape, b.type.shape
     if len(left) != 2 or len(right) != 2 or left[1] << packed[0] != right[0] << packed[1]:
         halved = ", with K halved where it is e2m1" * any(packed)

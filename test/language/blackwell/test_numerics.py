@@ -21,6 +21,7 @@ pytestmark = [pytest.mark.needs("tcgen05"), pytest.mark.filterwarnings("error::t
 @pytest.mark.parametrize(
     "dtype", [torch.float16, torch.bfloat16, torch.float8_e5m2, torch.float8_e4m3fn], ids=str
 )
+@pytest.mark.needs("stochastic_rounding")
 def test_stochastic_rounding_is_unbiased_and_saturates(device, dtype):
     @triton.jit
     def kernel(x, bits, out):
@@ -41,6 +42,7 @@ def test_stochastic_rounding_is_unbiased_and_saturates(device, dtype):
     assert (exact == 1.5).all() and (huge == largest).all()
 
 
+@pytest.mark.needs("float_redux")
 def test_warp_redux(device):
     @triton.jit
     def kernel(x, out):

@@ -5,6 +5,7 @@ import tlx
 import torch
 import triton
 import triton.language as tl
+from support.cases import only_with
 from support.launches import tutorial
 from triton.tools.tensor_descriptor import TensorDescriptor
 
@@ -59,7 +60,7 @@ def blocking_kernel(a, b, c, trips, SIZES: tl.constexpr, A_IN: tl.constexpr, PAI
         ((64, 32, 32), torch.float16, torch.float16, "smem", 1),
         ((64, 8, 16), torch.float32, torch.float32, "tmem", 1),
         ((128, 32, 64), torch.float8_e4m3fn, torch.float32, "smem", 1),
-        ((128, 32, 32), torch.int8, torch.int32, "smem", 1),
+        only_with("int8_dots", (128, 32, 32), torch.int8, torch.int32, "smem", 1),
         ((128, 64, 32), torch.float16, torch.float32, "tmem", 4),
         ((64, 64, 32), torch.float16, torch.float32, "smem", 2),
         ((64, 64, 32), torch.float16, torch.float32, "tmem", 2),
