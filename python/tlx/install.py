@@ -21,6 +21,7 @@ from tlx.host.frontend import (
     with_blocks,
 )
 from tlx.host.runtime import autotuning, descriptor_tuples, diversion, host_descriptors, launchers
+from tlx.language import shared_loops
 from tlx.language.pieces import builtins, descriptors, grids, registers
 from tlx.profiler import recording
 from tlx.pytorch._user_kernels import hooks, stand_in
@@ -35,6 +36,7 @@ def install() -> None:
     builtin_calls.install()
     builtin_calls.watch_builtins(builtin_rules.RULES, builtin_rules.apply)
     builtin_calls.watch_loop_options(builtin_rules.LOOP_OPTIONS, builtin_rules.check_loop_option)
+    builtin_calls.rewrite_in_clusters(shared_loops.expand)
     composites.install(
         builtins.replacement, registers.operator, grids.piece_of, descriptors.type_of
     )

@@ -117,5 +117,3 @@ def test_the_forks_additions_to_the_language(device):
     x, out = torch.arange(16, dtype=torch.uint8, device=device), blank(device, 16)
     kernel[(1,)](x.view(torch.float8_e8m0fnu), out, 30, launch_cluster=True)
     assert_equal(out, x + 1)
-    with pytest.raises(tlx.CompileError, match="does not share a loop between CTAs"):
-        tlx.compile(kernel, x, out, 30, target="sm90", ctas_per_cga=(2, 1, 1))

@@ -6,7 +6,6 @@ A rule runs after its builtin has accepted the arguments, and takes the same one
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -105,8 +104,6 @@ LOOP_OPTIONS = {
     "warp_specialize": "use tlx.async_tasks",
     "flatten": "write one loop",
     "num_stages": "write the pipeline with buffers",
-    "multi_cta": "start each CTA at its tlx.cluster_cta_rank(), and exchange the partial results "
-    "with tlx.async_remote_shmem_store",
 }
 _OWN_PIPELINE = {"alloc", "alloc_barriers", "tasks"}
 
@@ -114,12 +111,6 @@ _OWN_PIPELINE = {"alloc", "alloc_barriers", "tasks"}
 def check_loop_option(option: Call, value: Any) -> None:
     """Warn if this keyword of a loop asks for something, and that turns out to be ignored."""
     name, kernel = option.name, option.kernel
-    if name == "multi_cta":  # Without clusters, one CTA has every trip anyway.
-        cluster = getattr(option.semantic.builder.options, "ctas_per_cga", None) or ()
-        if value and math.prod(cluster) > 1:
-            reason = f"tl.range does not share a loop between CTAs; {LOOP_OPTIONS[name]}"
-            raise CompileError(reason, option.where, "compile.unsupported")
-        return
 
     def message() -> str | None:
         is_ignored = kernel.ops & _OWN_PIPELINE if name == "num_stages" else kernel.has_markers

@@ -31,7 +31,7 @@ def _aggregate(stock: Callable[..., Any], cls: Any) -> Any:
 
 
 def _init_range(stock: Callable[..., Any], *args: Any, multi_cta: Any = False, **more: Any) -> None:
-    """The rules for loop options judge `multi_cta`."""
+    """`language/shared_loops.py` gives `multi_cta` its meaning."""
     stock(*args, **more)
 
 

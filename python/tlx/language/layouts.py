@@ -40,15 +40,20 @@ def _order(order: Any, rank: int) -> Shape:
     return axes
 
 
-def _spans(bases: Sequence[int], size: int) -> bool:
-    """Whether XORs of `bases` reach every element of `range(size)`, and no other."""
+def _pivots(bases: Sequence[int]) -> list[int]:
+    """What Gaussian elimination leaves of `bases`: each has a highest bit of its own."""
     pivots: list[int] = []
     for basis in bases:
         for pivot in pivots:
             basis = min(basis, basis ^ pivot)
         if basis:
             pivots.append(basis)
-    return 1 << len(pivots) == size and all(basis < size for basis in bases)
+    return pivots
+
+
+def _spans(bases: Sequence[int], size: int) -> bool:
+    """Whether XORs of `bases` reach every element of `range(size)`, and no other."""
+    return 1 << len(_pivots(bases)) == size and all(basis < size for basis in bases)
 
 
 class layout_encoding(Constant):
@@ -394,11 +399,20 @@ def register_attrs(given: Any, shape: Shape) -> dict[str, Any]:
         raise ValueError(
             f"the layout is for {1 << len(threads)} threads; this task has {available}"
         )
-    nonzero = [basis for basis in threads + values if basis]
-    if not _spans(nonzero, math.prod(shape)) or sorted(nonzero) != _powers(math.prod(shape)):
+    nonzero = [basis for basis in values + threads if basis]
+    if not _spans(nonzero, math.prod(shape)) or 1 << len(nonzero) != math.prod(shape):
         raise ValueError(
             f"{given} does not cover shape {list(shape)}; "
-            "its non-zero bases must be the powers of two below the element count, once each"
+            "XORs of its non-zero bases must give each element's offset once"
+        )
+    if any(basis.bit_count() > 1 for basis in nonzero):
+        nonzero.sort(key=lambda basis: basis.bit_count() > 1)  # Those of one bit stay as they are.
+        pivots = zip(nonzero, _pivots(nonzero), strict=True)
+        plain = {0: 0} | {basis: 1 << pivot.bit_length() - 1 for basis, pivot in pivots}
+        threads, values = ([plain[basis] for basis in part] for part in (threads, values))
+        kernel().warn(
+            f"Triton's register layouts have no base of several bits, so in place of {given} the "
+            f"threads' bases are {threads} and the registers' {values}; the values are the same"
         )
     return {"thread_bases": threads, "register_bases": values}
 

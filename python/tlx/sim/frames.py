@@ -12,7 +12,7 @@ from typing import Any
 
 from tlx.errors import SourceLine
 
-# The files that hold simulated jit functions, Triton's own library apart.
+# The files that hold simulated jit functions, Triton's library and TLX's language apart.
 KERNEL_FILES: set[str] = set()
 
 Span = tuple[str, int, int]  # A file, and a statement's first and last line.

@@ -10,10 +10,12 @@ from typing import Any
 import triton
 from triton.backends.nvidia.compiler import CUDABackend, CUDAOptions
 
+from tlx.errors import warn_at
 from tlx.host.patching import wraps_method
 from tlx.host.runtime.launchers import Loaded, Start, only_checking
 
 _MAX_CLUSTER = 8  # More needs an opt-in that Triton's launcher does not make.
+_SHAPES = ("ctas_per_cga", "preferred_ctas_per_cga")
 
 
 def cluster_shape(value: Any) -> tuple[int, int, int]:
@@ -32,20 +34,39 @@ class ClusterOptions(CUDAOptions):
 
     ctas_per_cga: tuple[int, int, int] | None = None
     launch_cluster: bool = False  # The PTX itself asks for the clusters, so this changes nothing.
+    preferred_ctas_per_cga: tuple[int, int, int] | None = None  # Checked, and then left as None.
+
+
+def _check_preferred(value: Any, cluster: Any) -> None:
+    """A GPU may always fall back on `cluster`, so a kernel must be right with that alone."""
+    valid = cluster and isinstance(value, (tuple, list)) and len(value) == 3
+    pairs = zip(value, cluster, strict=True) if valid else ()
+    if not valid or not all(isinstance(x, int) and x > 0 and x % y == 0 for x, y in pairs):
+        raise ValueError(
+            f"preferred_ctas_per_cga is {value!r} and ctas_per_cga is {cluster!r}; each of its "
+            "three extents must be a positive multiple of that of ctas_per_cga"
+        )
+    if tuple(value) != cluster:
+        reason = "Triton's launcher cannot ask for a preferred size of cluster"
+        warn_at(None, f"{reason}, so every cluster is ctas_per_cga={cluster}")
 
 
 def _parse_options(stock: Callable[..., Any], backend: Any, given: dict[str, Any]) -> Any:
-    if "ctas_per_cga" not in given and "launch_cluster" not in given:
+    if given.keys().isdisjoint(("launch_cluster", *_SHAPES)):
         return stock(backend, given)
     fields = {**vars(stock(backend, given))}
     if given.get("ctas_per_cga") is not None:
         fields.update(ctas_per_cga=cluster_shape(given["ctas_per_cga"]), num_ctas=1)
+    if (preferred := given.get("preferred_ctas_per_cga")) is not None:
+        _check_preferred(preferred, fields.get("ctas_per_cga"))
     return ClusterOptions(**fields)
 
 
 def _init_config(stock: Callable[..., Any], config: Any, *args: Any, **kwargs: Any) -> None:
-    cluster = kwargs.pop("ctas_per_cga", None)
+    cluster, preferred = (kwargs.pop(name, None) for name in _SHAPES)
     stock(config, *args, **kwargs)
+    if preferred is not None:
+        config.kwargs = {**config.kwargs, "preferred_ctas_per_cga": preferred}
     if cluster is not None:
         _set_config_cluster(config, cluster)
 
@@ -93,3 +114,4 @@ def install() -> None:
     wraps_method(CUDABackend, "parse_options", _parse_options)
     wraps_method(triton.Config, "__init__", _init_config)
     triton.Config.ctas_per_cga = property(_config_cluster, _set_config_cluster)
+    triton.Config.preferred_ctas_per_cga = property(lambda config: config.kwargs.get(_SHAPES[1]))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import math
 import struct
 from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
@@ -63,6 +64,17 @@ def watch_loop_options(names: Collection[str], rule: Callable[[Call, Any], None]
         return stock(generator, node)
 
     wraps_method(CodeGenerator, "visit_For", visit_for)
+
+
+def rewrite_in_clusters(rewrite: Callable[[Any, Callable[[Any], ast.expr]], None]) -> None:
+    """Give `rewrite` each function's definition, and a way to name an object in that."""
+
+    def visit_definition(stock: Any, generator: Any, node: Any) -> Any:
+        if math.prod(getattr(generator.builder.options, "ctas_per_cga", None) or ()) > 1:
+            rewrite(node, ast.Constant)
+        return stock(generator, node)
+
+    wraps_method(CodeGenerator, "visit_FunctionDef", visit_definition)
 
 
 def _has_native_tma(stock: Callable[..., bool], semantic: Any) -> bool:

@@ -20,7 +20,7 @@ from tlx.host.frontend.functions import definition_line, source_of
 from tlx.host.interpreter import JIT_TYPES
 from tlx.host.values import unwrap
 from tlx.language import scopes as user_scopes
-from tlx.language import task_rules
+from tlx.language import shared_loops, task_rules
 from tlx.language.tasks import async_task, async_tasks
 from tlx.sim.frames import KERNEL_FILES
 
@@ -62,6 +62,11 @@ def refers_to_tlx(kernel: Any) -> bool:
 
 def _helper(name: str, *args: ast.expr) -> ast.Call:
     return ast.Call(ast.Attribute(ast.Name(_RUNTIME, ast.Load()), name, ast.Load()), [*args], [])
+
+
+def _in_shared_loops(helper: Any) -> ast.expr:
+    module = ast.Attribute(ast.Name(_RUNTIME, ast.Load()), "shared_loops", ast.Load())
+    return ast.Attribute(module, helper.__name__, ast.Load())
 
 
 def _snippet(source: str, at: ast.AST) -> list[ast.stmt]:
@@ -293,6 +298,7 @@ def _rewrite(jit: Any, runtime: types.ModuleType) -> types.FunctionType:
     tree: Any = ast.parse(source_of(jit).src).body[0]
     ast.increment_lineno(tree, where.line - 1)
     _indent(tree, jit)
+    shared_loops.expand(tree, _in_shared_loops)
     parameters = [node for node in ast.walk(tree.args) if isinstance(node, ast.arg)]
     variables = list(dict.fromkeys([*(node.arg for node in parameters), *_assigned(tree.body)]))
     tree.body = _Rewriter(where.file, _scope(fn), variables).block(tree.body)
@@ -313,7 +319,7 @@ def _rewrite(jit: Any, runtime: types.ModuleType) -> types.FunctionType:
         _renamed(code, fn.__name__), fn.__globals__, fn.__name__, fn.__defaults__, closure
     )
     rewritten.__kwdefaults__ = fn.__kwdefaults__
-    if not fn.__module__.startswith("triton."):
+    if not fn.__module__.startswith(("triton.", "tlx.language.")):
         KERNEL_FILES.add(where.file)
     return rewritten
 

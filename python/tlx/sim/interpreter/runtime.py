@@ -37,7 +37,7 @@ from tlx.host.values import (
     is_aggregate,
     is_builtin,
 )
-from tlx.language import task_rules
+from tlx.language import shared_loops, task_rules  # noqa: F401  (Rewritten code calls the first.)
 from tlx.language._core import kernel
 from tlx.language.pieces import builtins as on_pieces
 from tlx.language.pieces import registers
