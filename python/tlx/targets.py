@@ -6,7 +6,8 @@ Code asks what a target can do, with `Target.has` or `having`, and never compare
 from __future__ import annotations
 
 import json
-from dataclasses import dataclass, field
+import os
+from dataclasses import dataclass, field, replace
 from importlib import resources
 from typing import Any, NamedTuple
 
@@ -42,6 +43,8 @@ class Target:
     chip: Chip = field(default_factory=Chip)
     min_ptx: float = 0  # The version of PTX that it needs, if some Triton's ptxas is older.
     variant_of: str = ""  # A target with the same lowering, whose tests stand for this one's.
+    runs_on: str = ""  # Another GPU that has its instructions, for `TLX_RUN_AS`.
+    lowered_as: str = ""  # Under `TLX_RUN_AS`, the target whose code this GPU runs.
 
     def has(self, capability: str) -> bool:
         """Whether it has one of the capabilities that the table describes, such as "tma"."""
@@ -56,6 +59,21 @@ def _target(name: str, capabilities: list[str], chip: dict[str, Any], **fields: 
 
 TARGETS = {name: _target(name, **record) for name, record in _TABLE["targets"].items()}
 DEFAULT_TARGET: str = _TABLE["default"]
+
+
+def _run_as(name: str) -> Target:
+    """The GPU that can run the code of the target `name`, cut down to what that target has."""
+    if name not in (possible := [each.name for each in TARGETS.values() if each.runs_on]):
+        raise ValueError(f"TLX_RUN_AS is {name!r}; it must be {' or '.join(possible)}, or unset")
+    guest = TARGETS[name]
+    host = TARGETS[guest.runs_on]
+    common = guest.capabilities & {*host.capabilities, "mma_sync"}
+    return replace(host, capabilities=common, shared_bytes=guest.shared_bytes, lowered_as=name)
+
+
+if RUN_AS := os.environ.get("TLX_RUN_AS", ""):
+    _host = _run_as(RUN_AS)
+    TARGETS[_host.name] = _host
 
 
 def having(*capabilities: str) -> frozenset[str]:

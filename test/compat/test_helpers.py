@@ -98,7 +98,7 @@ def test_cat_along_a_dimension(device, dim):
     assert_equal(out, torch.cat([x[0], x[1]], dim).flatten())
 
 
-@pytest.mark.needs("wgmma", "tma")
+@pytest.mark.needs("register_dots", "tma")
 def test_dot_on_explicit_mma_layouts(device):
     @triton.jit
     def kernel(x, out):

@@ -108,7 +108,7 @@ def ignored(source, WHAT: tl.constexpr):
 
 @pytest.mark.parametrize(
     ("what", "pattern"),
-    [("mBarriers", "signals no mBarriers"), ("other", "through registers"), ("regs", "regs")],
+    [("mBarriers", "signals mBarriers only"), ("other", "through registers"), ("regs", "regs")],
 )
 def test_ignored_arguments(what, pattern):
     warned(ignored, pattern, tl.float32, what)

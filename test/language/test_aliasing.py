@@ -77,7 +77,7 @@ def test_group_size_puts_several_slots_in_one_stride(device):
     assert_equal(out, source[[0, 1, 4, 5, 6]])
 
 
-@pytest.mark.needs("wgmma", "tma")
+@pytest.mark.needs("register_dots", "tma")
 def test_an_epilogue_reuses_the_operands_bytes(device):
     @triton.jit
     def kernel(a, b, c):

@@ -124,7 +124,7 @@ def start_operands(a, b, a_tile, b_tile, step, K, B_ROW_STRIDE, B_COLUMN_STRIDE)
     return tlx.async_load_commit_group()
 
 
-@pytest.mark.needs("wgmma")
+@pytest.mark.needs("register_dots")
 @pytest.mark.parametrize("column_major", [False, True], ids=["b_by_rows", "b_by_columns"])
 def test_a_cp_async_pipeline_feeds_dots(device, column_major):
     @triton.jit
@@ -153,7 +153,7 @@ def test_a_cp_async_pipeline_feeds_dots(device, column_major):
     assert_equal(c, a.double() @ b.double())
 
 
-@pytest.mark.needs("wgmma")
+@pytest.mark.needs("register_dots")
 @pytest.mark.parametrize("warps", [1, 4])
 def test_a_producer_on_pointer_loads_feeds_async_dot(device, warps):
     @triton.jit

@@ -5,10 +5,11 @@ import tlx
 import torch
 import triton
 import triton.language as tl
+from support.cases import only_with
 from support.tiles import assert_equal, blank, fetch, read, sample, tiles, write
 from torch import bfloat16, float8_e4m3fn, float8_e5m2, float16, float32, int8
 
-pytestmark = pytest.mark.needs("wgmma")
+pytestmark = pytest.mark.needs("register_dots")
 
 
 @triton.jit
@@ -84,7 +85,9 @@ def test_dots_of_every_type(device, types, forms):
         ((128, 128, 64), float16, "transposed", 8),
         ((64, 128, 64), float16, "buffer", 8),
         ((64, 64, 64), float16, "registers", 8),
-        ((64, 512, 32), float16, "buffer", 8),
+        only_with("wgmma", (64, 512, 32), float16, "buffer", 8),
+        only_with("mma_sync", (16, 8, 16), float16, "buffer", 1),
+        only_with("mma_sync", (32, 64, 32), bfloat16, "registers", 2),
         ((256, 64, 32), bfloat16, "buffer", 16),
         ((64, 256, 32), int8, "buffer", 4),
         ((128, 8, 16), float32, "registers", 8),

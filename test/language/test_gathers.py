@@ -6,6 +6,7 @@ import torch
 import triton
 import triton.language as tl
 from support.tiles import assert_equal, blank, cta_number, dump, sample, tiles, write
+from tlx.targets import TARGETS
 
 pytestmark = pytest.mark.needs("tma")
 
@@ -16,10 +17,15 @@ def ctas(device):
     return CTAS_ON_GPU if device == "cuda" else 1
 
 
+@triton.constexpr_function
+def has_tmem(target):
+    return TARGETS[target].has("tcgen05")
+
+
 @triton.jit
 def product(a, b):
     """`a @ b.T` of two buffers, on the tensor cores of either target."""
-    if tlx.target_name() == "sm90":
+    if not has_tmem(tlx.target_name()):
         return tlx.async_dot_wait(0, tlx.async_dot(a, tlx.local_trans(b)))
     else:
         acc = tlx.local_alloc((a.shape[0], b.shape[0]), tl.float32, 1, tlx.storage_kind.tmem)[0]

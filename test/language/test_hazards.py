@@ -155,7 +155,7 @@ def test_a_task_reads_what_another_wrote_to_global_memory(device, writer, reader
     assert (out == rounds * (rounds + 1) / 2).all()
 
 
-@pytest.mark.needs("wgmma")
+@pytest.mark.needs("register_dots")
 @pytest.mark.parametrize("form", ["async_dot", "tl.dot", "replaced"])
 @pytest.mark.parametrize("depth", [16, 64])
 def test_a_register_operand_survives_a_loop_with_a_branch_and_a_second_dot(device, form, depth):

@@ -48,7 +48,7 @@ def check_product(device, mnk, forms, types=(float16, float16), tmem=False, **op
     assert_equal(c, a.double() @ b.double())
 
 
-@pytest.mark.needs("wgmma")
+@pytest.mark.needs("register_dots")
 @pytest.mark.parametrize(
     "forms",
     [("buffer", "buffer"), ("registers", "transposed"), ("transposed", "transposed")],
@@ -59,7 +59,7 @@ def test_every_form_of_operand(device, mnk, forms):
     check_product(device, mnk, forms)
 
 
-@pytest.mark.needs("wgmma")
+@pytest.mark.needs("register_dots")
 @pytest.mark.parametrize("form", ["buffer", "registers"])
 @pytest.mark.parametrize(
     "types", [(bfloat16,) * 2, (float32,) * 2, (int8,) * 2, (float8_e4m3fn, float8_e5m2)], ids=str
@@ -68,7 +68,7 @@ def test_every_type(device, types, form):
     check_product(device, (128, 40, 96), (form, "transposed"), types)
 
 
-@pytest.mark.needs("wgmma")
+@pytest.mark.needs("register_dots")
 @pytest.mark.parametrize(
     ("mnk", "forms", "options"),
     [
@@ -84,7 +84,7 @@ def test_several_warp_groups_or_instructions(device, mnk, forms, options):
     check_product(device, mnk, forms, **options)
 
 
-@pytest.mark.needs("wgmma")
+@pytest.mark.needs("register_dots")
 @pytest.mark.parametrize("form", ["buffer", "registers"])
 def test_accumulating_under_flags(device, form):
     @triton.jit
@@ -102,7 +102,7 @@ def test_accumulating_under_flags(device, form):
     assert_equal(c, 4 * a.double() @ b.double() + 5)
 
 
-@pytest.mark.needs("wgmma")
+@pytest.mark.needs("register_dots")
 def test_a_product_feeds_the_next_beside_an_ordinary_dot(device):
     @triton.jit
     def kernel(q, k, v, out, trips):

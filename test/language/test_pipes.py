@@ -78,7 +78,7 @@ def test_a_pipe_filled_by_stores_is_read_one_item_late(device):
     assert_equal(out, x)
 
 
-@pytest.mark.needs("wgmma", "tma", "clusters")
+@pytest.mark.needs("register_dots", "tma", "clusters")
 @pytest.mark.parametrize("cluster", [(1, 1, 1), (2, 1, 1), (1, 4, 1), (4, 2, 1)], ids=str)
 def test_a_pipe_multicasts_the_tiles_that_are_flagged(device, cluster):
     @triton.jit

@@ -18,7 +18,7 @@ BLOCKS = [
     ((8, 64), torch.float8_e5m2),
     ((16, 128), torch.float32),
     ((2, 512), torch.float32),
-    ((512, 128), torch.float16),
+    pytest.param((512, 128), torch.float16, marks=pytest.mark.shared_bytes(129 << 10)),
     ((8, 32), torch.float64),
     ((2, 16, 128), torch.float16),
     ((4, 2, 32), torch.int32),

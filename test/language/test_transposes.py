@@ -51,7 +51,7 @@ def test_windows_and_in_place(device):
     assert_equal(out, x.T[:, :32].repeat(1, 2))
 
 
-@pytest.mark.needs("wgmma", "tma")
+@pytest.mark.needs("register_dots", "tma")
 def test_a_producer_transposes_fp8_values_for_a_dot(device):
     @triton.jit
     def kernel(p, v, out, items):

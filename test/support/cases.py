@@ -39,6 +39,10 @@ def lists_its_targets(test):
 
 
 def _has_what_it_needs(case, target):
+    if any(
+        mark.args[0] > TARGETS[target].shared_bytes for mark in case.iter_markers("shared_bytes")
+    ):
+        return False
     needs = (need for mark in case.iter_markers("needs") for need in mark.args)
     named = (mark.args for mark in case.iter_markers("targets"))
     own = {target, TARGETS[target].variant_of}
@@ -62,17 +66,27 @@ def applies(case, gpu):
     return True
 
 
+def _repeats_sm90(case, target):
+    """But for its dots, a target that can run on sm90 is lowered as that is."""
+    marks = {need for mark in case.iter_markers("needs") for need in mark.args}
+    is_own = marks & {"register_dots", "mma_sync", "cluster_launch_control"}
+    is_named = case.get_closest_marker("targets") or lists_its_targets(case)
+    return not (is_own or is_named) and TARGETS[target].runs_on
+
+
 def beyond_pairs(items):
     """The simulated cases that can go while each test keeps its parameters and its targets."""
-    tests = {}
+    tests, left_out = {}, set()
     for item in items:
         given = getattr(item, "callspec", None)
         if given and "target" in given.params and given.params.get("device") != "gpu":
             target = given.params["target"]
+            if _repeats_sm90(item, target):
+                left_out.add(item)
+                continue
             others = given.id.replace(target, "", 1).replace("-emulator", "-sim")
             by_target = tests.setdefault((item.path, item.originalname), {}).setdefault(others, {})
             by_target.setdefault(target, []).append(item)
-    left_out = set()
     for rows in tests.values():
         turns = Counter()
         for number, by_target in enumerate(rows.values(), 1):

@@ -17,6 +17,10 @@ namespace mlir::tlx {
 /// The unit of the addresses and offsets in a matrix's descriptor.
 constexpr int64_t kMatrixUnitBytes = 16;
 
+/// The state space that a TMA or bulk load writes. Where TMA cannot reach other
+/// CTAs, ptxas turns a copy to `.shared::cluster` into a call of a routine.
+std::string loadSpace(const Kernel &kernel, bool multicast);
+
 /// Builds one block of inline PTX.
 class Ptx {
 public:

@@ -4,6 +4,11 @@
 
 namespace mlir::tlx {
 
+std::string loadSpace(const Kernel &kernel, bool multicast) {
+  return multicast || kernel.target->has("tma_multicast") ? ".shared::cluster"
+                                                          : ".shared::cta";
+}
+
 /// The first of `pointers`, as the task's first thread sees it.
 Value NvidiaLowering::firstAddress(Value pointers) {
   Value addresses = b.asInteger(pointers, 64);
@@ -48,10 +53,10 @@ bool NvidiaLowering::lowerCopy(Operation *op) {
     code << "cp.async.wait_group " + Twine(wait.getPendings());
   } else if (auto load = dyn_cast<BulkLoadOp>(op)) {
     auto [hint, policy] = code.cacheHint(load.getEviction());
-    code << code.guard(unlessStopped(isFirstThread())) +
-                "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::"
-                "bytes" +
-                hint + " [" + code[addressOf(load.getBuffer())] + "], [" +
+    code << code.guard(unlessStopped(isFirstThread())) + "cp.async.bulk" +
+                loadSpace(kernel, /*multicast=*/false) +
+                ".global.mbarrier::complete_tx::bytes" + hint + " [" +
+                code[addressOf(load.getBuffer())] + "], [" +
                 code[firstAddress(load.getPointer())] + "], " +
                 code[load.getBytes()] + ", [" +
                 code[addressOf(load.getBarrier())] + "]" + policy;

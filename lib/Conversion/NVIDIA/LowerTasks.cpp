@@ -48,6 +48,27 @@ static void exitWorker(TaskOp worker) {
   b.op(nvvm::kExit);
 }
 
+/// A `descriptor.store` needs scratch for its tile. Where shared memory is
+/// small, one that ends the default `task` goes after the region, and takes the
+/// bytes of the buffers that end there. Gives its operands from inside the
+/// task.
+static SetVector<Value> deferLastStore(TaskOp task) {
+  Operation *store =
+      task.getBody()->empty() ? nullptr : &task.getBody()->back();
+  if (!Kernel::of(task).target->has("mma_sync") ||
+      !is(store, tt::kDescriptorStore, tt::kDescriptorReduce))
+    return {};
+  SetVector<Value> inner;
+  for (Value operand : store->getOperands())
+    if (operand.getParentBlock() == task.getBody())
+      inner.insert(operand);
+  Operation *last = task->getParentOp();
+  while (is(last->getNextNode(), ttg::kLocalDealloc))
+    last = last->getNextNode();
+  store->moveAfter(last);
+  return inner;
+}
+
 static void lowerRegion(TasksOp region) {
   TaskOp defaultTask;
   SmallVector<TaskOp> workers;
@@ -81,11 +102,18 @@ static void lowerRegion(TasksOp region) {
   // Triton 3.7 moved the captures from the outer op to the inner one.
   bool outer = Kernel::of(region).tritonRelease < 7;
   ValueRange passed = captures.getArrayRef();
+  SetVector<Value> leaving = deferLastStore(defaultTask);
+  ValueRange yielded = leaving.getArrayRef();
   Operation *specialize =
-      b.op(ttg::kWarpSpecialize, outer ? passed : ValueRange(), {}, attrs, 2);
+      b.op(ttg::kWarpSpecialize, outer ? passed : ValueRange(),
+           yielded.getTypes(), attrs, 2);
+  for (auto [value, result] : llvm::zip(yielded, specialize->getResults()))
+    value.replaceUsesWithIf(result, [&](OpOperand &use) {
+      return !region->isAncestor(use.getOwner());
+    });
   specialize->getRegion(0).takeBody(defaultTask.getRegion());
   b.setInsertionPointToEnd(&specialize->getRegion(0).front());
-  b.op(ttg::kWarpYield);
+  b.op(ttg::kWarpYield, yielded);
   b.createBlock(&specialize->getRegion(1));
   Operation *partitions =
       b.op(ttg::kWarpSpecializePartitions, outer ? ValueRange() : passed, {},

@@ -106,7 +106,8 @@ void NvidiaLowering::startTmaLoad(DescriptorLoadOp op,
         auto [hint, policy] = code.cacheHint(op.getEviction());
         std::string guard = addGuard(code);
         code << guard + "cp.async.bulk." + dimensions(op.getCoordinates()) +
-                    ".shared::cluster.global.mbarrier::complete_tx::bytes" +
+                    loadSpace(kernel, bool(mask)) +
+                    ".global.mbarrier::complete_tx::bytes" +
                     (mask ? ".multicast::cluster" : "") +
                     (op.getTwoCtas() ? ".cta_group::2" : "") + hint + " [" +
                     code[buffer] + " + " +

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from tlx.compiler import jitter, opt, probes, watchdog
 from tlx.host.backend import amd_options
+from tlx.targets import RUN_AS
 
 
 @functools.cache
@@ -29,4 +30,4 @@ def fingerprint() -> str:
 def key() -> str:
     """The fingerprint, and the environment's settings that change a kernel's code."""
     settings = watchdog.time_limit(), probes.setting(), jitter.seed(), amd_options.environment()
-    return "-".join(map(str, (fingerprint(), *settings)))
+    return "-".join(map(str, (fingerprint(), *settings, RUN_AS)))

@@ -35,8 +35,9 @@ class Compilation:
         if not self.uses_tlx:
             return stock(module, metadata)
         options, target = self.options, TARGETS[self.options.arch]
-        marked = exchange.to_text(module, options.arch, options.num_warps, options.maxnreg)
-        text, contents, facts = pipeline.lower(marked, target)
+        lowered_as = TARGETS[target.lowered_as or target.name]
+        marked = exchange.to_text(module, lowered_as.name, options.num_warps, options.maxnreg)
+        text, contents, facts = pipeline.lower(marked, lowered_as)
         self.where = SourceLine(**facts.pop("kernel"))
         pipeline.check_tensor_memory(facts, target)
         # Only Triton's alignment analysis can tell whether such a copy is possible.
@@ -44,7 +45,7 @@ class Compilation:
         self.workers_loop = contents.looping_workers > 0
         module = exchange.from_text(text, module.context)
         num_stages = None if facts["buffers"] or facts["tasks"] else options.num_stages
-        optimize_for_nvidia(module, int(target.arch), contents.dots > 0, num_stages)
+        optimize_for_nvidia(module, target, contents.dots > 0, num_stages)
         dumps = facts.pop("layouts")
         notation.report(module, options.arch, dumps)
         late = []

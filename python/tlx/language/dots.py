@@ -6,11 +6,13 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
+import triton
 import triton.language as tl
 
 from tlx.language import _arguments as check
 from tlx.language import tensor_cores
 from tlx.language._core import emit, kernel, primitive
+from tlx.language.buffers import local_load
 from tlx.language.pieces import buffers as pieced
 from tlx.language.pieces import registers
 from tlx.language.types import as_buffer, buffered_tensor
@@ -45,10 +47,13 @@ def _product_shape(a: Any, b: Any) -> tuple[int, int]:
             "(tlx.local_trans transposes a buffer)"
         )
     (m, k), n = left, right[1]
-    warps = kernel().num_warps
+    warps, min_k = kernel().num_warps, max(16, _DEPTH_BITS // a.dtype.primitive_bitwidth)
+    if not kernel().target.has("wgmma"):
+        if k % min_k:
+            raise ValueError(f"K is {k}; with {a.dtype} it must be a multiple of {min_k}")
+        return m, n
     if warps % _WARP_GROUP:
         raise ValueError(f"this task has {warps} warp(s); a dot needs a multiple of {_WARP_GROUP}")
-    min_k = max(16, _DEPTH_BITS // a.dtype.primitive_bitwidth)
     # Warp groups split M first, and N when the rows run out.
     min_n = _COLUMNS * max(1, warps // _WARP_GROUP * _ROWS // max(m, _ROWS))
     if m < _ROWS or k < min_k or n < min_n:
@@ -87,7 +92,23 @@ def _check_precision(operands: tl.dtype, input_precision: str | None) -> None:
         raise ValueError(f'input_precision is {precision!r}; fp32 operands need "tf32", or tl.dot')
 
 
-@primitive("wgmma", "tcgen05", instead="tl.dot")
+@triton.jit
+def _blocking_dot(
+    a: tl.tensor,
+    b: tl.tensor,
+    acc: tl.tensor,
+    use_acc: tl.tensor,
+    pred: tl.tensor,
+    LOAD_A: tl.constexpr,
+) -> tl.tensor:
+    """Where the tensor cores read only registers, a dot is its loads and a `tl.dot`."""
+    if pred:
+        left, start = local_load(a) if LOAD_A else a, tl.where(use_acc, acc, tl.zeros_like(acc))
+        acc = tl.dot(left, local_load(b), start, "tf32", out_dtype=acc.dtype)
+    return acc
+
+
+@primitive("register_dots", "tcgen05", instead="tl.dot")
 def async_dot(
     A: buffered_tensor | tl.tensor,
     B: buffered_tensor,
@@ -105,9 +126,9 @@ def async_dot(
     The result is in flight: only another dot's `acc` may take it before `async_dot_wait`, and
     the operands' buffers stay in use until then. A false `use_acc` leaves `acc` out of the sum;
     a false `pred` skips the product and gives `acc`. fp32 operands are read as TF32.
-    N is any multiple of 8, and K of 32 bytes.
+    N is any multiple of 8, and K of 32 bytes. With only `mma.sync`, as on sm120, the call blocks.
 
-    On Blackwell, `acc` is a buffer in tensor memory, which is updated in place and returned, and
+    With tensor memory, as on sm100, `acc` is a buffer there, updated in place and returned, and
     `A` is in shared or tensor memory. Each of `mBarriers` gets an arrival when the dot has
     finished; with none, and no `force_async`, the call blocks until then. With `two_ctas`, the
     CTAs of ranks 2j and 2j + 1 share one product: each has its own `A` and `acc` and half of the
@@ -140,7 +161,8 @@ def async_dot(
     check.flag("force_async", force_async)  # Hopper's dots always are.
     if check.sequence("mBarriers", mBarriers or ()):
         kernel().warn(
-            "async_dot signals no mBarriers on Hopper; call async_dot_wait, then barrier_arrive"
+            "async_dot signals mBarriers only with tensor memory; "
+            "call async_dot_wait, then barrier_arrive"
         )
     if acc is None:
         acc = kernel().apply(tl.full, shape, 0, dtype)
@@ -149,6 +171,8 @@ def async_dot(
         wanted = check.tile_name(shape, dtype)
         raise ValueError(f"acc is {check.describe(acc)}, but the product is {wanted}")
     flags = check.predicate("use_acc", use_acc), check.predicate("pred", pred)
+    if not kernel().target.has("wgmma"):
+        return kernel().apply(_blocking_dot, a, b, acc, *flags, not in_registers)
     if not any((places := _places(a, b)).values()):
         return emit("dot", a, b, acc, *flags, result=acc.type)
     _check_pieces(a, b, dtype)
@@ -157,7 +181,8 @@ def async_dot(
 
 
 @primitive(
-    "wgmma", instead="mBarriers or tlx.tcgen05_commit, then tlx.barrier_wait; on AMD, tl.dot"
+    "register_dots",
+    instead="mBarriers or tlx.tcgen05_commit, then tlx.barrier_wait; on AMD, tl.dot",
 )
 def async_dot_wait(pendings: int, inp: tl.tensor) -> tl.tensor:
     """Block until at most `pendings` of this task's dots are in flight, and give back `inp`.
@@ -165,4 +190,7 @@ def async_dot_wait(pendings: int, inp: tl.tensor) -> tl.tensor:
     Dots finish in order. Use the returned tensor from here on.
     """
     parts = tuple(registers.parts_of(check.block("inp", inp, allow_pieces=True)))
-    return emit("dot_wait", parts, result=inp.type, pendings=check.constant("pendings", pendings))
+    count = check.constant("pendings", pendings)
+    if not kernel().target.has("wgmma"):
+        return inp
+    return emit("dot_wait", parts, result=inp.type, pendings=count)

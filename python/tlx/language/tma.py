@@ -97,6 +97,9 @@ def async_descriptor_load(
     if cache_modifier:
         raise ValueError("TMA has no cache_modifier; use eviction_policy")
     targets = check.sequence("multicast_targets", multicast_targets or ())
+    if targets and not kernel().target.has("tma_multicast"):
+        reason = f"{kernel().target.name} multicasts by a slow routine; load the tile in each CTA"
+        kernel().warn(reason, "warning.emulated")
     copies = [(result, offsets)]
     if paging.is_paged(offsets):
         copies = [*paging.page_copies(desc, result, offsets, check.predicate("pred", pred))]

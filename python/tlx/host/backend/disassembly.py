@@ -7,6 +7,8 @@ import tempfile
 
 from triton import knobs
 
+from tlx.errors import CompileError
+
 
 def disassemble(cubin: bytes, *, with_lines: bool = False) -> str:
     """The SASS of `cubin`, and on request the source line before each run of instructions."""
@@ -15,4 +17,11 @@ def disassemble(cubin: bytes, *, with_lines: bool = False) -> str:
         file.write(cubin)
         file.flush()
         command = [knobs.nvidia.nvdisasm.path, *flags, file.name]
-        return subprocess.run(command, capture_output=True, check=True, text=True).stdout
+        done = subprocess.run(command, capture_output=True, text=True)
+    if done.returncode:  # Triton 3.6 comes with an nvdisasm that is older than sm103 and sm121.
+        raise CompileError(
+            f"Triton's nvdisasm cannot read the kernel ({done.stderr.strip()}); "
+            "set TRITON_NVDISASM_PATH to a newer one, or install a later Triton",
+            code="compile.unsupported",
+        )
+    return done.stdout

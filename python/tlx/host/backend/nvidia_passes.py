@@ -6,11 +6,13 @@ from typing import Any
 
 from triton._C.libtriton import ir, nvidia, passes
 
-_LAST_WITH_ONLY_MMA_SYNC, _FIRST_WITH_TMEM = 89, 100
+from tlx.targets import Target
+
+_LAST_WITH_ONLY_MMA_SYNC = 89
 
 
 def optimize_for_nvidia(
-    module: Any, capability: int, has_tl_dot: bool, num_stages: int | None
+    module: Any, target: Target, has_tl_dot: bool, num_stages: int | None
 ) -> None:
     """Run them on `module`. With `num_stages`, also pipeline its loops.
 
@@ -41,14 +43,14 @@ def optimize_for_nvidia(
     gpu.add_remove_layout_conversions(manager)
     if has_tl_dot:
         gpu.add_reduce_data_duplication(manager)
-        nv.add_fence_insertion(manager, capability)
+        nv.add_fence_insertion(manager, target.arch)
         nv.add_lower_mma(manager)
     passes.ttir.add_loop_aware_cse(manager)
     passes.common.add_canonicalizer(manager)
-    # For Blackwell, Triton would put a `tl.dot` into tensor memory of its own, but a CTA allocates
-    # that once. Planned as for the last chip with only `mma.sync`, it stays in registers.
-    target = ir.builder(module.context).get_string_attr
-    if has_tl_dot and capability >= _FIRST_WITH_TMEM:
-        module.set_attr("ttg.target", target(f"cuda:{_LAST_WITH_ONLY_MMA_SYNC}"))
+    # Triton would put a `tl.dot` into tensor memory of its own, but a CTA allocates that once; and
+    # under TLX_RUN_AS it must not use wgmma. So it is planned as for a chip with only `mma.sync`.
+    string = ir.builder(module.context).get_string_attr
+    if has_tl_dot and (target.has("tcgen05") or target.lowered_as):
+        module.set_attr("ttg.target", string(f"cuda:{_LAST_WITH_ONLY_MMA_SYNC}"))
     manager.run(module, "tlx_optimize")
-    module.set_attr("ttg.target", target(f"cuda:{capability}"))
+    module.set_attr("ttg.target", string(f"cuda:{target.arch}"))
