@@ -1,10 +1,10 @@
-"""The query offset and the hooks, which every GPU's kernels take from the core."""
+"""The hooks, which every GPU's kernels take from the core."""
 
 import pytest
 import torch
 import triton
 import triton.language as tl
-from tlx.ops._attention.masks import Hooks
+from tlx.ops._attention import mods
 from tlx.ops._attention.op import launch_backward, launch_forward, launch_varlen
 from tlx.ops._attention.options import Options
 
@@ -16,28 +16,25 @@ SCALE = 0.125
 
 
 @triton.jit
-def stripes(at, args):
-    return (at.query + 2 * at.key + at.head + 3 * at.batch) % 5 >= args[0]
+def stripes(b, h, q_idx, kv_idx, hidden):
+    return (q_idx + 2 * kv_idx + h + 3 * b) % 5 >= hidden
 
 
 @triton.jit
-def squash(scores, at, args):
-    return args[1] * tl.sigmoid(scores / args[1]) - 0.05 * tl.abs(at.query - at.key)
+def squash(score, b, h, q_idx, kv_idx, top):
+    return top * tl.sigmoid(score / top) - 0.01 * tl.abs(q_idx - kv_idx)
 
 
 @triton.jit
-def squash_grad(grad, scores, at, args):
-    gate = tl.sigmoid(scores / args[1])
+def squash_grad(grad, score, b, h, q_idx, kv_idx, top):
+    gate = tl.sigmoid(score / top)
     return grad * gate * (1 - gate)
 
 
-HOOKS = Hooks(stripes, squash, squash_grad, (2, 30.0))
+MODS = mods.settings("attention", torch.device("cpu"), squash, squash_grad, (4.0,), stripes, (2,))
 OPTIONS = {
-    "offset": Options(SCALE, None, 0, q_offset=190),
-    "offset-window": Options(SCALE, 140, 3, q_offset=201),
-    "hooks": Options(SCALE, hooks=HOOKS),
-    "mask-alone": Options(SCALE, hooks=Hooks(stripes, args=(2,))),
-    "all": Options(SCALE, 250, 0, q_offset=190, hooks=HOOKS),
+    "bottom-right": Options(SCALE, 140, 3, bottom_right=True),
+    "all": Options(SCALE, 250, 0, bottom_right=True, **MODS),
 }
 
 
@@ -46,18 +43,17 @@ def reference(q, k, v, options, first_batch=0):
         torch.arange(size, device=q.device).view(-1, *[1] * (3 - dim))
         for dim, size in enumerate([*q.shape[:3], k.shape[2]])
     )
-    query = query + (options.q_offset or 0)
+    position = query + (k.shape[2] - q.shape[2] if options.bottom_right else 0)
     k, v = (t.repeat_interleave(q.shape[1] // k.shape[1], 1) for t in (k, v))
-    scores, hidden = q @ k.mT, key < 0
-    if options.hooks.score_mod:
-        scores = 30 * (scores / 30).sigmoid() - 0.05 * (query - key).abs().to(q.dtype)
-    if options.hooks.mask_mod:
+    scores, hidden = q @ k.mT * SCALE, key < 0
+    if options.mods:
+        scores = 4 * (scores / 4).sigmoid() - 0.01 * (query - key).abs().to(q.dtype)
         hidden = (query + 2 * key + head + 3 * (batch + first_batch)) % 5 < 2
     if options.left is not None:
-        hidden = hidden | (key < query - options.left)
+        hidden = hidden | (key < position - options.left)
     if options.right is not None:
-        hidden = hidden | (key > query + options.right)
-    return (scores * SCALE).masked_fill(hidden, -torch.inf).softmax(-1) @ v
+        hidden = hidden | (key > position + options.right)
+    return scores.masked_fill(hidden, -torch.inf).softmax(-1) @ v
 
 
 def forward(q, k, v, options):
@@ -82,7 +78,7 @@ def test_forward(device, name):
 
 
 @pytest.mark.needs("wgmma")
-@pytest.mark.parametrize(("name", "deterministic"), [("offset-window", True), ("all", False)])
+@pytest.mark.parametrize(("name", "deterministic"), [("bottom-right", True), ("all", False)])
 def test_backward(device, name, deterministic):
     inputs, options = make(device, 140, 330, 64, heads=(2, 1), batch=2), OPTIONS[name]
     check_both_passes(inputs, options, lambda *qkv: reference(*qkv, options), deterministic)
@@ -91,7 +87,7 @@ def test_backward(device, name, deterministic):
 @pytest.mark.needs("wgmma")
 def test_hooks_count_within_each_packed_sequence(device):
     offsets = torch.tensor([0, 70, 220], dtype=torch.int32, device=device)
-    options = Options(SCALE, None, None, offsets, offsets, hooks=HOOKS)
+    options = Options(SCALE, None, None, offsets, offsets, **MODS)
 
     def expected(*qkv):
         parts = enumerate(zip(*(t.split([70, 150], 2) for t in qkv), strict=True))

@@ -8,10 +8,9 @@ import triton
 import triton.language as tl
 
 from tlx import language as tlx
-from tlx.ops._attention import masks, softmax
-from tlx.ops._attention.masks import Hooks
+from tlx.ops._attention import features, masks, softmax
 from tlx.ops._attention.options import Options
-from tlx.ops._attention.params import Params, Strided
+from tlx.ops._attention.params import Hooks, Params, Strided
 from tlx.ops._attention.tile_scheduler import single_tile
 from tlx.ops._runtime.amd_tiles import (
     VECTOR,
@@ -70,7 +69,6 @@ def amd_attention_forward(
     seqlen_k: tl.tensor,
     left: tl.tensor,
     right: tl.tensor,
-    q_offset: tl.tensor,
     hooks: Hooks,
     scale: tl.tensor,
     D: tl.constexpr,
@@ -80,7 +78,7 @@ def amd_attention_forward(
 ) -> None:
     DTYPE: tl.constexpr = tlx.dtype_of(q.base)
     SLOTS: tl.constexpr = 2 if is_direct(tlx.target_name()) else 1
-    params = Params(group, seqlen_q, seqlen_k, left, right, q_offset)
+    params = Params(group, seqlen_q, seqlen_k, left, right, hooks)
     tile = single_tile(params, heads, _BLOCK_M)
     batch, head, q_start = tile.batch, tile.head, tile.start
     kv = (_head_of(k, batch, head // group), _head_of(v, batch, head // group))
@@ -106,7 +104,8 @@ def amd_attention_forward(
         fetched = _fetch_step((k_tiles[free], v_tiles[free]), kv, k_start + BLOCK_N, end)
         keys = tlx.local_load(tlx.local_trans(k_tiles[slot]), layout=KEYS, relaxed=True)
         scores = tl.dot(queries, keys)
-        scores = masks.apply_hooks(scores, hooks, params, tile, (head, q_start, k_start))
+        site = features.Site(params, tile, head, q_start, k_start, scale)
+        scores = features.modify_scores(scores, site)
         if masks.needs_mask(params, tile, q_start, k_start, (_BLOCK_M, BLOCK_N)):
             scores = masks.apply_mask(scores, params, tile, q_start, k_start)
         if SLOTS == 1:  # LLVM may sink the loads past that branch. They start here at the latest.
@@ -114,12 +113,13 @@ def amd_attention_forward(
         p, row_max, rescale = softmax.online_softmax(scores, row_max, scale)
         row_sum = row_sum * rescale + tl.sum(p, 1)
         values = tlx.local_load(v_tiles[slot], relaxed=True)
-        acc = tl.dot(p.to(DTYPE), values, acc * rescale[:, None])
+        acc = tl.dot(features.weights(p, scores, site).to(DTYPE), values, acc * rescale[:, None])
         store_fetched((k_tiles[free], v_tiles[free]), fetched)
     await_step(0)  # The fetches past the end still write zeros to LDS.
 
     base, offsets, mask = _block_of(_head_of(out, batch, head), q_start, seqlen_q, _BLOCK_M, D)
-    tlx.buffer_store((acc * softmax.inverse(row_sum)[:, None]).to(DTYPE), base, offsets, mask)
+    row_max, row_sum, norm = features.finish(row_max, row_sum, params, head, scale)
+    tlx.buffer_store((acc * norm[:, None]).to(DTYPE), base, offsets, mask)
     softmax.store_lse(lse, params, heads, tile, q_start, row_max, row_sum, scale)
 
 
@@ -127,7 +127,8 @@ def plan_forward(
     plan: Plan, q: TensorSpec, k: TensorSpec, v: TensorSpec, out: TensorSpec, lse: Any, *rest: Any
 ) -> None:
     """Fills `out`, and `lse` unless it is None. `rest` are the `Options`."""
-    options, (batch, heads, seqlen_q, head_dim) = Options(*rest), q.shape
+    options, (batch, heads, seqlen_q, head_dim) = Options.unpack(rest), q.shape
+    options.refuse(plan.target, "activation", "block_mask")
     tensors = *(in_vectors("attention", plan, each) for each in (q, k, v)), out
     plan.launch(
         amd_attention_forward,

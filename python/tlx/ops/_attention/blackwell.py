@@ -10,10 +10,9 @@ import triton
 import triton.language as tl
 
 from tlx import language as tlx
-from tlx.ops._attention import masks, softmax
-from tlx.ops._attention.masks import Hooks
+from tlx.ops._attention import features, masks, softmax
 from tlx.ops._attention.options import Options
-from tlx.ops._attention.params import Params, WorkTile
+from tlx.ops._attention.params import Hooks, Params, WorkTile
 from tlx.ops._attention.tile_scheduler import SIZES, single_tile
 from tlx.ops._runtime.plan import Plan, TensorSpec
 from tlx.ops._runtime.tiles import LOG2_E
@@ -66,7 +65,7 @@ def _correct(
     o_desc: tl.tensor_descriptor,
     work: WorkTile,
 ) -> None:
-    alpha, sums, o = tiles
+    alpha, norms, o = tiles
     alpha_full, ready, done = barriers
     for step in range(steps):
         for tile in tl.static_range(2):
@@ -80,9 +79,9 @@ def _correct(
             tlx.barrier_arrive(ready[tile])
     for tile in tl.static_range(2):
         tlx.barrier_wait(done[tile], 0)
-        inverse = softmax.inverse(tlx.local_load(sums[tile]))
+        norm = tlx.local_load(norms[tile])
         for first in tl.static_range(0, o.shape[1], _STRIP):
-            values = tlx.local_load(tlx.subslice(o[tile], first, _STRIP)) * inverse
+            values = tlx.local_load(tlx.subslice(o[tile], first, _STRIP)) * norm
             strip = values.to(o_desc.dtype).reshape(o_desc.block_shape)
             o_desc.store([work.batch, work.head, work.start + tile * _BLOCK, first], strip)
 
@@ -100,7 +99,6 @@ def blackwell_attention(
     seqlen_k: tl.tensor,
     left: tl.tensor,
     right: tl.tensor,
-    q_offset: tl.tensor,
     hooks: Hooks,
     scale: tl.tensor,
 ) -> None:
@@ -115,8 +113,8 @@ def blackwell_attention(
     s = tlx.local_alloc((_BLOCK, _BLOCK), tl.float32, 2, TMEM, reuse=columns)
     p = tlx.local_alloc((_BLOCK, _BLOCK), q_desc.dtype, 2, TMEM, reuse=columns)
     alpha = tlx.local_alloc((_BLOCK, 1), tl.float32, 2, TMEM, reuse=columns)
-    sums = tlx.local_alloc((_BLOCK, 1), tl.float32, 2, TMEM, reuse=columns)
-    results = tlx.reuse_group(p, alpha, sums, group_type=tlx.reuse_group_type.distinct)
+    norms = tlx.local_alloc((_BLOCK, 1), tl.float32, 2, TMEM, reuse=columns)
+    results = tlx.reuse_group(p, alpha, norms, group_type=tlx.reuse_group_type.distinct)
     columns.set_buffer_overlap(tlx.reuse_group(s, results))
     q_full = tlx.alloc_barriers(1)
     kv_full = tlx.alloc_barriers(_STAGES)
@@ -124,9 +122,9 @@ def blackwell_attention(
     s_full = tlx.alloc_barriers(2)
     alpha_full = tlx.alloc_barriers(2)
     ready = tlx.alloc_barriers(2, arrive_count=2)  # P is written, and the output corrected.
-    done = tlx.alloc_barriers(2, arrive_count=2)  # The sums are written, and the output complete.
+    done = tlx.alloc_barriers(2, arrive_count=2)  # The norms are written, and the output complete.
 
-    params = Params(group, seqlen_q, seqlen_k, left, right, q_offset)
+    params = Params(group, seqlen_q, seqlen_k, left, right, hooks)
     work = single_tile(params, heads, 2 * _BLOCK)
     first, last = masks.key_blocks(params, work, 2 * _BLOCK, _BLOCK)
     steps = last + 1 - first
@@ -158,9 +156,8 @@ def blackwell_attention(
             for step in range(steps):
                 tlx.barrier_wait(s_full[TILE], step & 1)
                 k_start, scores = (first + step) * _BLOCK, tlx.local_load(s[TILE])
-                scores = masks.apply_hooks(
-                    scores, hooks, params, work, (work.head, q_start, k_start)
-                )
+                site = features.Site(params, work, work.head, q_start, k_start, scale)
+                scores = features.modify_scores(scores, site)
                 if masks.needs_mask(params, work, q_start, k_start, (_BLOCK, _BLOCK)):
                     scores = masks.apply_mask(scores, params, work, q_start, k_start)
                 row_max, rescale = softmax.update_max(scores, row_max, scale)
@@ -171,14 +168,15 @@ def blackwell_attention(
                     scores, shift = scores - row_max[:, None], tl.zeros_like(shift)
                 weights = tl.exp2(scores * scale - shift[:, None])
                 row_sum = row_sum * rescale + tl.sum(weights, 1)
-                tlx.local_store(p[TILE], weights.to(q_desc.dtype))
+                tlx.local_store(p[TILE], features.weights(weights, scores, site).to(q_desc.dtype))
                 tlx.barrier_arrive(ready[TILE])
-            tlx.local_store(sums[TILE], row_sum[:, None])
+            row_max, row_sum, norm = features.finish(row_max, row_sum, params, work.head, scale)
+            tlx.local_store(norms[TILE], norm[:, None])
             tlx.barrier_arrive(done[TILE])
             softmax.store_lse(lse, params, heads, work, q_start, row_max, row_sum, scale)
 
         with tlx.async_task("default"):
-            _correct((alpha, sums, o), (alpha_full, ready, done), steps, o_desc, work)
+            _correct((alpha, norms, o), (alpha_full, ready, done), steps, o_desc, work)
 
 
 def check_head_dim(head_dim: int) -> None:
@@ -191,8 +189,9 @@ def plan_forward(
     plan: Plan, q: TensorSpec, k: TensorSpec, v: TensorSpec, out: TensorSpec, lse: Any, *rest: Any
 ) -> None:
     """Fills `out`, and `lse` unless it is None. `rest` are the `Options`."""
-    options, (batch, heads, seqlen_q, head_dim) = Options(*rest), q.shape
+    options, (batch, heads, seqlen_q, head_dim) = Options.unpack(rest), q.shape
     check_head_dim(head_dim)
+    options.refuse(plan.target, "activation", "block_mask")
     plan.launch(
         blackwell_attention,
         (batch * heads * triton.cdiv(seqlen_q, 2 * _BLOCK.value),),

@@ -1,106 +1,95 @@
-"""Which keys a query sees: the band that `Params` describes, and the hooks.
+"""Which blocks a tile visits, and the band of keys that a query sees: window, chunk and alignment.
 
-Blocks outside the band are never loaded. `q_start` and `k_start` are a block's first query and
-key, counted in their sequence. Scores are [query, key], unless they are called transposed.
+`q_start` and `k_start` are a block's first query and key, counted in their sequence. A query's
+position is the key that it is aligned to, which may be negative. Scores are [query, key], unless
+they are called transposed. Blocks are counted by an index, which `block_at` makes their number.
 """
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import triton
 import triton.language as tl
 
-from tlx.ops._attention.params import Params, WorkTile
+from tlx.ops._attention.params import Broadcast, Params, WorkTile
 
 _NEVER = tl.constexpr(2**30)  # A column that no block reaches.
 
 
-class Hooks(NamedTuple):
-    """Jit functions that every kernel applies to each block of unscaled scores, before the band."""
-
-    mask_mod: Any = None  # (at, args): true where a query sees a key.
-    score_mod: Any = None  # (scores, at, args): the new scores.
-    score_grad: Any = None  # (grad, scores, at, args): the old scores' gradient. None keeps `grad`.
-    args: Any = None
-
-
-class Index(NamedTuple):
-    """A hook's `at`. The last two broadcast to the block, which may pass its sequence's end."""
-
-    batch: tl.tensor  # Or the sequence of a packed batch.
-    head: tl.tensor  # The queries'.
-    query: tl.tensor  # With `q_offset`.
-    key: tl.tensor
+@triton.jit
+def address(tensor: Broadcast, indices: tl.tuple) -> tl.tensor:
+    """Pointers to the elements at `indices`, which may leave out the last dimensions."""
+    pointer = tensor.base
+    for dim in tl.static_range(len(indices)):
+        if tensor.strides[dim] is not None:
+            pointer += tl.cast(indices[dim], tl.int64) * tensor.strides[dim]
+    return pointer
 
 
 @triton.jit
-def _position(params: Params, query: tl.tensor) -> tl.tensor:
-    return query if params.q_offset is None else query + params.q_offset
+def position_of(params: Params, tile: WorkTile, query: tl.tensor) -> tl.tensor:
+    """The key that `query` is aligned to."""
+    return query if params.hooks.bottom_right is None else query + (tile.k.length - tile.q.length)
 
 
 @triton.jit
-def _index(
-    scores: tl.tensor, params: Params, tile: WorkTile, corner: tl.tuple, TRANSPOSED: tl.constexpr
-) -> Index:
-    head, q_start, k_start = corner
-    rows, columns = tl.arange(0, scores.shape[0])[:, None], tl.arange(0, scores.shape[1])[None, :]
-    query = _position(params, q_start) + (columns if TRANSPOSED else rows)
-    key = k_start + (rows if TRANSPOSED else columns)
-    return Index(tile.batch + tile.sequence, head, query, key)
+def _query_at(params: Params, tile: WorkTile, position: tl.tensor) -> tl.tensor:
+    if params.hooks.bottom_right is not None:
+        position -= tile.k.length - tile.q.length
+    return position
 
 
 @triton.jit
-def apply_hooks(
-    scores: tl.tensor,
-    hooks: Hooks,
-    params: Params,
-    tile: WorkTile,
-    corner: tl.tuple,
-    TRANSPOSED: tl.constexpr = False,
-) -> tl.tensor:
-    """The block whose `corner` is (head, q_start, k_start), as the hooks, if any, leave it."""
-    if hooks.score_mod is not None or hooks.mask_mod is not None:
-        at = _index(scores, params, tile, corner, TRANSPOSED)
-    if hooks.score_mod is not None:
-        scores = hooks.score_mod(scores, at, hooks.args)
-    if hooks.mask_mod is not None:
-        scores = tl.where(hooks.mask_mod(at, hooks.args), scores, float("-inf"))
-    return scores
+def _reach_back(params: Params, position: tl.tensor, before: tl.tensor) -> tl.tensor:
+    """The first position that is at most `before` back, and in the same chunk."""
+    chunk = params.hooks.chunk
+    return position - (before if chunk is None else tl.minimum(before, position % chunk))
 
 
 @triton.jit
-def hooks_backward(
-    grad: tl.tensor, scores: tl.tensor, hooks: Hooks, params: Params, tile: WorkTile, at: tl.tuple
-) -> tl.tensor:
-    """The gradient of transposed `scores`, from that of what `apply_hooks` made of them."""
-    if hooks.score_grad is not None:
-        grad = hooks.score_grad(grad, scores, _index(scores, params, tile, at, True), hooks.args)
-    return grad
-
-
-@triton.jit
-def _begin(start: tl.tensor, before: tl.tensor) -> tl.tensor:
-    return 0 if before is None else tl.maximum(start - before, 0)
-
-
-@triton.jit
-def _end(stop: tl.tensor, after: tl.tensor, length: tl.tensor) -> tl.tensor:
-    return length if after is None else tl.minimum(length, stop + after)
+def _reach_ahead(params: Params, position: tl.tensor, after: tl.tensor) -> tl.tensor:
+    """The position after the last that is at most `after` ahead, and in the same chunk."""
+    end, chunk = position + after + 1, params.hooks.chunk
+    if chunk is not None:
+        end = tl.minimum(end, tl.where(position < 0, 0, position - position % chunk + chunk))
+    return end
 
 
 @triton.jit
 def key_range(params: Params, tile: WorkTile, BLOCK_M: tl.constexpr) -> tl.tuple:
     """Where the keys begin and end that any of a tile's queries sees."""
-    start = _position(params, tile.start)
-    return _begin(start, params.left), _end(start + BLOCK_M, params.right, tile.k.length)
+    begin, end, position = 0, tile.k.length, position_of(params, tile, tile.start)
+    if params.left is not None:
+        begin = tl.maximum(_reach_back(params, position, params.left), 0)
+        if params.hooks.block_mask is not None:  # Steps from here must not straddle its blocks.
+            begin -= begin % params.hooks.block_mask.KEYS.held
+    if params.right is not None:
+        end = tl.minimum(end, _reach_ahead(params, position + (BLOCK_M - 1), params.right))
+    return begin, end
+
+
+@triton.jit
+def _list_of(params: Params, tile: WorkTile) -> tl.tensor:
+    lists = params.hooks.block_lists
+    return address(lists.lists, (tile.batch, tile.head, tile.start // lists.TILE.held))
+
+
+@triton.jit
+def block_at(params: Params, tile: WorkTile, index: tl.tensor) -> tl.tensor:
+    """The number of the block that `tile` visits at `index`."""
+    if params.hooks.block_lists is not None:
+        index = tl.load(_list_of(params, tile) + 1 + index)
+    return index
 
 
 @triton.jit
 def key_blocks(params: Params, tile: WorkTile, BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr) -> Any:
-    """The first and last blocks of `key_range`. There is one, even if all of it is masked."""
-    start = _position(params, tile.start)
-    end = _end(start + BLOCK_M, params.right, tile.k.length)
-    last = tl.where(tile.start < tile.q.length, tl.maximum(end - 1, 0) // BLOCK_N, 0)
-    return tl.minimum(_begin(start, params.left) // BLOCK_N, last), last
+    """The first and last indices of a tile's blocks. There is one, even if all of it is masked."""
+    if params.hooks.block_lists is None:
+        begin, end = key_range(params, tile, BLOCK_M)
+        last = tl.where(tile.start < tile.q.length, tl.maximum(end - 1, 0) // BLOCK_N, 0)
+        return tl.minimum(begin // BLOCK_N, last), last
+    else:
+        return tile.start * 0, tl.load(_list_of(params, tile)) - 1
 
 
 @triton.jit
@@ -108,31 +97,43 @@ def query_blocks(
     params: Params, tile: WorkTile, k_start: tl.tensor, BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr
 ) -> tl.tuple:
     """Likewise, of the queries that see any key of the block from `k_start`."""
-    start = k_start if params.q_offset is None else k_start - params.q_offset
-    end = _end(start + BLOCK_N, params.left, tile.q.length)
-    last = tl.where(k_start < tile.k.length, tl.maximum(end - 1, 0) // BLOCK_M, 0)
-    return tl.minimum(_begin(start, params.right) // BLOCK_M, last), last
+    if params.hooks.block_lists is None:
+        begin, end = 0, tile.q.length
+        if params.right is not None:
+            begin = _query_at(params, tile, _reach_back(params, k_start, params.right))
+            begin = tl.maximum(begin, 0)
+        if params.left is not None:
+            stop = _reach_ahead(params, k_start + (BLOCK_N - 1), params.left)
+            end = tl.minimum(end, _query_at(params, tile, stop))
+        last = tl.where(k_start < tile.k.length, tl.maximum(end - 1, 0) // BLOCK_M, 0)
+        return tl.minimum(begin // BLOCK_M, last), last
+    else:
+        return tile.start * 0, tl.load(_list_of(params, tile)) - 1
 
 
 @triton.jit
 def unmasked_blocks(
     params: Params,
+    tile: WorkTile,
     q_start: tl.tensor,
     first: tl.tensor,
     last: tl.tensor,
     BLOCK: tl.tuple,
     CUTS_SEVERAL: tl.constexpr,
 ) -> tl.tuple:
-    """Which of the blocks of shape `BLOCK` the band leaves whole: from `low` up to `high`.
+    """Which of the blocks of shape `BLOCK` need no `apply_mask`: from `low` up to `high`.
 
-    The last block never counts. Unless `CUTS_SEVERAL`, the band's right edge cuts no other.
+    The last block never counts. Unless `CUTS_SEVERAL`, the band's right edge cuts no other. To
+    listed blocks `features.modify_scores` applies the band.
     """
-    low, high, position = first, last, _position(params, q_start)
-    if CUTS_SEVERAL:
-        high = tl.maximum(tl.minimum((position + params.right + 1) // BLOCK[1], high), low)
-    if params.left is not None:
-        inside = tl.cdiv(position + BLOCK[0] - 1 - params.left, BLOCK[1])
-        low = tl.minimum(tl.maximum(inside, low), high)
+    low, high, position = first, last, position_of(params, tile, q_start)
+    if params.hooks.block_lists is None:
+        if CUTS_SEVERAL:
+            whole = _reach_ahead(params, position, params.right) // BLOCK[1]
+            high = tl.maximum(tl.minimum(whole, high), low)
+        if params.left is not None:
+            inside = tl.cdiv(_reach_back(params, position + (BLOCK[0] - 1), params.left), BLOCK[1])
+            low = tl.minimum(tl.maximum(inside, low), high)
     return low, high
 
 
@@ -141,11 +142,11 @@ def needs_mask(
     params: Params, tile: WorkTile, q_start: tl.tensor, k_start: tl.tensor, BLOCK: tl.tuple
 ) -> tl.tensor:
     """Whether the band or the keys' end cuts a block of `BLOCK` (queries, keys)."""
-    cut, position = k_start + BLOCK[1] > tile.k.length, _position(params, q_start)
+    cut, position = k_start + BLOCK[1] > tile.k.length, position_of(params, tile, q_start)
     if params.right is not None:
-        cut |= k_start + BLOCK[1] - 1 > position + params.right
+        cut |= k_start + BLOCK[1] > _reach_ahead(params, position, params.right)
     if params.left is not None:
-        cut |= position + BLOCK[0] - 1 - params.left > k_start
+        cut |= _reach_back(params, position + (BLOCK[0] - 1), params.left) > k_start
     return cut
 
 
@@ -167,11 +168,12 @@ def apply_mask(
     scores: tl.tensor, params: Params, tile: WorkTile, q_start: tl.tensor, k_start: tl.tensor
 ) -> tl.tensor:
     """`scores`, with -inf outside the band and past the keys' end."""
-    diagonal = _position(params, q_start) - k_start + tl.arange(0, scores.shape[0])
-    end = tl.full([scores.shape[0]], tile.k.length - k_start, tl.int32)
+    position = position_of(params, tile, q_start) + tl.arange(0, scores.shape[0])
+    low = None if params.left is None else _reach_back(params, position, params.left) - k_start
+    high = tl.full([scores.shape[0]], tile.k.length - k_start, tl.int32)
     if params.right is not None:
-        end = tl.minimum(end, diagonal + params.right + 1)
-    return _keep_band(scores, None if params.left is None else diagonal - params.left, end)
+        high = tl.minimum(high, _reach_ahead(params, position, params.right) - k_start)
+    return _keep_band(scores, low, high)
 
 
 @triton.jit
@@ -179,7 +181,8 @@ def apply_mask_transposed(
     scores: tl.tensor, params: Params, tile: WorkTile, q_start: tl.tensor, k_start: tl.tensor
 ) -> tl.tensor:
     """As `apply_mask`, for [key, query]."""
-    left, right, position = params.left, params.right, _position(params, q_start)
+    left, right, position = params.left, params.right, position_of(params, tile, q_start)
     key = k_start + tl.arange(0, scores.shape[0])
-    low = tl.where(key < tile.k.length, 0 if right is None else key - right - position, _NEVER)
-    return _keep_band(scores, low, None if left is None else key + left + 1 - position)
+    low = 0 if right is None else _reach_back(params, key, right) - position
+    high = None if left is None else _reach_ahead(params, key, left) - position
+    return _keep_band(scores, tl.where(key < tile.k.length, low, _NEVER), high)

@@ -1,30 +1,162 @@
 """A call's settings on the host, and the kernels' arguments that they become."""
 
+from __future__ import annotations
+
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
 
-from tlx.ops._attention.masks import Hooks
-from tlx.ops._attention.params import Params
+from tlx.ops._attention import mods
+from tlx.ops._attention.block_lists import list_blocks
+from tlx.ops._attention.params import (
+    Activation,
+    BlockLists,
+    BlockMask,
+    Broadcast,
+    Dropout,
+    Hooks,
+    Params,
+)
+from tlx.ops._attention.pointwise import ACTIVATIONS
+from tlx.ops._runtime.plan import Plan
+from tlx.ops._runtime.static import static
+from tlx.targets import Target
+
+SETTINGS = (
+    "float scale, int? left, int? right, Tensor? q_offsets, Tensor? k_offsets, "
+    "bool? bottom_right=None, int? chunk=None, float? softcap=None, Tensor? alibi_slopes=None, "
+    "Tensor? sinks=None, Tensor? attn_mask=None, float? dropout_p=None, Tensor? seed=None, "
+    "str? activation=None, float? activation_scale=None, Tensor? block_mask=None, "
+    "int? block_queries=None, int? block_keys=None, Tensor? q_descale=None, "
+    "Tensor? k_descale=None, Tensor? v_descale=None, str? mods=None, Scalar[]? numbers=None, "
+    "Tensor[]? captured=None"
+)
+
+
+def _broadcast(tensor: Any, rank: int) -> Broadcast | None:
+    if tensor is None:
+        return None
+    dims = zip(tensor.shape, tensor.strides, strict=True)
+    strides = [None if size == 1 or stride == 0 else stride for size, stride in dims]
+    return Broadcast(tensor, (*[None] * (rank - len(strides)), *strides))
 
 
 class Options(NamedTuple):
-    """The fields begin with the settings of the ops' schemas, in that order."""
+    """The `SETTINGS` of the ops' schemas, in that order, and then what only plans have."""
 
     scale: float
     left: int | None = None
     right: int | None = None
     cu_seqlens_q: Any = None
     cu_seqlens_k: Any = None
-    q_offset: int | None = None
-    hooks: Hooks = Hooks()
+    bottom_right: bool | None = None
+    chunk: int | None = None  # `left` and `right` are then set too.
+    softcap: float | None = None
+    alibi_slopes: Any = None
+    sinks: Any = None
+    attn_mask: Any = None
+    dropout_p: float | None = None
+    seed: Any = None
+    activation: str | None = None
+    activation_scale: float | None = None
+    block_mask: Any = None
+    block_queries: Any = None
+    block_keys: Any = None
+    q_descale: Any = None
+    k_descale: Any = None
+    v_descale: Any = None
+    mods: str | None = None  # These three are from `mods.settings`.
+    numbers: Any = None
+    captured: Any = None
+    attn_mask_grad: Any = None  # [batch or 1, heads or 1, queries or 1, keys], contiguous.
+    block_lists: BlockLists | None = None
+
+    def settings(self) -> tuple[Any, ...]:
+        """The arguments for the schemas, up to the last that is set."""
+        count = len(self)
+        while count > 5 and self[count - 1] is None:
+            count -= 1
+        return tuple(self)[:count]
+
+    def pack(self) -> tuple[Any, ...]:
+        """The arguments for a `Launcher`, which looks for no tensors within lists."""
+        if not self.captured:
+            return self.settings()
+        return *self._replace(captured=None), *self.captured
+
+    @classmethod
+    def unpack(cls, arguments: Sequence[Any]) -> Options:
+        """The inverse of `pack`."""
+        count = len(cls._fields)
+        return cls(*arguments[:count])._replace(captured=tuple(arguments[count:]))
+
+    def refuse(self, target: Target, *names: str) -> None:
+        """Require that none of the fields `names` is set, as `target`'s kernel lacks them."""
+        for name in names:
+            if getattr(self, name) is not None:
+                raise NotImplementedError(
+                    f"tlx.ops.attention has no {name} on {target.name}, only on Hopper"
+                )
+
+    def hooks(self) -> Hooks:
+        """The features, as kernels take them."""
+        made = {} if self.mods is None else mods.hooks(self.mods, self.numbers, self.captured)
+        if (chance := self.dropout_p) is not None:
+            threshold = min(round(chance * 2**32), 2**32 - 1) - 2**31
+            made["dropout"] = Dropout(self.seed, threshold, 1 / (1 - chance) if chance < 1 else 0.0)
+        if self.activation is not None:
+            functions = map(static, ACTIVATIONS[self.activation])
+            made["activation"] = Activation(*functions, self.activation_scale)
+        if states := _broadcast(self.block_mask, 4):
+            sizes = (static(int(size)) for size in (self.block_queries, self.block_keys))
+            made["block_mask"] = BlockMask(states, *sizes)
+        if grad := _broadcast(self.attn_mask_grad, 4):
+            made["attn_mask_grad"] = Broadcast(grad.base, (*grad.strides[:3], 1))
+        return Hooks(
+            bottom_right=static(True) if self.bottom_right else None,
+            chunk=self.chunk,
+            softcap=self.softcap,
+            alibi_slopes=_broadcast(self.alibi_slopes, 2),
+            sinks=_broadcast(self.sinks, 2),
+            attn_mask=_broadcast(self.attn_mask, 4),
+            block_lists=self.block_lists,
+            **made,
+        )
 
     def keywords(self, q: Any, k: Any) -> dict[str, Any]:
-        """The arguments that every kernel takes: `Params`' fields, and `hooks`."""
+        """The arguments that every kernel takes: `Params`' fields."""
         sizes = q.shape[1] // k.shape[1], q.shape[2], k.shape[2]
-        params = Params(*sizes, self.left, self.right, self.q_offset)
-        return {**params._asdict(), "hooks": self.hooks}
+        return Params(*sizes, self.left, self.right, self.hooks())._asdict()
+
+    def with_block_lists(
+        self, plan: Plan, q: Any, k: Any, block: tuple[int, int], of_keys: bool = False
+    ) -> Options:
+        """Have a kernel with blocks of (queries, keys) skip those that `block_mask` hides.
+
+        Its tiles are of a head's queries; or `of_keys`, and then serve a whole group of heads.
+        """
+        if self.block_mask is None:
+            return self
+        mask = self.hooks().block_mask
+        tiled, other = (k, q) if of_keys else (q, k)
+        tile, step = map(int, block[::-1] if of_keys else block)
+        batch, heads = (1 if mask.states.strides[d] is None else tiled.shape[d] for d in (0, 1))
+        merged = 1 if mask.states.strides[1] is None else q.shape[1] // tiled.shape[1]
+        tiles, width = -(-tiled.shape[2] // tile), 1 - (-other.shape[2] // step)
+        lists = plan.buffer((batch, heads, tiles, width), torch.int32)
+        hooks = Hooks(self.hooks().bottom_right, self.chunk, block_mask=mask)
+        plan.launch(
+            list_blocks,
+            (batch * heads * tiles,),
+            *(lists, heads, tiles, width, merged),
+            **{**self.keywords(q, k), "hooks": hooks},
+            TILE=tile,
+            BLOCK=step,
+            OF_KEYS=of_keys,
+        )
+        return self._replace(block_lists=BlockLists(_broadcast(lists, 4), static(tile)))
 
 
 def positive_scale(op: str, q: torch.Tensor, scale: float | None) -> tuple[torch.Tensor, float]:

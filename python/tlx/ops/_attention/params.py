@@ -1,12 +1,69 @@
 """The records that describe an attention problem to every kernel.
 
 Tensors are [batch, head, position, dim]. A packed batch is one batch entry, with sequence `s` at
-positions `cu_seqlens[s]` to `cu_seqlens[s + 1]`.
+positions `cu_seqlens[s]` to `cu_seqlens[s + 1]`. Jit functions and fields in capitals are `static`.
 """
 
 from typing import Any, NamedTuple
 
 import triton.language as tl
+
+
+class Broadcast(NamedTuple):
+    """A tensor [batch, head, query, key]. The stride of a dimension that it lacks is None."""
+
+    base: Any
+    strides: Any
+
+
+class Dropout(NamedTuple):
+    seed: Any  # Two int32 on the GPU.
+    threshold: Any  # A weight is kept if its random int32 is at least this.
+    factor: Any  # Of the weights that are kept.
+
+
+class Activation(NamedTuple):
+    """What takes the softmax's place: two jit functions of scaled scores, and a factor."""
+
+    function: Any
+    derivative: Any
+    factor: Any
+
+
+class BlockMask(NamedTuple):
+    """For each block of `QUERIES` by `KEYS`: 0 hides it, 1 asks `mask_mod`, and 2 shows it."""
+
+    states: Broadcast
+    QUERIES: Any
+    KEYS: Any
+
+
+class BlockLists(NamedTuple):
+    """The blocks that each tile of `TILE` rows visits: how many, and then which, rising."""
+
+    lists: Any  # A `Broadcast`: [batch, head, tile, entry]
+    TILE: Any
+
+
+class Hooks(NamedTuple):
+    """A call's features. One that is None costs nothing. `masks` and `features` apply them."""
+
+    bottom_right: Any = None  # The last query has the last key's position.
+    chunk: Any = None  # `left` and `right` are then set too.
+    softcap: Any = None
+    alibi_slopes: Any = None  # A `Broadcast`, as are the next three.
+    sinks: Any = None
+    attn_mask: Any = None
+    attn_mask_grad: Any = None  # Zeros in fp32, to which the backward pass adds.
+    score_mod: Any = None
+    score_grad: Any = None
+    score_args: Any = None
+    mask_mod: Any = None
+    mask_args: Any = None
+    block_mask: Any = None
+    block_lists: Any = None  # Without them every block is loaded, and `block_mask` only masks.
+    dropout: Any = None
+    activation: Any = None
 
 
 class Params(NamedTuple):
@@ -17,7 +74,7 @@ class Params(NamedTuple):
     seqlen_k: tl.tensor
     left: tl.tensor  # How many keys a query sees before its own position; None is all.
     right: tl.tensor  # And after.
-    q_offset: tl.tensor  # The first query's position among the keys; None is 0. Not negative.
+    hooks: Hooks
 
 
 class Strided(NamedTuple):

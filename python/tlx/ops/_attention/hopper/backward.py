@@ -16,10 +16,9 @@ import triton
 import triton.language as tl
 
 from tlx import language as tlx
-from tlx.ops._attention import masks
+from tlx.ops._attention import features, masks
 from tlx.ops._attention.hopper.statistics import DELTA, HAS_MAXES, LOG_SUM, ROW_MAX
-from tlx.ops._attention.masks import Hooks
-from tlx.ops._attention.params import Params, WorkTile
+from tlx.ops._attention.params import Hooks, Params, WorkTile
 from tlx.ops._attention.tile_scheduler import SIZES, TileScheduler, count_steps, work_tile
 from tlx.ops._attention.varlen import coordinates, first_tile, owner
 from tlx.ops._runtime.registers import DOTS_COPY_REGISTERS
@@ -130,7 +129,8 @@ def _produce(
             shared = _first_shared_block(scheduler, params, tile, last, BLOCK_M)
             blocks = (first, last, shared, first_q_tile)
         for head in range(tile.head * group, (tile.head + 1) * group):
-            for block in range(first, last + 1):
+            for index in range(first, last + 1):
+                block = masks.block_at(params, tile, index)
                 at = coordinates(q_desc, tile.batch, head, tile.q, block * BLOCK_M)
                 stats_at = (tile.batch, head, 0, (first_q_tile + block) * BLOCK_M)
                 pipes.q.load(item, (q_desc, at), (stats_desc, stats_at))
@@ -178,7 +178,6 @@ def _step(
     dq: DqOutput,
     params: Params,
     keys: Keys,
-    hooks: Hooks,
     item: tl.tensor,
     head: tl.tensor,
     q_start: tl.tensor,
@@ -196,16 +195,18 @@ def _step(
     do = pipes.do.wait(item)
     dp = tlx.async_dot(own_v, tlx.local_trans(do))
     has_maxes = tlx.local_load(tlx.local_slice(stats[HAS_MAXES], [0], [1])).item() != 0
-    products, corner = tlx.async_dot_wait(1, products), (head, q_start, k_start)
-    scores = masks.apply_hooks(products, hooks, params, tile, corner, TRANSPOSED=True)
+    products = tlx.async_dot_wait(1, products)
+    site = features.Site(params, tile, head, q_start, k_start, scale)
+    scores = features.modify_scores(products, site, TRANSPOSED=True)
     if masks.needs_mask(params, tile, q_start, k_start, (q.shape[0], ROWS)):
         scores = masks.apply_mask_transposed(scores, params, tile, q_start, k_start)
     if has_maxes:
         scores -= tlx.local_load(stats[ROW_MAX])[None, :]
     p = tl.exp2(scores * scale - tlx.local_load(stats[LOG_SUM])[None, :])
     shared = pipes.ds.acquire(item)
-    ds = p * (tlx.async_dot_wait(0, dp) - tlx.local_load(stats[DELTA])[None, :])
-    ds = masks.hooks_backward(ds, products, hooks, params, tile, corner).to(q.dtype)
+    dp, delta = tlx.async_dot_wait(0, dp), tlx.local_load(stats[DELTA])[None, :]
+    ds = features.score_gradient(p, dp, delta, products, scores, site, TRANSPOSED=True).to(q.dtype)
+    p = features.weights(p, scores, site, TRANSPOSED=True)
 
     own_ds = tlx.local_slice(shared, (me * ROWS, 0), (ROWS, shared.shape[1]))
     # Where the dots' copies of wide operands would not fit, dS leaves the registers first.
@@ -237,7 +238,6 @@ def _consume(
     dq: DqOutput,
     scheduler: TileScheduler,
     params: Params,
-    hooks: Hooks,
     scale: tl.tensor,
     BLOCK_M: tl.constexpr,
 ) -> None:
@@ -252,14 +252,15 @@ def _consume(
         k, v = pipes.kv.wait(step)
         work = (pipes, dq, params, Keys(tile, k, v, k_start))
         zeros = tl.zeros([ROWS, HEAD_DIM], tl.float32)
-        head, block = tile.head * params.group, first
+        head, index, block = tile.head * params.group, first, masks.block_at(params, tile, first)
         q_start = block * BLOCK_M
-        dk, dv = _step(zeros, zeros, *work, hooks, item, head, q_start, None, scale * LOG2_E)
+        dk, dv = _step(zeros, zeros, *work, item, head, q_start, None, scale * LOG2_E)
         for _later in range(params.group * (last - first + 1) - 1):
             late_at = _dq_coordinates(dq, tile, (head, block), me, BLOCK_M)
-            head, block = head + (block == last), tl.where(block == last, first, block + 1)
+            head, index = head + (index == last), tl.where(index == last, first, index + 1)
+            block = masks.block_at(params, tile, index)
             item, q_start = item + 1, block * BLOCK_M
-            dk, dv = _step(dk, dv, *work, hooks, item, head, q_start, late_at, scale * LOG2_E)
+            dk, dv = _step(dk, dv, *work, item, head, q_start, late_at, scale * LOG2_E)
 
         part = tlx.async_dot_wait(0, _start_dq(pipes.ds, item, k))
         pipes.ds.release(item)
@@ -297,7 +298,6 @@ def attention_backward(
     seqlen_k: tl.int32,
     left: tl.tensor,
     right: tl.tensor,
-    q_offset: tl.tensor,
     hooks: Hooks,
     scale: tl.float32,
     turns: tl.tensor,
@@ -326,9 +326,9 @@ def attention_backward(
     dq = DqOutput(dq_desc, parts, handover, turns, q_tiles)
     packing = (owners, cu_seqlens_q, cu_seqlens_k)
     scheduler = TileScheduler(*packing, batch_heads, heads, tiles, section, ticket)
-    params = Params(group, seqlen_q, seqlen_k, left, right, q_offset)
+    params = Params(group, seqlen_q, seqlen_k, left, right, hooks)
     with tlx.async_tasks():
         with tlx.async_task("default"):
             _produce((q_desc, k_desc, v_desc, do_desc, stats_desc), pipes, dq, scheduler, params)
         with tlx.async_task(num_warps=4, num_regs=240, replicate=CONSUMERS):
-            _consume((dk_desc, dv_desc), pipes, dq, scheduler, params, hooks, scale, BLOCK_M)
+            _consume((dk_desc, dv_desc), pipes, dq, scheduler, params, scale, BLOCK_M)

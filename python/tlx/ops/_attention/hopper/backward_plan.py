@@ -23,13 +23,15 @@ def plan_backward(plan: Plan, *arguments: Any) -> None:
     """Fills dq, dk and dv. If `deterministic`, the additions to dq have a fixed order."""
     q, k, v, out, out_grad = map(plan.for_tma, arguments[:5])
     lse, lse_grad, dq, dk, dv, deterministic, *rest = arguments[5:]
-    options, (batch, heads, _, head_dim), keys = Options(*rest), q.shape, backward.KEYS.value
+    options, (batch, heads, _, head_dim), keys = Options.unpack(rest), q.shape, backward.KEYS.value
     block_m = 2 * _ROWS * _ROWS // head_dim  # Each consumer's part of dQ is then square.
     dq_sums = plan.buffer(dq.shape, torch.float32, dq.strides)
     over_q = schedule(plan, options, options.cu_seqlens_q, block_m, dq_sums)
     over_k = schedule(plan, options, options.cu_seqlens_k, keys, dk, dv)
     q_count, k_count = (each.batch_heads * each.tiles for each in (over_q, over_k))
     stats = plan.buffer((batch, heads, STATS.value, over_q.tiles * block_m), torch.float32)
+    if not deterministic:  # A tile would wait for the turn of one that skips the block.
+        options = options.with_block_lists(plan, q, k, (block_m, keys), of_keys=True)
     common = {**options.keywords(q, k), "scale": options.scale}
     plan.launch(
         statistics.prepare,

@@ -18,9 +18,8 @@ import triton
 import triton.language as tl
 
 from tlx import language as tlx
-from tlx.ops._attention import masks, softmax
-from tlx.ops._attention.masks import Hooks
-from tlx.ops._attention.params import Params, WorkTile
+from tlx.ops._attention import features, masks, softmax
+from tlx.ops._attention.params import Hooks, Params, WorkTile
 from tlx.ops._attention.tile_scheduler import SIZES, TileScheduler, count_steps, work_tile
 from tlx.ops._attention.varlen import coordinates
 from tlx.ops._runtime.tiles import ROWS, store, strips
@@ -50,8 +49,11 @@ def _produce(
         tile = work_tile(scheduler, params, tl.minimum(step, steps - 1), CONSUMERS * ROWS)
         first, last = masks.key_blocks(params, tile, CONSUMERS * ROWS, BLOCK_N)
         for block in range(last, tl.where(step < steps, first, last) - 1, -1):
-            kv_head = tile.head // params.group
-            k_at = coordinates(k_desc, tile.batch, kv_head, tile.k, block * BLOCK_N)
+            kv_head, k_start = (
+                tile.head // params.group,
+                masks.block_at(params, tile, block) * BLOCK_N,
+            )
+            k_at = coordinates(k_desc, tile.batch, kv_head, tile.k, k_start)
             pipes.k.load(item, (k_desc, k_at))
             if block == last:
                 for consumer in tl.static_range(CONSUMERS):
@@ -65,34 +67,46 @@ def _produce(
 
 
 @triton.jit
-def _modify(
+def _corner(params: Params, tile: WorkTile, index: tl.tensor, BLOCK_N: tl.constexpr) -> tl.tuple:
+    """The head, first query and first key of this consumer's block at `index`."""
+    q_start = tile.start + tlx.async_task_replica_id() * ROWS
+    return tile.head, q_start, masks.block_at(params, tile, index) * BLOCK_N
+
+
+@triton.jit
+def _modify(scores: tl.tensor, site: features.Site) -> tl.tensor:
+    """`scores` after the hooks and the band."""
+    scores = features.modify_scores(scores, site)
+    return masks.apply_mask(scores, site.params, site.tile, site.q_start, site.k_start)
+
+
+@triton.jit
+def _weights(
     scores: tl.tensor,
-    params: Params,
-    hooks: Hooks,
-    tile: WorkTile,
-    block: tl.tensor,
-    MASKED: tl.constexpr = True,
-) -> tl.tensor:
-    """This consumer's scores of `block`, after the hooks and, if `MASKED`, the band."""
-    q_start, k_start = tile.start + tlx.async_task_replica_id() * ROWS, block * scores.shape[1]
-    scores = masks.apply_hooks(scores, hooks, params, tile, (tile.head, q_start, k_start))
-    return masks.apply_mask(scores, params, tile, q_start, k_start) if MASKED else scores
-
-
-@triton.jit
-def _round_and_sum(p: tl.tensor, dtype: tl.constexpr) -> tl.tuple:
+    row_max: tl.tensor,
+    site: features.Site,
+    dtype: tl.constexpr,
+    FUSED: tl.constexpr = False,
+) -> tl.tuple:
     """The weights as an operand, and their sums: eight a row, so that none crosses threads."""
-    return p.to(dtype), tl.sum(p.reshape(ROWS, p.shape[1] // 8, 8), 1)
+    p = softmax.exponentiate(scores, row_max, site.scale, FUSED)
+    return features.weights(p, scores, site).to(dtype), tl.sum(
+        p.reshape(ROWS, p.shape[1] // 8, 8), 1
+    )
 
 
 @triton.jit
-def _rescale(scores: tl.tensor, state: tl.tuple, scale: tl.tensor, dtype: tl.constexpr) -> tl.tuple:
+def _rescale(
+    scores: tl.tensor, state: tl.tuple, site: features.Site, dtype: tl.constexpr
+) -> tl.tuple:
     """A block's weights and their sums, and the softmax's `state` under the updated `row_max`."""
     row_max, acc, row_sum = state
-    row_max, rescale = softmax.update_max(scores, row_max, scale)
+    row_max, rescale = softmax.update_max(scores, row_max, site.scale)
     rescale = rescale[:, None]
-    p, sums = _round_and_sum(softmax.exponentiate(scores, row_max, scale), dtype)
-    return p, sums, row_max, acc * rescale, row_sum * rescale
+    p, sums = _weights(scores, row_max, site, dtype)
+    if site.params.hooks.activation is None:
+        acc *= rescale
+    return p, sums, row_max, acc, row_sum * rescale
 
 
 @triton.jit
@@ -138,7 +152,6 @@ def _consume(
     pipes: Pipes,
     scheduler: TileScheduler,
     params: Params,
-    hooks: Hooks,
     scale: tl.tensor,
     CONSUMERS: tl.constexpr,
     CUTS_SEVERAL: tl.constexpr,
@@ -161,15 +174,16 @@ def _consume(
     q = _take_queries(pipes.q, me, Q_IN_REGISTERS)
     scores = _score(q, pipes.k.wait(0))
     pipes.k.release(0)
-    scores = _modify(scores, params, hooks, tile, last)
+    site = features.Site(params, tile, *_corner(params, tile, last, BLOCK_N), scale)
+    scores = _modify(scores, site)
     row_max = tl.maximum(tl.max(scores, 1), softmax.NO_SCORE)
-    p, row_sum = _round_and_sum(softmax.exponentiate(scores, row_max, scale), dtype)
+    p, row_sum = _weights(scores, row_max, site, dtype)
     item = 1
 
     for step in range(steps):
         q_start = tile.start + me * ROWS
         acc = tl.zeros([ROWS, HEAD_DIM], tl.float32)
-        low, high = masks.unmasked_blocks(params, q_start, first, last, BLOCK, CUTS_SEVERAL)
+        low, high = masks.unmasked_blocks(params, tile, q_start, first, last, BLOCK, CUTS_SEVERAL)
         bounds = (last, high, low, first)  # Of masked, unmasked and masked blocks.
         for phase in tl.static_range(0 if CUTS_SEVERAL else 1, 2 if params.left is None else 3):
             for block in range(bounds[phase] - 1, bounds[phase + 1] - 1, -1):
@@ -177,27 +191,29 @@ def _consume(
                 acc = tlx.async_dot_wait(0, acc)
                 pipes.v.release(item - 1)
                 state = (row_max, acc, row_sum)
+                site = features.Site(params, tile, *_corner(params, tile, block, BLOCK_N), scale)
                 if phase == 1:
-                    scores = _modify(scores, params, hooks, tile, block, MASKED=False)
-                    weights = softmax.exponentiate(scores, row_max, scale, FUSED=True)
-                    p, sums = _round_and_sum(weights, dtype)
+                    scores = features.modify_scores(scores, site)
+                    p, sums = _weights(scores, row_max, site, dtype, FUSED=True)
                     inexact = tl.abs(row_max * scale) > softmax.LARGE_EXPONENT
-                    if tlx.task_any((sums > _MAX_SUM) | inexact[:, None]):
+                    if params.hooks.activation is None and tlx.task_any(
+                        (sums > _MAX_SUM) | inexact[:, None]
+                    ):
                         # Keeping the scores for this rare case would take as many registers again.
                         scores = _score(q, pipes.k.buffers(item))
-                        scores = _modify(scores, params, hooks, tile, block, MASKED=False)
-                        p, sums, row_max, acc, row_sum = _rescale(scores, state, scale, dtype)
+                        scores = features.modify_scores(scores, site)
+                        p, sums, row_max, acc, row_sum = _rescale(scores, state, site, dtype)
                     pipes.k.release(item)
                 else:
                     pipes.k.release(item)
-                    scores = _modify(scores, params, hooks, tile, block)
-                    p, sums, row_max, acc, row_sum = _rescale(scores, state, scale, dtype)
+                    scores = _modify(scores, site)
+                    p, sums, row_max, acc, row_sum = _rescale(scores, state, site, dtype)
                 row_sum += sums
                 item += 1
 
         done, whole_sum = tile, tl.sum(row_sum, 1)
+        row_max, whole_sum, norm = features.finish(row_max, whole_sum, params, tile.head, scale)
         softmax.store_lse(lse, params, scheduler.heads, done, q_start, row_max, whole_sum, scale)
-        norm = softmax.inverse(whole_sum)
 
         if not Q_IN_REGISTERS:
             pipes.q.release(step * CONSUMERS + me)
@@ -206,11 +222,12 @@ def _consume(
         q = _take_queries(pipes.q, (step + 1) * CONSUMERS + me, Q_IN_REGISTERS)
         scores, acc = _start_products(q, p, acc, pipes, item, CONSUMERS)
         pipes.k.release(item)
-        scores = _modify(scores, params, hooks, tile, last)
+        site = features.Site(params, tile, *_corner(params, tile, last, BLOCK_N), scale)
+        scores = _modify(scores, site)
         row_max = tl.maximum(tl.max(scores, 1), softmax.NO_SCORE)
         acc = tlx.async_dot_wait(0, acc)
         pipes.v.release(item - 1)
-        p, row_sum = _round_and_sum(softmax.exponentiate(scores, row_max, scale), dtype)
+        p, row_sum = _weights(scores, row_max, site, dtype)
         item += 1
         parts = strips((acc * norm[:, None]).to(dtype), WIDTH)
         for part in tl.static_range(len(parts)):
@@ -241,7 +258,6 @@ def attention_forward(
     seqlen_k: tl.int32,
     left: tl.tensor,
     right: tl.tensor,
-    q_offset: tl.tensor,
     hooks: Hooks,
     scale: tl.float32,
     CONSUMERS: tl.constexpr,
@@ -258,12 +274,12 @@ def attention_forward(
     pipes = Pipes(queries, keys, values)
     packing = (owners, cu_seqlens_q, cu_seqlens_k)
     scheduler = TileScheduler(*packing, batch_heads, heads, tiles, section)
-    params = Params(group, seqlen_q, seqlen_k, left, right, q_offset)
+    params = Params(group, seqlen_q, seqlen_k, left, right, hooks)
     with tlx.async_tasks():
         with tlx.async_task("default"):
             _produce((q_desc, k_desc, v_desc), pipes, scheduler, params, CONSUMERS)
         with tlx.async_task(num_warps=4, num_regs=REGISTERS, replicate=CONSUMERS):
             _consume(
                 *((k_desc, o_desc), lse, staging[tlx.async_task_replica_id()], pipes, scheduler),
-                *(params, hooks, scale, CONSUMERS, CUTS_SEVERAL, Q_IN_REGISTERS),
+                *(params, scale, CONSUMERS, CUTS_SEVERAL, Q_IN_REGISTERS),
             )

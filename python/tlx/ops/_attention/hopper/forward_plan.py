@@ -51,11 +51,12 @@ def plan_forward(
     plan: Plan, q: TensorSpec, k: TensorSpec, v: TensorSpec, out: TensorSpec, lse: Any, *rest: Any
 ) -> None:
     """Fills `out`, and `lse` unless it is None. `rest` are the `Options`."""
-    options, head_dim, (q, k, v) = Options(*rest), q.shape[3], map(plan.for_tma, (q, k, v))
+    options, head_dim, (q, k, v) = Options.unpack(rest), q.shape[3], map(plan.for_tma, (q, k, v))
     config = choose_config(q, options, plan.sms)
     block_m, block_n = config.consumers * _ROWS, config.block_n
     scheduler = schedule(plan, options, options.cu_seqlens_q, block_m, out, lse=lse)
-    on_diagonal = options.right == 0 and options.q_offset is None and block_n % block_m == 0
+    options = options.with_block_lists(plan, q, k, (block_m, block_n))
+    on_diagonal = options.right == 0 and not options.bottom_right and block_n % block_m == 0
     plan.launch(
         attention_forward,
         (min(scheduler.batch_heads * scheduler.tiles, plan.sms),),

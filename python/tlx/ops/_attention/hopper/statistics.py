@@ -3,9 +3,8 @@
 import triton
 import triton.language as tl
 
-from tlx.ops._attention import masks, softmax
-from tlx.ops._attention.masks import Hooks
-from tlx.ops._attention.params import Params, Strided, WorkTile
+from tlx.ops._attention import features, masks, softmax
+from tlx.ops._attention.params import Hooks, Params, Strided, WorkTile
 from tlx.ops._attention.tile_scheduler import SIZES
 from tlx.ops._attention.varlen import owner, span, tile_start
 from tlx.ops._runtime.tiles import LOG2_E
@@ -32,7 +31,7 @@ def _rows(tensor: Strided, at: tl.tuple, BLOCK: tl.constexpr, HEAD_DIM: tl.const
 
 @triton.jit
 def _softmax_again(
-    queries: tl.tensor, k: Strided, params: Params, hooks: Hooks, tile: WorkTile, scale: tl.tensor
+    queries: tl.tensor, k: Strided, params: Params, tile: WorkTile, scale: tl.tensor
 ) -> tl.tuple:
     """Each query's largest score, and the logarithm of its weights' sum under that.
 
@@ -46,10 +45,12 @@ def _softmax_again(
         rows = _rows(k, (tile.batch, kv_head, tile.k.begin + key), _KEYS, queries.shape[1])
         keys = tl.load(rows, (tl.arange(0, _KEYS) < tile.k.length - key)[:, None], 0)
         scores = tl.dot(queries, keys.T)
-        scores = masks.apply_hooks(scores, hooks, params, tile, (tile.head, tile.start, key))
+        site = features.Site(params, tile, tile.head, tile.start, key, scale)
+        scores = features.modify_scores(scores, site)
         scores = masks.apply_mask(scores, params, tile, tile.start, key)
         p, row_max, rescale = softmax.online_softmax(scores, row_max, scale)
         row_sum = row_sum * rescale + tl.sum(p, 1)
+    row_max, row_sum, _ = features.finish(row_max, row_sum, params, tile.head, scale)
     return row_max, tl.log2(row_sum)
 
 
@@ -73,7 +74,6 @@ def prepare(
     seqlen_k: tl.int32,
     left: tl.tensor,
     right: tl.tensor,
-    q_offset: tl.tensor,
     hooks: Hooks,
     scale: tl.float32,
     BLOCK: tl.constexpr,
@@ -106,8 +106,8 @@ def prepare(
         queries = tl.load(_rows(q, at, BLOCK, HEAD_DIM), present[:, None], 0)
         keys = span(cu_seqlens_k, sequence, seqlen_k)
         work = WorkTile(batch, head, sequence, tile, start, rows, keys)
-        params = Params(group, seqlen_q, seqlen_k, left, right, q_offset)
-        largest, rest = _softmax_again(queries, k, params, hooks, work, scale * LOG2_E)
+        params = Params(group, seqlen_q, seqlen_k, left, right, hooks)
+        largest, rest = _softmax_again(queries, k, params, work, scale * LOG2_E)
         row_max, logs = tl.where(coarse, largest, 0.0), tl.where(coarse, rest, logs)
     tl.store(row + LOG_SUM * tiles * BLOCK, logs)
     tl.store(row + ROW_MAX * tiles * BLOCK, row_max)

@@ -1,0 +1,264 @@
+"""What the `Hooks` do to scores and weights, in both passes. Each is no code when it is off.
+
+Scores are unscaled, as the tensor cores give them, and `scale` is their factor in an exponent of
+2. They pass through the soft cap, ALiBi, `attn_mask`, `score_mod` and the masks, in that order.
+"""
+
+from typing import NamedTuple
+
+import triton
+import triton.language as tl
+
+from tlx.extra.inline_ptx_lib import tanh_approx_fp32
+from tlx.ops._attention import masks, softmax
+from tlx.ops._attention.dropout import is_kept
+from tlx.ops._attention.params import Hooks, Params, WorkTile
+from tlx.ops._runtime.tiles import LOG2_E
+
+_LN_2 = tl.constexpr(1 / LOG2_E.value)
+_HIDDEN = tl.constexpr(float("-inf"))
+# A type's lowest number must stay finite over the scale: a row of it has equal weights, not none.
+_LOWEST = tl.constexpr(-1e30)
+
+
+class Site(NamedTuple):
+    """Where a block of scores lies. Its starts are multiples of its extents."""
+
+    params: Params
+    tile: WorkTile
+    head: tl.tensor  # The queries'.
+    q_start: tl.tensor
+    k_start: tl.tensor
+    scale: tl.tensor
+
+
+class Index(NamedTuple):
+    """Of each score of a block, to which these broadcast. It may pass its sequence's end."""
+
+    batch: tl.tensor  # Or the sequence of a packed batch.
+    head: tl.tensor
+    query: tl.tensor
+    key: tl.tensor
+    position: tl.tensor  # The query's, among the keys.
+
+
+@triton.jit
+def _index(block: tl.tensor, site: Site, TRANSPOSED: tl.constexpr) -> Index:
+    rows, columns = tl.arange(0, block.shape[0])[:, None], tl.arange(0, block.shape[1])[None, :]
+    query = site.q_start + (columns if TRANSPOSED else rows)
+    key = site.k_start + (rows if TRANSPOSED else columns)
+    position = masks.position_of(site.params, site.tile, query)
+    return Index(site.tile.batch + site.tile.sequence, site.head, query, key, position)
+
+
+@triton.jit
+def _clamped(at: Index, tile: WorkTile) -> tl.tuple:
+    """(batch, head, query, key) within the sequence, so that they may index any tensor."""
+    query = tl.minimum(at.query, tl.maximum(tile.q.length - 1, 0))
+    return at.batch, at.head, query, tl.minimum(at.key, tl.maximum(tile.k.length - 1, 0))
+
+
+@triton.jit
+def _from_scaled(scores: tl.tensor, scale: tl.tensor) -> tl.tensor:
+    """Scaled scores, or a bias, as unscaled ones."""
+    if scores.dtype != tl.float16:
+        scores = scores.to(tl.float32)
+        scores = tl.where((scores < _LOWEST) & (scores != _HIDDEN), _LOWEST, scores)
+    return scores.to(tl.float32) * (LOG2_E / scale)
+
+
+@triton.jit
+def _capped(scores: tl.tensor, hooks: Hooks, scale: tl.tensor) -> tl.tensor:
+    """The capped scores, over the cap."""
+    return tanh_approx_fp32(scores * (scale * _LN_2 / hooks.softcap))
+
+
+@triton.jit
+def modify_at(scores: tl.tensor, hooks: Hooks, at: Index, scale: tl.tensor) -> tl.tensor:
+    """`scores` with the soft cap and ALiBi. `at.head` may be a tensor."""
+    if hooks.softcap is not None:
+        scores = _capped(scores, hooks, scale) * (hooks.softcap * LOG2_E / scale)
+    if hooks.alibi_slopes is not None:
+        slope = tl.load(masks.address(hooks.alibi_slopes, (at.batch, at.head))).to(tl.float32)
+        scores -= slope * (LOG2_E / scale) * tl.abs((at.position - at.key).to(tl.float32))
+    return scores
+
+
+@triton.jit
+def _load_attn_mask(site: Site, at: Index) -> tl.tensor:
+    return tl.load(masks.address(site.params.hooks.attn_mask, _clamped(at, site.tile)))
+
+
+@triton.jit
+def _biased(scores: tl.tensor, site: Site, at: Index) -> tl.tensor:
+    """`scores` as `score_mod` finds them, but unscaled."""
+    hooks = site.params.hooks
+    scores = modify_at(scores, hooks, at, site.scale)
+    if hooks.attn_mask is not None and hooks.attn_mask.base.dtype.element_ty.is_floating():
+        scores += _from_scaled(_load_attn_mask(site, at), site.scale)
+    return scores
+
+
+@triton.jit
+def _apply_mask_mod(scores: tl.tensor, site: Site, at: Index) -> tl.tensor:
+    hooks = site.params.hooks
+    if hooks.mask_mod is not None:
+        sees = hooks.mask_mod.held(*_clamped(at, site.tile), *hooks.mask_args)
+        scores = tl.where(sees != 0, scores, _HIDDEN)
+    return scores
+
+
+@triton.jit
+def _apply_block_mask(
+    scores: tl.tensor, site: Site, at: Index, TRANSPOSED: tl.constexpr
+) -> tl.tensor:
+    hooks = site.params.hooks
+    mask = hooks.block_mask
+    batch, head, query, key = _clamped(at, site.tile)
+    # Where the scores lie in one of the mask's blocks, a scalar decides for them all.
+    ONE_ROW: tl.constexpr = mask.QUERIES.held % scores.shape[1 if TRANSPOSED else 0] == 0
+    ONE_COLUMN: tl.constexpr = mask.KEYS.held % scores.shape[0 if TRANSPOSED else 1] == 0
+    if ONE_ROW:
+        query = tl.minimum(site.q_start, site.tile.q.length - 1)
+    if ONE_COLUMN:
+        key = tl.minimum(site.k_start, site.tile.k.length - 1)
+    block = (batch, head, query // mask.QUERIES.held, key // mask.KEYS.held)
+    state = tl.load(masks.address(mask.states, block)).to(tl.int32)
+    if ONE_ROW and ONE_COLUMN:
+        if state <= (0 if hooks.mask_mod is None else 1):
+            scores = tl.where(state <= 0, _HIDDEN, _apply_mask_mod(scores, site, at))
+    else:
+        scores = tl.where(state > 1, scores, _apply_mask_mod(scores, site, at))
+        scores = tl.where(state > 0, scores, _HIDDEN)
+    return scores
+
+
+@triton.jit
+def _apply_band(scores: tl.tensor, site: Site, TRANSPOSED: tl.constexpr) -> tl.tensor:
+    block = (site.params, site.tile, site.q_start, site.k_start)
+    if TRANSPOSED:
+        if masks.needs_mask(*block, (scores.shape[1], scores.shape[0])):
+            scores = masks.apply_mask_transposed(scores, *block)
+    elif masks.needs_mask(*block, (scores.shape[0], scores.shape[1])):
+        scores = masks.apply_mask(scores, *block)
+    return scores
+
+
+@triton.jit
+def modify_scores(scores: tl.tensor, site: Site, TRANSPOSED: tl.constexpr = False) -> tl.tensor:
+    """A block of products as the hooks leave it. The band comes after this."""
+    params, hooks, at = site.params, site.params.hooks, _index(scores, site, TRANSPOSED)
+    scores = _biased(scores, site, at)
+    if hooks.score_mod is not None:
+        scaled = scores * (site.scale * _LN_2)
+        scaled = hooks.score_mod.held(scaled, *_clamped(at, site.tile), *hooks.score_args)
+        scores = tl.broadcast_to(_from_scaled(scaled, site.scale), scores.shape)
+    if hooks.attn_mask is not None and not hooks.attn_mask.base.dtype.element_ty.is_floating():
+        scores = tl.where(_load_attn_mask(site, at) != 0, scores, _HIDDEN)
+    if hooks.block_mask is None:
+        scores = _apply_mask_mod(scores, site, at)
+    else:
+        scores = _apply_block_mask(scores, site, at, TRANSPOSED)
+    if hooks.block_lists is not None and (params.left is not None or params.right is not None):
+        scores = _apply_band(scores, site, TRANSPOSED)
+    return scores
+
+
+@triton.jit
+def _times_factors(block: tl.tensor, hooks: Hooks) -> tl.tensor:
+    if hooks.dropout is not None:
+        block *= hooks.dropout.factor
+    if hooks.activation is not None:
+        block *= hooks.activation.factor
+    return block
+
+
+@triton.jit
+def _dropped(block: tl.tensor, site: Site, TRANSPOSED: tl.constexpr) -> tl.tensor:
+    if site.params.hooks.dropout is not None:
+        at = _index(block, site, TRANSPOSED)
+        kept = is_kept(site.params.hooks.dropout, at.batch, at.head, at.query, at.key)
+        block = tl.where(kept, block, 0.0)
+    return block
+
+
+@triton.jit
+def weights(
+    p: tl.tensor, scores: tl.tensor, site: Site, TRANSPOSED: tl.constexpr = False
+) -> tl.tensor:
+    """What multiplies the values, from the softmax's weights `p` of the final `scores`.
+
+    The forward pass gets the constant factors from `finish`. `TRANSPOSED` weights, which are the
+    backward pass's, include them.
+    """
+    hooks = site.params.hooks
+    if hooks.activation is not None:
+        p = hooks.activation.function.held(scores * (site.scale * _LN_2))
+        p = tl.where(scores == _HIDDEN, 0.0, p)
+    p = _dropped(p, site, TRANSPOSED)
+    return _times_factors(p, hooks) if TRANSPOSED else p
+
+
+@triton.jit
+def finish(
+    row_max: tl.tensor, row_sum: tl.tensor, params: Params, head: tl.tensor, scale: tl.tensor
+) -> tl.tuple:
+    """The rows' statistics with the sink, and the factors of their outputs."""
+    hooks = params.hooks
+    if hooks.activation is not None:
+        row_max, row_sum = tl.zeros_like(row_max), tl.zeros_like(row_sum) + 1
+    if hooks.sinks is None:
+        norm = softmax.inverse(row_sum)
+    else:
+        sink = _from_scaled(tl.load(masks.address(hooks.sinks, (0, head))), scale)
+        new_max = tl.maximum(tl.maximum(row_max, sink), softmax.NO_SCORE)
+        rescale = tl.exp2((row_max - new_max) * scale)
+        row_max, row_sum = new_max, row_sum * rescale + tl.exp2((sink - new_max) * scale)
+        norm = rescale * softmax.inverse(row_sum)
+    return row_max, row_sum, _times_factors(norm, hooks)
+
+
+@triton.jit
+def score_gradient(
+    p: tl.tensor,
+    dp: tl.tensor,
+    delta: tl.tensor,
+    products: tl.tensor,
+    scores: tl.tensor,
+    site: Site,
+    TRANSPOSED: tl.constexpr = False,
+) -> tl.tensor:
+    """The gradient of the scaled `products`, from `dp`, that of their `weights`.
+
+    Call it once for each query and key: it adds to the gradient of `attn_mask`.
+    """
+    hooks, tile, at = site.params.hooks, site.tile, _index(p, site, TRANSPOSED)
+    dp = _times_factors(_dropped(dp, site, TRANSPOSED), hooks)
+    if hooks.activation is None:
+        ds = p * (dp - delta)
+    else:
+        slope = hooks.activation.derivative.held(scores * (site.scale * _LN_2))
+        ds = tl.where(scores == _HIDDEN, 0.0, dp * slope)
+    if hooks.score_mod is not None:
+        scaled = _biased(products, site, at) * (site.scale * _LN_2)
+        ds = hooks.score_grad.held(ds, scaled, *_clamped(at, tile), *hooks.score_args)
+        ds = tl.where(scores == _HIDDEN, 0.0, ds)  # Whatever the derivative is there.
+    if hooks.attn_mask_grad is not None:
+        _add_to_gradient(ds, site, at, TRANSPOSED)
+    if hooks.softcap is not None:
+        capped = _capped(products, hooks, site.scale)
+        ds *= 1 - capped * capped
+    return ds
+
+
+@triton.jit
+def _add_to_gradient(ds: tl.tensor, site: Site, at: Index, TRANSPOSED: tl.constexpr) -> None:
+    """Add a block to the gradient of `attn_mask`, which has a column for each key."""
+    grad, tile = site.params.hooks.attn_mask_grad, site.tile
+    pointers = masks.address(grad, (at.batch, at.head, at.query, at.key))
+    inside = at.key < tile.k.length
+    if grad.strides[2] is None:
+        ds = tl.sum(tl.where(at.query < tile.q.length, ds, 0.0), 1 if TRANSPOSED else 0, True)
+    else:
+        inside &= at.query < tile.q.length
+    tl.atomic_add(pointers, ds, inside, sem="relaxed")
