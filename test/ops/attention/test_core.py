@@ -11,7 +11,7 @@ from tlx.ops._attention.options import Options
 from ops.attention.reference import make
 from ops.checks import assert_as_accurate, with_gradients
 
-pytestmark = pytest.mark.filterwarnings("ignore:ptxas spills")  # These hooks are heavy on purpose.
+pytestmark = [pytest.mark.filterwarnings("ignore:ptxas spills"), pytest.mark.not_compiled]
 SCALE = 0.125
 
 
