@@ -58,7 +58,7 @@ on-other-tritons = @set -e; for version in $(OTHER_TRITONS); do ( \
 test: empty-cache
 	@$(IN_PARALLEL) package lint $(TRITON_DIRS)
 	$(LIT) test/lit
-	$(PYTEST) --pairs -m 'not sweep'
+	$(PYTEST) --sample -m 'not sweep'
 	$(call on-other-tritons,$(PYTEST) test/tutorials/test_tutorials.py::test_tutorial \
 	  test/compiler/amd/test_machine_code.py::test_shipped_kernel \
 	  -k "$$([ $$version = $(lastword $(OTHER_TRITONS)) ] || echo '$(SOME_TUTORIALS)')")

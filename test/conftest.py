@@ -37,9 +37,9 @@ def pytest_addoption(parser):
         help="collect the cases for this GPU in place of the installed one's",
     )
     parser.addoption(
-        "--pairs",
+        "--sample",
         action="store_true",
-        help="run each test's parameters and targets in turn, and not in every combination",
+        help="run each test on all its targets, but with only a few combinations of its parameters",
     )
 
 
@@ -73,8 +73,8 @@ def pytest_pycollect_makeitem(collector):
 
 
 def pytest_collection_modifyitems(config, items):
-    if config.getoption("pairs"):
-        left_out = cases.beyond_pairs(items)
+    if config.getoption("sample"):
+        left_out = cases.beyond_sample(items)
         config.hook.pytest_deselected(items=list(left_out))
         items[:] = [item for item in items if item not in left_out]
 

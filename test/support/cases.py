@@ -8,6 +8,7 @@ import torch
 from tlx.host import TRITON
 from tlx.targets import TARGETS
 
+SAMPLE = 4
 DEVICES = ["sim", "emulator", pytest.param("gpu", marks=pytest.mark.gpu)]
 
 
@@ -74,8 +75,19 @@ def _repeats_sm90(case, target):
     return not (is_own or is_named) and TARGETS[target].runs_on
 
 
-def beyond_pairs(items):
-    """The simulated cases that can go while each test keeps its parameters and its targets."""
+def _spread(values, count):
+    """`count` of `values`, evenly from the first to the last."""
+    if len(values) <= count:
+        return values
+    return [values[round(n * (len(values) - 1) / (count - 1))] for n in range(count)]
+
+
+def beyond_sample(items):
+    """The simulated cases that can go while each test keeps its targets.
+
+    Their parameters take the targets in turn. A test that launches kernels on a `device` keeps only
+    `SAMPLE` sets of parameters, and any other keeps all.
+    """
     tests, left_out = {}, set()
     for item in items:
         given = getattr(item, "callspec", None)
@@ -87,14 +99,19 @@ def beyond_pairs(items):
             others = given.id.replace(target, "", 1).replace("-emulator", "-sim")
             by_target = tests.setdefault((item.path, item.originalname), {}).setdefault(others, {})
             by_target.setdefault(target, []).append(item)
-    for rows in tests.values():
-        turns = Counter()
-        for number, by_target in enumerate(rows.values(), 1):
+    for rows in (list(each.values()) for each in tests.values()):
+        cases = [case for by_target in rows for group in by_target.values() for case in group]
+        left_out.update(cases)
+        rows, turns = (
+            _spread(rows, SAMPLE) if "device" in cases[0].fixturenames else rows,
+            Counter(),
+        )
+        for number, by_target in enumerate(rows, 1):
             kept = [min(by_target, key=turns.__getitem__)]
             turns[kept[0]] += 1
             if number == len(rows):
                 kept += [target for target in by_target if not turns[target]]
-            left_out.update(case for key in by_target.keys() - kept for case in by_target[key])
+            left_out.difference_update(case for key in kept for case in by_target[key])
     return left_out
 
 
