@@ -27,9 +27,9 @@ SIZES = ("batch_heads", "heads", "tiles", "section", "q_tiles", *Params._fields)
 
 
 @triton.jit
-def _tile_number(step: tl.tensor) -> tl.tensor:
-    """CTAs take tiles forwards and backwards in turn, which evens out lengths that change."""
-    cta, ctas = tl.program_id(0), tl.num_programs(0)
+def tile_number(step: tl.tensor, CLUSTER: tl.constexpr = 1) -> tl.tensor:
+    """Clusters take tiles forwards and backwards in turn, which evens out lengths that change."""
+    cta, ctas = tl.program_id(0) // CLUSTER, tl.num_programs(0) // CLUSTER
     return step * ctas + tl.where(step % 2 == 0, cta, ctas - 1 - cta)
 
 
@@ -39,16 +39,15 @@ def count_steps(scheduler: TileScheduler) -> tl.tensor:
     if scheduler.ticket is None:
         count = (scheduler.batch_heads * scheduler.tiles).to(tl.int32)
         waves = count // tl.num_programs(0)
-        return waves + (_tile_number(waves) < count)
+        return waves + (tile_number(waves) < count)
     else:
         return 1
 
 
 @triton.jit
-def _head_and_tile(scheduler: TileScheduler, step: tl.tensor, SLOPE: tl.constexpr) -> tl.tuple:
+def _head_and_tile(scheduler: TileScheduler, number: tl.tensor, SLOPE: tl.constexpr) -> tl.tuple:
     """`SLOPE` is 1 if later tiles of a head take longer, -1 if earlier ones do, and else 0."""
     batch_heads, tiles, section = scheduler.batch_heads, scheduler.tiles, scheduler.section
-    number = _tile_number(step).to(tl.uint32) if scheduler.ticket is None else scheduler.ticket
     if scheduler.ticket is None and SLOPE == 0:
         return number // tiles, number % tiles
     else:
@@ -73,8 +72,21 @@ def work_tile(
     OF_KEYS: tl.constexpr = False,
 ) -> WorkTile:
     """The tile of `BLOCK` queries, or keys, that this CTA takes at `step`."""
+    number = tile_number(step) if scheduler.ticket is None else scheduler.ticket
+    return numbered_tile(scheduler, params, number, BLOCK, OF_KEYS)
+
+
+@triton.jit
+def numbered_tile(
+    scheduler: TileScheduler,
+    params: Params,
+    number: tl.tensor,
+    BLOCK: tl.constexpr,
+    OF_KEYS: tl.constexpr,
+) -> WorkTile:
+    """The tile that is `number` in the order of all heads' tiles."""
     SLOPE: tl.constexpr = 0 if params.right is None else -1 if OF_KEYS else 1
-    head, number = _head_and_tile(scheduler, step, SLOPE)
+    head, number = _head_and_tile(scheduler, number.to(tl.uint32), SLOPE)
     batch, head = (head // scheduler.heads).to(tl.int32), (head % scheduler.heads).to(tl.int32)
     number = number.to(tl.int32)
     sequence = owner(scheduler.owners, number)

@@ -39,6 +39,23 @@ def fill_unowned(
 
 
 @triton.jit
+def fill_results(
+    offsets: tl.tensor,
+    sequences: tl.tensor,
+    length: tl.tensor,
+    results: tl.tuple,
+    lse: tl.tensor,
+    heads: tl.tensor,
+) -> None:
+    """Rows of no sequence get 0 in `results`, each (tensor, planes, width), and -inf in `lse`."""
+    owned = owned_rows(offsets, sequences, length)
+    for result in tl.static_range(len(results)):
+        fill_unowned(*results[result], owned, 0.0)
+    if lse is not None:
+        fill_unowned(lse, heads, 1, owned, float("-inf"))
+
+
+@triton.jit
 def span(offsets: tl.tensor, sequence: tl.tensor, length: tl.tensor) -> Span:
     """Where a sequence lies. Whatever `offsets` holds, that is within `length`."""
     if offsets is None:
@@ -106,9 +123,8 @@ def list_owners(
 ) -> None:
     """Write each sequence's number at its tiles' places in `owners`. One program a sequence.
 
-    Rows of no sequence become 0 in `results`, each (tensor, planes, width), and -inf in `lse`.
+    It also does `fill_results`.
     """
-    owned = owned_rows(offsets, sequences, length)
     sequence = tl.program_id(0)
     if sequence < sequences:
         begin, size = span(offsets, sequence, length)
@@ -119,7 +135,4 @@ def list_owners(
         for first in range(start, end, 128):
             tile = first + tl.arange(0, 128)
             tl.store(owners + tile, sequence, tile < end)
-    for result in tl.static_range(len(results)):
-        fill_unowned(*results[result], owned, 0.0)
-    if lse is not None:
-        fill_unowned(lse, heads, 1, owned, float("-inf"))
+    fill_results(offsets, sequences, length, results, lse, heads)

@@ -11,6 +11,7 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 from tlx.ops._attention.options import Options
 from tlx.ops._attention.tile_scheduler import TileScheduler
 from tlx.ops._attention.varlen import list_owners
+from tlx.ops._attention.work_queue import ENTRY, SORTED, list_work
 from tlx.ops._runtime.plan import Plan, TensorSpec
 
 
@@ -22,21 +23,73 @@ def tiles_of(spec: TensorSpec, options: Options, rows: int, columns: int) -> Ten
     return create_ragged_descriptor(packed, [1, int(rows), int(columns)], ragged_dim=1)
 
 
+def _planes(results: tuple[TensorSpec, ...]) -> tuple[Any, ...]:
+    """A packed batch's dense results, as `fill_results` takes them."""
+    heads = results[0].shape[1]
+    return tuple(
+        (t, heads, t.shape[3]) if t.is_contiguous() else (t, 1, heads * t.shape[3]) for t in results
+    )
+
+
+def _section(ctas: int, tiles: int, batch_heads: int) -> int:
+    # Two waves of tiles balance, as one goes forwards and one backwards. More would push the
+    # section's operands out of L2.
+    return min(max(1, round(2 * ctas / tiles)), batch_heads)
+
+
+def queue_work(
+    plan: Plan,
+    options: Options,
+    tile: tuple[int, int],
+    lengths: tuple[int, int],
+    *results: TensorSpec,
+    lse: Any = None,
+    of_keys: bool = False,
+    cluster: int = 1,
+) -> dict[str, Any]:
+    """The grid and keywords of a kernel with a `WorkQueue`, whose tiles are (heads, positions).
+
+    `lengths` are those of q and k. Rows of `results` and `lse` that no tile will write are filled.
+    """
+    batch, all_heads, length, _ = results[0].shape
+    heads, block, ctas = all_heads // tile[0], tile[1], plan.sms // cluster
+    tiles, work = -(-length // block), None
+    if options.cu_seqlens_q is not None:
+        sequences = options.cu_seqlens_q.shape[0] - 1
+        tiles = length // block + sequences
+        work = plan.buffer((1 + heads * tiles, ENTRY.value), torch.int32)
+        plan.launch(
+            list_work,
+            (max(min(sequences, SORTED.value), plan.sms),),
+            *(work, options.cu_seqlens_q, options.cu_seqlens_k, sequences, *lengths),
+            *(heads, tiles, ctas, _planes(results), lse, all_heads),
+            BLOCK=block,
+            OF_KEYS=of_keys,
+        )
+    return {
+        "grid": (min(batch * heads * tiles, ctas) * cluster,),
+        "work": work,
+        "batch_heads": batch * heads,
+        "heads": heads,
+        "tiles": tiles,
+        "section": _section(ctas, tiles, batch * heads),
+        "launch_pdl": work is not None,
+        "ctas_per_cga": (cluster, 1, 1) if cluster > 1 else None,
+    }
+
+
 def schedule(
     plan: Plan, options: Options, offsets: Any, block: int, *results: TensorSpec, lse: Any = None
 ) -> TileScheduler:
     """Cut `results` into tiles of `block` positions, and fill the rows that no tile will write."""
-    batch, heads, length, dim = results[0].shape
+    batch, heads, length, _ = results[0].shape
     tiles, owners = -(-length // block), None
     if offsets is not None:
         sequences = offsets.shape[0] - 1
         tiles = length // block + sequences
         owners = plan.buffer((tiles,), torch.int32)
-        planes = [(t, heads, dim) if t.is_contiguous() else (t, 1, heads * dim) for t in results]
-        grid, sizes = (max(sequences, 4 * plan.sms),), (sequences, length, tiles, tuple(planes))
+        grid, sizes = (max(sequences, 4 * plan.sms),), (sequences, length, tiles, _planes(results))
         plan.launch(list_owners, grid, owners, offsets, *sizes, lse, heads, BLOCK=block)
-    # Two waves of tiles balance, as one goes forwards and one backwards. More would push the
-    # section's operands out of L2.
-    section = min(max(1, round(2 * plan.sms / tiles)), batch * heads)
+    section = _section(plan.sms, tiles, batch * heads)
     packing = owners, options.cu_seqlens_q, options.cu_seqlens_k
     return TileScheduler(*packing, batch * heads, heads, tiles, section)
