@@ -257,7 +257,7 @@ def _add_to_gradient(ds: tl.tensor, site: Site, at: Index, TRANSPOSED: tl.conste
     grad, tile = site.params.hooks.attn_mask_grad, site.tile
     pointers = masks.address(grad, (at.batch, at.head, at.query, at.key))
     inside = at.key < tile.k.length
-    if grad.strides[2] is None:
+    if not grad.VARIES.held[2]:
         ds = tl.sum(tl.where(at.query < tile.q.length, ds, 0.0), 1 if TRANSPOSED else 0, True)
     else:
         inside &= at.query < tile.q.length

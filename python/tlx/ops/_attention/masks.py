@@ -20,7 +20,7 @@ def address(tensor: Broadcast, indices: tl.tuple) -> tl.tensor:
     """Pointers to the elements at `indices`, which may leave out the last dimensions."""
     pointer = tensor.base
     for dim in tl.static_range(len(indices)):
-        if tensor.strides[dim] is not None:
+        if tensor.VARIES.held[dim]:
             pointer += tl.cast(indices[dim], tl.int64) * tensor.strides[dim]
     return pointer
 

@@ -11,6 +11,7 @@ import torch
 import triton
 
 from tlx.ops._runtime.static import static
+from tlx.ops._runtime.transforms import NoGradientError, refuse_gradients
 
 _INDICES = ("b", "h", "q_idx", "kv_idx")
 _LEADING = {
@@ -72,6 +73,8 @@ def _check_args(op: str, device: torch.device, name: str, args: Any, function: A
         if isinstance(each, torch.Tensor) and each.device != device:
             found = f"{name}_args[{at}] is on {each.device}"
             raise ValueError(f"tlx.ops.{op}: {found}; move it to {device}")
+        if isinstance(each, torch.Tensor) and each.requires_grad:
+            refuse_gradients(op, **{f"{name}_args[{at}]": each})
 
 
 def settings(
@@ -103,7 +106,7 @@ def settings(
     }
 
 
-def named(name: str) -> Mods:
+def _named(name: str) -> Mods:
     """The functions that `settings` gave this name."""
     if name not in _REGISTERED:
         raise ValueError(
@@ -113,9 +116,18 @@ def named(name: str) -> Mods:
     return _REGISTERED[name]
 
 
+def check_gradient(name: str) -> None:
+    """Require the derivative of the `score_mod`, if there is one."""
+    if _named(name).score_mod is not None and _named(name).score_grad is None:
+        raise NoGradientError(
+            "tlx.ops.attention needs score_grad for the gradients of a score_mod: a jit function "
+            "(grad, score, b, h, q_idx, kv_idx, *score_args), which returns grad for an addition"
+        )
+
+
 def hooks(name: str, numbers: Any, captured: Any) -> dict[str, Any]:
     """The fields of `Hooks`, from those of `Options`."""
-    mods, sources = named(name), (iter(numbers or ()), iter(captured or ()))
+    mods, sources = _named(name), (iter(numbers or ()), iter(captured or ()))
     return {
         **{name: static(getattr(mods, name)) for name in _LEADING},
         "score_args": tuple([next(sources[is_tensor]) for is_tensor in mods.score_tensors]),

@@ -30,17 +30,22 @@ SETTINGS = (
     "Tensor? sinks=None, Tensor? attn_mask=None, float? dropout_p=None, Tensor? seed=None, "
     "str? activation=None, float? activation_scale=None, Tensor? block_mask=None, "
     "int? block_queries=None, int? block_keys=None, Tensor? q_descale=None, "
-    "Tensor? k_descale=None, Tensor? v_descale=None, str? mods=None, Scalar[]? numbers=None, "
-    "Tensor[]? captured=None"
+    "Tensor? k_descale=None, Tensor? v_descale=None, bool? deterministic=None, str? mods=None, "
+    "Scalar[]? numbers=None, Tensor[]? captured=None"
 )
 
 
-def _broadcast(tensor: Any, rank: int) -> Broadcast | None:
+def _strides(tensor: Any, rank: int) -> tuple[Any, ...]:
+    """Of `tensor` broadcast to `rank` dimensions."""
+    dims = zip(tensor.shape, tensor.strides, strict=True)
+    return *[0] * (rank - len(tensor.shape)), *[0 if size == 1 else step for size, step in dims]
+
+
+def _broadcast(tensor: Any, rank: int, strides: Any = None) -> Broadcast | None:
     if tensor is None:
         return None
-    dims = zip(tensor.shape, tensor.strides, strict=True)
-    strides = [None if size == 1 or stride == 0 else stride for size, stride in dims]
-    return Broadcast(tensor, (*[None] * (rank - len(strides)), *strides))
+    strides = strides or _strides(tensor, rank)
+    return Broadcast(tensor, strides, static(tuple([stride != 0 for stride in strides])))
 
 
 class Options(NamedTuple):
@@ -67,6 +72,7 @@ class Options(NamedTuple):
     q_descale: Any = None
     k_descale: Any = None
     v_descale: Any = None
+    deterministic: bool | None = None
     mods: str | None = None  # These three are from `mods.settings`.
     numbers: Any = None
     captured: Any = None
@@ -90,7 +96,19 @@ class Options(NamedTuple):
     def unpack(cls, arguments: Sequence[Any]) -> Options:
         """The inverse of `pack`."""
         count = len(cls._fields)
-        return cls(*arguments[:count])._replace(captured=tuple(arguments[count:]))
+        if len(arguments) <= count:
+            return cls(*arguments)
+        return cls(*arguments[:count])._replace(captured=list(arguments[count:]))
+
+    def is_deterministic(self) -> bool:
+        """Whether the call or PyTorch asks for gradients that are summed in a fixed order."""
+        return bool(self.deterministic) or torch.are_deterministic_algorithms_enabled()
+
+    def reads_batch_or_head(self) -> bool:
+        """Whether a result depends on the numbers of its batch entry and head."""
+        tensors = self.alibi_slopes, self.sinks, self.attn_mask, self.seed, self.block_mask
+        descales = self.q_descale, self.k_descale, self.v_descale
+        return any(each is not None for each in (*tensors, *descales, self.mods))
 
     def refuse(self, target: Target, *names: str) -> None:
         """Require that none of the fields `names` is set, as `target`'s kernel lacks them."""
@@ -112,8 +130,8 @@ class Options(NamedTuple):
         if states := _broadcast(self.block_mask, 4):
             sizes = (static(int(size)) for size in (self.block_queries, self.block_keys))
             made["block_mask"] = BlockMask(states, *sizes)
-        if grad := _broadcast(self.attn_mask_grad, 4):
-            made["attn_mask_grad"] = Broadcast(grad.base, (*grad.strides[:3], 1))
+        if (grad := self.attn_mask_grad) is not None:
+            made["attn_mask_grad"] = _broadcast(grad, 4, (*_strides(grad, 4)[:3], 1))
         return Hooks(
             bottom_right=static(True) if self.bottom_right else None,
             chunk=self.chunk,
@@ -142,8 +160,8 @@ class Options(NamedTuple):
         mask = self.hooks().block_mask
         tiled, other = (k, q) if of_keys else (q, k)
         tile, step = map(int, block[::-1] if of_keys else block)
-        batch, heads = (1 if mask.states.strides[d] is None else tiled.shape[d] for d in (0, 1))
-        merged = 1 if mask.states.strides[1] is None else q.shape[1] // tiled.shape[1]
+        batch, heads = (tiled.shape[d] if mask.states.strides[d] else 1 for d in (0, 1))
+        merged = q.shape[1] // tiled.shape[1] if mask.states.strides[1] else 1
         tiles, width = -(-tiled.shape[2] // tile), 1 - (-other.shape[2] // step)
         lists = plan.buffer((batch, heads, tiles, width), torch.int32)
         hooks = Hooks(self.hooks().bottom_right, self.chunk, block_mask=mask)

@@ -10,10 +10,11 @@ import triton.language as tl
 
 
 class Broadcast(NamedTuple):
-    """A tensor [batch, head, query, key]. The stride of a dimension that it lacks is None."""
+    """A tensor [batch, head, query, key], which may be the same along any of these."""
 
     base: Any
     strides: Any
+    VARIES: Any  # A flag for each dimension.
 
 
 class Dropout(NamedTuple):

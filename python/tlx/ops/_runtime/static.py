@@ -26,7 +26,7 @@ class _Static(Constant):
 
 
 def static(held: Any) -> Any:
-    """A field whose `.held` is a number or jit function, or None for None.
+    """A field whose `.held` is a constant or a jit function; or None for None.
 
     A plain `tl.constexpr` would become a tensor where a kernel assigns the record to a variable.
     """

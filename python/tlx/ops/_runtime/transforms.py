@@ -92,16 +92,21 @@ def _autograd_kernel(op: Any, gradients: Gradients | None) -> Callable[..., Any]
     return kernel
 
 
+def _entries(argument: Any, dim: Any, count: int) -> Sequence[Any]:
+    """What each of `count` calls gets of an argument. A list has a `dim` for each item."""
+    if not isinstance(dim, (list, tuple)):
+        return [argument] * count if dim is None else argument.unbind(dim)
+    items = [_entries(*pair, count) for pair in zip(argument, dim, strict=True)]
+    return [[item[entry] for item in items] for entry in range(count)]
+
+
 def _vmap_rule(op: Any) -> Callable[..., Any]:
     """Calls `op` once for each entry."""
 
     def rule(info: Any, dims: Sequence[int | None], *inputs: Any) -> tuple[Any, int]:
         if not info.batch_size:
             raise NotImplementedError(f"tlx.ops.{op._opname} cannot be mapped over no entries")
-        columns = [
-            [each] * info.batch_size if dim is None else each.unbind(dim)
-            for each, dim in zip(inputs, dims, strict=True)
-        ]
+        columns = [_entries(*pair, info.batch_size) for pair in zip(inputs, dims, strict=True)]
         results = [op(*entry) for entry in zip(*columns, strict=True)]
         if torch.is_tensor(results[0]):
             return torch.stack(results), 0
