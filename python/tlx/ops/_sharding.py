@@ -65,13 +65,16 @@ def _attention_backward(q: Any, k: Any, *arguments: Any) -> Ways:
 
 
 def _matmul(a: Any, b: Any, bias: Any, activation: str | None, with_linear: bool) -> Ways:
+    rows, columns = Shard(len(a.shape) - 2), Shard(len(a.shape) - 1)
     splits = [  # Of the result, a, b and the bias.
         (_WHOLE, _WHOLE, _WHOLE, _WHOLE),
-        (Shard(0), Shard(0), _WHOLE, _WHOLE),
-        (Shard(1), _WHOLE, Shard(1), Shard(0)),
+        (rows, rows, _WHOLE, _WHOLE),
+        (columns, _WHOLE, columns, Shard(0)),
     ]
+    if len(a.shape) == 3:
+        splits.append((Shard(0), Shard(0), Shard(0), _WHOLE))
     if activation is None:  # Each rank sums some of the terms, and adds its share of the bias.
-        splits.append((Partial(), Shard(1), Shard(0), Partial()))
+        splits.append((Partial(), columns, rows, Partial()))
     return [
         (
             [out, out if with_linear else _WHOLE],

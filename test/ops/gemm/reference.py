@@ -21,9 +21,8 @@ def check(inputs, activation=None):
     def theirs(a, b, bias=0):
         return ACTIVATIONS[activation](a @ b + bias)
 
-    grad = random(
-        len(inputs[0]), inputs[1].shape[1], dtype=inputs[0].dtype, device=inputs[0].device
-    )
+    shape = (inputs[0].to("meta") @ inputs[1].to("meta")).shape
+    grad = random(1, *shape, dtype=inputs[0].dtype, device=inputs[0].device)[0]
     assert_as_accurate(
         with_gradients(functools.partial(tlx.ops.matmul, activation=activation), inputs, grad),
         with_gradients(theirs, inputs, grad),

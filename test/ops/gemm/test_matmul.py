@@ -37,6 +37,26 @@ def test_empty_matrices(device, m, n, k):
     check([matrix(device, m, k), matrix(device, k, n), matrix(device, 1, n)[0]], "relu")
 
 
+@pytest.mark.parametrize(
+    ("left", "right"),
+    [
+        ((2, 1, 9, 16), (3, 16, 24)),
+        ((3, 5, 16), (16, 13)),
+        ((16,), (2, 16, 24)),
+        ((2, 9, 16), (16,)),
+        ((16,), (16,)),
+        ((1, 9, 16), (1, 16, 8)),
+        ((0, 9, 16), (0, 16, 8)),
+        ((9, 16), (3, 16, 13)),
+    ],
+    ids=str,
+)
+def test_operands_broadcast_as_in_torch_matmul(device, left, right):
+    a, b = (checks.random(*shape, dtype=torch.float16, device=device) for shape in (left, right))
+    bias = [matrix(device, 1, right[-1])[0]] if len(right) > 1 else []
+    check([a, b, *bias])
+
+
 def test_matmul_opcheck(device):
     inputs = matrix(device, 24, 16), matrix(device, 16, 40), matrix(device, 1, 40)[0].clone()
     torch.library.opcheck(

@@ -1,118 +1,240 @@
-"""The GEMMs' epilogue. Its activations take few instructions: the tensor cores idle meanwhile."""
+"""The GEMMs' epilogue: a pointwise jit function from the products and inputs to the outputs.
 
-import functools
+A kernel calls it on one strip of its tile at a time.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import torch
 import triton
 import triton.language as tl
 
-from tlx.ops._runtime.plan import Plan, TensorSpec
-from tlx.ops._runtime.tiles import LOG2_E, store
+from tlx import language as tlx
+from tlx.ops._gemm.activations import activate
+from tlx.ops._gemm.tile_scheduler import WorkTile, coordinates
+from tlx.ops._runtime.plan import ALIGNMENT, Plan, TensorSpec
 
-# log2 of the normal distribution's tail beyond 0 to 8, from the highest power down. The fit is
-# minimax: the tail is within 1e-5 of itself up to 4, and GELU within 5e-7 everywhere.
-_TAIL = tl.constexpr(
-    (
-        *(-1.65327182e-06, 5.8332195e-05, -0.00090828678, 0.00843564753),
-        *(-0.0538443595, -0.458548914, -1.15122895, -0.999996198),
-    )
-)
-_TAIL_END = tl.constexpr(8.0)
-# (1 + tanh(y)) / 2 is sigmoid(2y), and GELU's y is sqrt(2 / pi) (x + 0.044715 x^3).
-_LINEAR = tl.constexpr(-1.5957691216057308 * LOG2_E.value)
-_CUBIC = tl.constexpr(0.044715 * _LINEAR.value)
+_ALIGNMENT = tl.constexpr(ALIGNMENT)
 
 
-@triton.jit
-def _gated(x: tl.tensor, exponent: tl.tensor) -> tl.tensor:
-    """x / (1 + 2^exponent). A root is one instruction, where a division guards its range."""
-    root = tl.rsqrt(1 + tl.exp2(exponent))
-    return x * root * root
+class Input(NamedTuple):
+    """A tensor that broadcasts to the result."""
+
+    source: Any  # A pointer; or a descriptor, if the kernel fetches it by TMA.
+    batch_stride: Any
+    row_stride: Any
+    by_row: Any  # This and the rest are constexprs: whether it varies from row to row,
+    by_column: Any  # and from column to column, where it is then contiguous.
+    is_bool: Any  # TMA has no bools, so they come as bytes.
 
 
-@triton.jit
-def _relu(x: tl.tensor) -> tl.tensor:
-    return tl.maximum(x, 0.0, tl.PropagateNan.ALL)
+class Output(NamedTuple):
+    """A `padded` tensor of the product's shape."""
+
+    target: Any  # A pointer or a descriptor.
+    is_bool: Any
 
 
-@triton.jit
-def activate(x: tl.tensor, ACTIVATION: tl.constexpr) -> tl.tensor:
-    """The activation that `tlx.ops.matmul` calls `ACTIVATION`, or none, of fp32 values."""
-    if ACTIVATION == "relu":
-        x = _relu(x)
-    elif ACTIVATION == "gelu":
-        size = tl.minimum(tl.abs(x), _TAIL_END)
-        tail = size * _TAIL[0] + _TAIL[1]
-        for power in tl.static_range(2, 8):
-            tail = tail * size + _TAIL[power]
-        x = _relu(x) - size * tl.exp2(tail)
-    elif ACTIVATION == "gelu_tanh":
-        x = _gated(x, x * (_LINEAR + _CUBIC * (x * x)))
-    elif ACTIVATION == "silu":
-        x = _gated(x, x * -LOG2_E)
-    return x
+class EpilogueArgs(NamedTuple):
+    """The one argument by which a kernel gets its epilogue."""
 
-
-def _silu_backward(grad: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
-    if not torch.is_grad_enabled():  # PyTorch's kernel has no gradient of its own.
-        return torch.ops.aten.silu_backward(grad, x)
-    gate = x.float().sigmoid()
-    return (grad * gate * (1 + x * (1 - gate))).to(grad.dtype)
-
-
-# The gradient of each activation's input, from that of its output and the input itself.
-ACTIVATION_GRADIENTS = {
-    "relu": lambda grad, x: torch.ops.aten.threshold_backward(grad, x, 0),
-    "gelu": torch.ops.aten.gelu_backward,
-    "gelu_tanh": functools.partial(torch.ops.aten.gelu_backward, approximate="tanh"),
-    "silu": _silu_backward,
-}
-
-
-class Outputs(NamedTuple):
-    """Where the epilogue stores: descriptors, or without `staging` pointers."""
-
-    c: Any
-    linear: Any  # Unless None, gets the activation's input.
-    staging: tl.tuple = None  # Two buffers: the task fills one while TMA reads the other.
+    function: Any
+    inputs: Any
+    numbers: Any
+    outputs: Any
 
 
 @triton.jit
-def _store(outputs: Outputs, to: tl.tensor, x: tl.tensor, at: tl.tuple, SLOT: tl.constexpr) -> None:
-    if outputs.staging is None:
-        offsets, mask = at
-        tl.store(to + offsets, x.to(to.dtype.element_ty), mask)
-    else:
-        store(to, outputs.staging[SLOT], x, at, 2)
-
-
-@triton.jit
-def epilogue(
-    x: tl.tensor,
-    bias: tl.tensor,
-    outputs: Outputs,
-    at: tl.tuple,
-    ACTIVATION: tl.constexpr,
-    STRIP: tl.constexpr = 0,
-) -> None:
-    """Add `bias`, unless None, to a tile's strip number `STRIP`; activate it; and store it.
-
-    `at` is its row and column for descriptors, and its offsets and mask for pointers.
-    """
+def bias_activation(
+    acc: tl.tensor, bias: tl.tensor, ACTIVATION: tl.constexpr, WITH_LINEAR: tl.constexpr
+) -> tl.tuple:
+    """The epilogue of `matmul`. `bias` may be None."""
     if bias is not None:
-        x += bias
-    if outputs.linear is not None:
-        _store(outputs, outputs.linear, x, at, 0)
-    SLOT: tl.constexpr = STRIP % 2 if outputs.linear is None else 1
-    _store(outputs, outputs.c, activate(x, ACTIVATION), at, SLOT)
+        acc += bias
+    if WITH_LINEAR:
+        return activate(acc, ACTIVATION), acc
+    else:
+        return (activate(acc, ACTIVATION),)
+
+
+@triton.jit
+def widened(given: Input, values: tl.tensor) -> tl.tensor:
+    """An input's values in the type in which the function gets them."""
+    if given.is_bool:
+        return values != 0
+    elif values.dtype.is_floating():
+        return values.to(tl.float32)
+    else:
+        return values
+
+
+@triton.jit
+def load_input(given: Input, at: WorkTile, rows: tl.tensor, columns: tl.tensor) -> tl.tensor:
+    """An input's values at these offsets from `at`. What lies outside the result is undefined."""
+    pointers, inside = given.source + tl.cast(at.batch, tl.int64) * given.batch_stride, True
+    if given.by_row:
+        pointers += (at.row + rows).to(tl.int64) * given.row_stride
+        inside &= at.row + rows < at.rows
+    if given.by_column:
+        pointers += at.column + columns
+        inside &= at.column + columns < at.columns
+    return tl.load(pointers, inside, 0.0)
+
+
+@triton.constexpr_function
+def _is_tuple(value: Any) -> bool:
+    return isinstance(value, (tuple, tl.tuple))
+
+
+@triton.jit
+def _as_output(output: Output, values: tl.tensor, SHAPE: tl.constexpr) -> tl.tensor:
+    if output.is_bool:
+        values = values != 0
+    return tl.broadcast_to(tl.cast(values, tlx.dtype_of(output.target)), SHAPE)
+
+
+@triton.jit
+def apply(epilogue: EpilogueArgs, products: tl.tuple, values: tl.tuple) -> tl.tuple:
+    """A strip of each output, from that of each product and the inputs' values there."""
+    given = epilogue.function(*products, *values, *epilogue.numbers)
+    results = given if _is_tuple(given) else (given,)
+    tl.static_assert(
+        len(results) == len(epilogue.outputs),
+        "the epilogue must return one value for each of its out_dtypes",
+    )
+    cast: tl.tuple = ()
+    for number in tl.static_range(len(results)):
+        cast += (_as_output(epilogue.outputs[number], results[number], products[0].shape),)
+    return cast
+
+
+@triton.jit
+def evaluate(epilogue: EpilogueArgs, products: tl.tuple, at: WorkTile) -> tl.tuple:
+    """`apply`, with the inputs loaded through pointers."""
+    rows = tl.arange(0, products[0].shape[0])[:, None]
+    columns = tl.arange(0, products[0].shape[1])[None, :]
+    values = [widened(given, load_input(given, at, rows, columns)) for given in epilogue.inputs]
+    return apply(epilogue, products, values)
+
+
+@triton.jit
+def _store_strip(target: tl.tensor, strip: tl.tensor, at: WorkTile) -> None:
+    VECTOR: tl.constexpr = _ALIGNMENT // tlx.size_of(strip.dtype)
+    width = tl.cdiv(at.columns, VECTOR) * VECTOR
+    rows = at.row + tl.arange(0, strip.shape[0])[:, None]
+    columns = tl.multiple_of(at.column, VECTOR) + tl.arange(0, strip.shape[1])[None, :]
+    offsets = (tl.cast(at.batch, tl.int64) * at.rows + rows) * width + columns
+    tl.store(target + offsets, strip, (rows < at.rows) & (columns < width))
+
+
+@triton.jit
+def store_by_pointers(epilogue: EpilogueArgs, strips: tl.tuple, at: WorkTile) -> None:
+    """Store a strip of each output. It starts at a multiple of 16 columns."""
+    for number in tl.static_range(len(strips)):
+        _store_strip(epilogue.outputs[number].target, strips[number], at)
+
+
+@triton.jit
+def _alloc_strips(desc: tl.tensor_descriptor, DEPTH: tl.constexpr) -> tlx.buffered_tensor:
+    RANK: tl.constexpr = len(desc.block_shape)
+    return tlx.local_alloc(
+        (desc.block_shape[RANK - 2], desc.block_shape[RANK - 1]), desc.dtype, DEPTH
+    )
+
+
+@triton.jit
+def alloc_staging(epilogue: EpilogueArgs, DEPTH: tl.constexpr) -> tl.tuple:
+    """One task's buffers for `store_by_tma`: `DEPTH` strips of each output."""
+    return [_alloc_strips(output.target, DEPTH) for output in epilogue.outputs]
+
+
+@triton.jit
+def store_by_tma(
+    epilogue: EpilogueArgs, staging: tl.tuple, strips: tl.tuple, at: WorkTile, STRIP: tl.constexpr
+) -> None:
+    """Start storing each output's strip number `STRIP` of a tile. Strips must come in order."""
+    DEPTH: tl.constexpr = staging[0].type.num
+    if STRIP == 0:
+        tlx.async_descriptor_store_wait(0, read_only=True)
+    elif STRIP >= DEPTH:
+        tlx.async_descriptor_store_wait((DEPTH - 1) * len(strips), read_only=True)
+    for number in tl.static_range(len(strips)):
+        tlx.local_store(staging[number][STRIP % DEPTH], strips[number])
+    for number in tl.static_range(len(strips)):
+        desc = epilogue.outputs[number].target
+        offsets = coordinates(desc, at, at.row, at.column)
+        tlx.async_descriptor_store(desc, staging[number][STRIP % DEPTH], offsets)
+
+
+def is_tile(given: Input) -> bool:
+    """Whether a planned input varies along both rows and columns."""
+    return bool(given.by_row and given.by_column)
+
+
+@dataclass(frozen=True)
+class Fusion:
+    """An epilogue in a plan."""
+
+    function: Any
+    inputs: tuple[Input, ...]
+    numbers: tuple[Any, ...]
+    outputs: tuple[Output, ...]
+
+    @property
+    def results(self) -> tuple[TensorSpec, ...]:
+        """The outputs, `padded`."""
+        return tuple([output.target for output in self.outputs])
+
+    @property
+    def output_bytes(self) -> int:
+        """What it stores for each element of the product."""
+        return sum(result.dtype.itemsize for result in self.results)
+
+    @property
+    def input_bytes(self) -> int:
+        """What it loads for each element of the product."""
+        return sum(given.source.dtype.itemsize for given in self.inputs if is_tile(given))
+
+    def by_pointers(self) -> EpilogueArgs:
+        """The kernel's argument, for `store_by_pointers`."""
+        return EpilogueArgs(self.function, self.inputs, self.numbers, self.outputs)
+
+    def by_tma(self, rows: int, columns: int) -> EpilogueArgs:
+        """The kernel's argument, for `store_by_tma` of strips of this shape."""
+        outputs = [Output(target.tiles(rows, columns), flag) for target, flag in self.outputs]
+        return replace(self, outputs=tuple(outputs)).by_pointers()
+
+
+def _plan_input(plan: Plan, spec: TensorSpec, is_bool: bool) -> Input:
+    shape, strides = (1, 1, 1, *spec.shape)[-3:], (0, 0, 0, *spec.strides)[-3:]
+    varies = [size != 1 and stride != 0 for size, stride in zip(shape, strides, strict=True)]
+    if varies[2]:
+        kept = [dim for dim in range(3) if varies[dim]]
+        spec = spec.view([shape[dim] for dim in kept], [strides[dim] for dim in kept])
+        spec = plan.for_tma(spec) if varies[1] else plan.contiguous(spec)
+        strides = [spec.strides[kept.index(dim)] if varies[dim] else 0 for dim in range(3)]
+    steps = [strides[dim] if varies[dim] else 0 for dim in range(2)]
+    return Input(spec, *steps, *map(tl.constexpr, (*varies[1:], is_bool)))
 
 
 def plan_epilogue(
-    plan: Plan, a: TensorSpec, b: TensorSpec, bias: Any, activation: str | None, with_linear: bool
-) -> tuple[tuple[Any, Any], dict[str, Any]]:
-    """The padded result and, if wanted, the activation's input; and the kernel's keywords."""
-    shape = a.shape[0], b.shape[1]
-    results = plan.padded(shape, a.dtype), plan.padded(shape, a.dtype) if with_linear else None
-    keywords = {"M": shape[0], "N": shape[1], "K": a.shape[1], "ACTIVATION": activation}
-    return results, {**keywords, "bias": plan.contiguous(bias)}
+    plan: Plan,
+    function: Any,
+    shape: Sequence[int],
+    out_dtypes: Sequence[torch.dtype],
+    inputs: Sequence[TensorSpec] = (),
+    numbers: Sequence[Any] = (),
+    bools: Sequence[int] = (),
+) -> Fusion:
+    """Allocate the outputs of `function(*products, *inputs, *numbers)`, for products of `shape`.
+
+    `bools` are the places of the inputs whose bytes stand for bools. Such outputs are bytes too.
+    """
+    outputs = [
+        Output(plan.padded(shape, torch.uint8 if is_bool else dtype), tl.constexpr(is_bool))
+        for dtype, is_bool in [(dtype, dtype == torch.bool) for dtype in out_dtypes]
+    ]
+    planned = [_plan_input(plan, spec, place in bools) for place, spec in enumerate(inputs)]
+    return Fusion(function, tuple(planned), tuple(numbers), tuple(outputs))

@@ -50,6 +50,89 @@ def corner(tiles: TileScheduler, tile: tl.tensor) -> tl.tuple:
     return (m * tiles.cluster + tiles.rank) * tiles.block_m, n * tiles.block_n
 
 
+class Schedule(NamedTuple):
+    """A CTA takes the work tiles `range(first, count, stride)`, batch entry by batch entry."""
+
+    first: tl.tensor
+    count: tl.tensor
+    stride: tl.tensor
+    tiles: TileScheduler  # Of one entry.
+    rows: tl.tensor
+    columns: tl.tensor
+    steps: tl.tensor
+    run: tl.tensor  # Unless 0, the entries are parts of one product, of so many steps along K.
+    is_batch: tl.tensor  # A constant, which the compiler folds.
+
+
+class WorkTile(NamedTuple):
+    """A tile of a result that has `rows` and `columns`, and the steps along K that it sums."""
+
+    batch: tl.tensor
+    row: tl.tensor
+    column: tl.tensor
+    rows: tl.tensor
+    columns: tl.tensor
+    first_step: tl.tensor
+    steps: tl.tensor  # At least one.
+
+
+@triton.jit
+def schedule(
+    tiles: TileScheduler,
+    M: tl.tensor,
+    N: tl.tensor,
+    steps: tl.tensor,
+    batches: tl.tensor = None,
+    run: tl.tensor = None,
+) -> Schedule:
+    """The work of `batches` products, each of which has these `tiles`."""
+    count = tiles.tiles_m * tiles.tiles_n
+    if batches is not None:
+        count *= batches
+    each = 0 if run is None else run
+    return Schedule(tiles.first, count, tiles.stride, tiles, M, N, steps, each, batches is not None)
+
+
+@triton.jit
+def work_tile(work: Schedule, number: tl.tensor) -> WorkTile:
+    """This CTA's part of the work tile with that number."""
+    batch, first_step, steps = 0, 0, work.steps
+    if work.is_batch:
+        each = work.tiles.tiles_m * work.tiles.tiles_n
+        batch = number // each
+        number -= batch * each
+    if work.run != 0:
+        first_step = batch * work.run
+        steps = tl.minimum(work.run, steps - first_step)
+    row, column = corner(work.tiles, number)
+    return WorkTile(batch, row, column, work.rows, work.columns, first_step, steps)
+
+
+@triton.jit
+def shifted(tile: WorkTile, down: tl.tensor, right: tl.tensor) -> WorkTile:
+    """The part of `tile` that starts so many rows and columns in."""
+    batch, row, column, rows, columns, first_step, steps = tile
+    return WorkTile(batch, row + down, column + right, rows, columns, first_step, steps)
+
+
+@triton.jit
+def transposed(tile: WorkTile) -> WorkTile:
+    """`tile` in the result's transpose."""
+    batch, row, column, rows, columns, first_step, steps = tile
+    return WorkTile(batch, column, row, columns, rows, first_step, steps)
+
+
+@triton.jit
+def coordinates(
+    desc: tl.tensor_descriptor, tile: WorkTile, row: tl.tensor, column: tl.tensor
+) -> tl.tuple:
+    """The offsets of an element of `tile`'s batch entry. A matrix serves every entry."""
+    if len(desc.block_shape) == 2:
+        return row, column
+    else:
+        return tile.batch, row, column
+
+
 def count_tiles(m: int, n: int, block_m: int, block_n: int, cluster: int = 1) -> int:
     """How many tiles an [m, n] result has."""
     return -(-m // (block_m * cluster)) * -(-n // block_n)

@@ -182,7 +182,7 @@ class Plan:
 
 
 def without_padding(result: torch.Tensor, width: int) -> torch.Tensor:
-    """A `padded` matrix as a dense one. Never a view, which autograd would guard."""
-    if result.shape[1] == width:
+    """A `padded` tensor as a dense one. Never a view, which autograd would guard."""
+    if result.shape[-1] == width:
         return result
-    return result[:, :width].clone(memory_format=torch.contiguous_format)
+    return result[..., :width].clone(memory_format=torch.contiguous_format)

@@ -102,6 +102,9 @@ class Traced(torch.Tensor):
     def as_strided(self, shape: Sequence[Any], strides: Sequence[Any]) -> Traced:
         return self._view(shape, strides, is_whole=False)
 
+    def reshape(self, shape: Sequence[Any]) -> Traced:
+        return self.contiguous()._view(shape, dense_strides([size or 1 for size in shape]))
+
     def transpose(self, first: int, second: int) -> Traced:
         shape, strides = list(self.shape), list(self.strides)
         for each in (shape, strides):

@@ -1,174 +1,289 @@
-"""The persistent GEMM kernel on Hopper.
+"""The persistent GEMM kernel on Hopper. `hopper_configs` says what its variants are for.
 
-A producer streams tiles of A and B through one pipe. Each consumer multiplies 64 of a
-tile's rows, and stores its results while the producer is already loading the next tile. In a
-cluster, the CTAs take neighbouring rows of tiles and share B by multicast.
+A producer streams tiles of both operands through one pipe, to consumers that each sum some blocks
+of 64 rows. The kernel multiplies a left operand by a right one: those are A and B, or, where they
+are swapped, the transposes of B and A.
 """
 
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
 import triton
 import triton.language as tl
 
 from tlx import language as tlx
-from tlx.ops._gemm.epilogue import Outputs, epilogue, plan_epilogue
+from tlx.ops._gemm import hopper_epilogue, split_k
+from tlx.ops._gemm.dense.hopper_configs import Config, choose_config, share_memory
+from tlx.ops._gemm.dense.operands import Operand, offsets, plan_operand
+from tlx.ops._gemm.epilogue import EpilogueArgs, Fusion, evaluate, store_by_pointers
+from tlx.ops._gemm.hopper_epilogue import Strips
 from tlx.ops._gemm.tile_scheduler import (
-    corner,
-    count_tiles,
-    locate,
+    Schedule,
+    WorkTile,
     persistent_grid,
+    schedule,
+    shifted,
     tile_scheduler,
+    work_tile,
 )
 from tlx.ops._runtime.plan import Plan, TensorSpec
-from tlx.ops._runtime.tiles import ROWS, columns_of, strips
+from tlx.ops._runtime.tiles import ROWS
 
-_BLOCK_K = tl.constexpr(64)  # One row of the widest swizzle.
+_PREFETCH_STEPS = tl.constexpr(6)  # Before a tile's end: some 2 µs, which is memory's latency.
 
 
-@triton.jit(do_not_specialize=["M", "N", "K"])
+@triton.jit
+def _load_tile(
+    operands: tlx.Pipe,
+    item: tl.tensor,
+    left: Operand,
+    right: Operand,
+    tile: WorkTile,
+    CONFIG: Config,
+) -> None:
+    for step in range(tile.steps):
+        k = (tile.first_step + step) * CONFIG.block_k
+        lefts = [(desc, offsets(desc, tile, tile.row, k, left.k_major)) for desc in left.descs]
+        rights = [
+            (desc, offsets(desc, tile, tile.column, k, right.k_major)) for desc in right.descs
+        ]
+        operands.load(item + step, *lefts, *rights, eviction_policy=CONFIG.eviction)
+
+
+@triton.jit
+def _start_dots(
+    slot: tl.tuple, left: Operand, right: Operand, accs: tl.tuple, CONFIG: Config
+) -> tl.tuple:
+    """One step of this consumer's blocks of each product. The first step has no `accs`."""
+    LEFTS: tl.constexpr = len(left.descs)
+    TOP: tl.constexpr = 0 if CONFIG.pingpong else tlx.async_task_replica_id() * CONFIG.blocks
+    started: tl.tuple = ()
+    for product in tl.static_range(len(slot) - 1):
+        a, b = slot[product % LEFTS], slot[LEFTS + product // LEFTS]
+        for block in tl.static_range(TOP * ROWS, (TOP + CONFIG.blocks) * ROWS, ROWS):
+            if left.k_major:
+                rows = tlx.local_slice(a, (block, 0), (ROWS, CONFIG.block_k))
+            else:
+                rows = tlx.local_trans(tlx.local_slice(a, (0, block), (CONFIG.block_k, ROWS)))
+            columns = tlx.local_trans(b) if right.k_major else b
+            started += (tlx.async_dot(rows, columns, None if accs is None else accs[len(started)]),)
+    return started
+
+
+@triton.jit
+def _next_dots(
+    operands: tlx.Pipe,
+    item: tl.tensor,
+    left: Operand,
+    right: Operand,
+    accs: tl.tuple,
+    CONFIG: Config,
+) -> tl.tuple:
+    """These dots stay in flight; those of the step before are done with their slot."""
+    accs = _start_dots(operands.wait(item), left, right, accs, CONFIG)
+    accs = [tlx.async_dot_wait(len(accs), acc) for acc in accs]
+    operands.release(item - 1)
+    return accs
+
+
+@triton.jit
+def _own_part(tile: WorkTile, CONFIG: Config) -> WorkTile:
+    BLOCKS: tl.constexpr = 0 if CONFIG.pingpong else tlx.async_task_replica_id() * CONFIG.blocks
+    return shifted(tile, BLOCKS * ROWS, 0)
+
+
+@triton.jit
+def _consume(
+    operands: tlx.Pipe,
+    left: Operand,
+    right: Operand,
+    epilogue: EpilogueArgs,
+    buffers: hopper_epilogue.Buffers,
+    turns: tlx.mbarrier,
+    work: Schedule,
+    CONFIG: Config,
+    CUT: Strips,
+) -> None:
+    """Sum and finish this CTA's tiles; in ping-pong, every second one."""
+    me: tl.constexpr = tlx.async_task_replica_id()
+    first, stride = work.first, work.stride
+    if CONFIG.pingpong:
+        first, stride = first + me * stride, 2 * stride
+    item, turn, unstored = 0, 0, 0
+    tile = _own_part(work_tile(work, tl.minimum(first, work.count - 1)), CONFIG)
+    held, previous = hopper_epilogue.nothing_held(buffers, CUT), tile
+    for number in range(first, work.count, stride):
+        if CONFIG.pingpong:
+            if number != work.first:
+                item += work_tile(work, number - work.stride).steps
+            tlx.barrier_wait(turns[me], (turn + 1 - me) % 2)
+        accs = _start_dots(operands.wait(item), left, right, None, CONFIG)
+        loaded = hopper_epilogue.fetch_inputs(epilogue, buffers, tile, turn, CUT)
+        following = _own_part(work_tile(work, tl.minimum(number + stride, work.count - 1)), CONFIG)
+        for step in range(1, tile.steps):
+            accs = _next_dots(operands, item + step, left, right, accs, CONFIG)
+            if CUT.held and step <= unstored:
+                hopper_epilogue.store_held(epilogue, buffers, held, previous, CUT, step - 1, step)
+            if step == tl.maximum(tile.steps - _PREFETCH_STEPS, 1):
+                hopper_epilogue.prefetch_inputs(epilogue, tile, CUT)
+        item += tile.steps
+        if CONFIG.pingpong:
+            tlx.barrier_arrive(turns[1 - me])
+        hopper_epilogue.store_held(epilogue, buffers, held, previous, CUT, tile.steps - 1, unstored)
+        hopper_epilogue.spread_vectors(epilogue, buffers, loaded)
+        accs = [tlx.async_dot_wait(0, acc) for acc in accs]
+        operands.release(item - 1)
+        held = hopper_epilogue.finish_tile(epilogue, buffers, accs, loaded, tile, turn, CUT)
+        previous, tile, turn, unstored = tile, following, turn + 1, CUT.held
+    hopper_epilogue.store_held(epilogue, buffers, held, previous, CUT, 0, unstored)
+    tlx.async_descriptor_store_wait(0, read_only=True)
+
+
+@triton.jit
+def _part_of_tile(work: Schedule, SPLITS: tl.constexpr) -> WorkTile:
+    """This CTA's steps of its cluster's only tile."""
+    tile, rank = work_tile(work, tl.program_id(0) // SPLITS), tlx.cluster_cta_rank()
+    begin, end = tile.steps * rank // SPLITS, tile.steps * (rank + 1) // SPLITS
+    return WorkTile(tile.batch, tile.row, tile.column, tile.rows, tile.columns, begin, end - begin)
+
+
+@triton.jit
+def _consume_part(
+    operands: tlx.Pipe,
+    left: Operand,
+    right: Operand,
+    epilogue: EpilogueArgs,
+    inbox: split_k.Inbox,
+    tile: WorkTile,
+    CONFIG: Config,
+    CUT: Strips,
+) -> None:
+    """Sum this CTA's part of a tile, and finish its share of the strips."""
+    accs = _start_dots(operands.wait(0), left, right, None, CONFIG)
+    for step in range(1, tile.steps):
+        accs = _next_dots(operands, step, left, right, accs, CONFIG)
+    strips = hopper_epilogue.cut([tlx.async_dot_wait(0, acc) for acc in accs], CUT)
+    split_k.exchange(inbox, strips, CONFIG.splits)
+    for strip in tl.static_range(len(strips)):
+        if tlx.cluster_cta_rank() == strip % CONFIG.splits:
+            at = hopper_epilogue.strip_at(_own_part(tile, CONFIG), CUT, strip)
+            products = split_k.total(inbox, strips[strip], strip, CONFIG.splits)
+            store_by_pointers(epilogue, evaluate(epilogue, products, at), at)
+
+
+@triton.jit(do_not_specialize=["M", "N", "K", "batches", "run", "group"])
 def matmul_kernel(
-    a_desc: tl.tensor_descriptor,
-    b_desc: tl.tensor_descriptor,
-    c_desc: tl.tensor_descriptor,
-    linear_desc: tl.tensor_descriptor,
-    bias: tl.tensor,
+    left: Operand,
+    right: Operand,
+    epilogue: EpilogueArgs,
     M: tl.int32,
     N: tl.int32,
     K: tl.int32,
-    ACTIVATION: tl.constexpr,
-    CONSUMERS: tl.constexpr,
-    BLOCK_N: tl.constexpr,
-    A_TRANSPOSED: tl.constexpr,
-    B_TRANSPOSED: tl.constexpr,
+    batches: tl.tensor,
+    run: tl.tensor,
+    group: tl.int32,
+    CONFIG: Config,
+    CUT: Strips,
     STAGES: tl.constexpr,
-    CLUSTER: tl.constexpr,
-    GROUP: tl.constexpr,
 ) -> None:
-    """C = ACTIVATION(A @ B + bias). `linear_desc`, unless None, gets the activation's input.
+    """The epilogue of `left` [M, K] times `right` [K, N], one of which may be a pair.
 
-    A transposed operand's descriptor is that of its transpose. `BLOCK_N` is an even number of
-    the strips that C's descriptor stores.
+    `batches` and `run` are those of the `Schedule`.
     """
-    BLOCK_M: tl.constexpr = CONSUMERS * ROWS
-    WIDTH: tl.constexpr = c_desc.block_shape[1]
-    SHARED: tl.constexpr = (False,) * CONSUMERS + (CLUSTER > 1,)
-    tlx.prefetch(a_desc, tensormap=True)
-    tlx.prefetch(b_desc, tensormap=True)
-    operands = tlx.pipe(
-        STAGES, *(a_desc,) * CONSUMERS, b_desc, consumers=CONSUMERS, multicast=SHARED
-    )
-    staging = tlx.local_alloc(c_desc.block_shape, c_desc.dtype, CONSUMERS * 2)
-    if bias is not None:
-        biases = tlx.local_alloc([BLOCK_N], tl.float32, CONSUMERS)
-    tiles = tile_scheduler(M, N, (BLOCK_M, BLOCK_N), GROUP, CLUSTER)
+    CONSUMERS: tl.constexpr = CONFIG.consumers
+    TILE_CONSUMERS: tl.constexpr = 1 if CONFIG.pingpong else CONSUMERS
+    SHARED: tl.constexpr = (False,) * len(left.descs) + (CONFIG.cluster > 1,) * len(right.descs)
+    descs = left.descs + right.descs
+    for number in tl.static_range(len(descs)):
+        tlx.prefetch(descs[number], tensormap=True)
+    operands = tlx.pipe(STAGES, *descs, consumers=TILE_CONSUMERS, multicast=SHARED)
+    turns = tlx.alloc_barriers(2) if CONFIG.pingpong else None
+    if CONFIG.splits > 1:
+        STRIP: tl.constexpr = (CUT.width, ROWS) if CUT.swapped else (ROWS, CUT.width)
+        buffers = [
+            split_k.alloc_inbox(STRIP, CUT.blocks * CUT.across, len(descs) - 1, CONFIG.splits)
+            for _ in tl.static_range(CONSUMERS)
+        ]
+    else:
+        buffers = [hopper_epilogue.alloc_buffers(epilogue, CUT) for _ in tl.static_range(CONSUMERS)]
+    BLOCK: tl.constexpr = (TILE_CONSUMERS * CONFIG.blocks * ROWS, CONFIG.width)
+    tiles = tile_scheduler(M, N, BLOCK, group, CONFIG.cluster)
+    work = schedule(tiles, M, N, tl.cdiv(K, CONFIG.block_k), batches, run)
+    if CONFIG.splits > 1:
+        tlx.fence_mbarrier_init_cluster()
+        tlx.cluster_barrier()
+    tlx.gdc_launch_dependents()
+    tlx.gdc_wait()
 
     with tlx.async_tasks():
         with tlx.async_task("default"):
-            item = 0
-            for tile in range(tiles.first, tiles.tiles_m * tiles.tiles_n, tiles.stride):
-                row, column = corner(tiles, tile)
-                for k in range(0, K, _BLOCK_K):
-                    sources: tl.tuple = ((b_desc, (column, k) if B_TRANSPOSED else (k, column)),)
-                    for consumer in tl.static_range(CONSUMERS - 1, -1, -1):
-                        top = row + consumer * ROWS
-                        sources = ((a_desc, (k, top) if A_TRANSPOSED else (top, k)),) + sources  # noqa: RUF005
-                    operands.load(item, *sources)
-                    item += 1
-            if CLUSTER > 1:
-                operands.drain(item)
+            if CONFIG.splits > 1:
+                _load_tile(operands, 0, left, right, _part_of_tile(work, CONFIG.splits), CONFIG)
+            else:
+                item = 0
+                for number in range(work.first, work.count, work.stride):
+                    tile = work_tile(work, number)
+                    _load_tile(operands, item, left, right, tile, CONFIG)
+                    item += tile.steps
+                if CONFIG.cluster > 1:
+                    operands.drain(item)
 
         with tlx.async_task(
             num_warps=4, num_regs=232 if CONSUMERS < 3 else 160, replicate=CONSUMERS
         ):
-            me: tl.constexpr = tlx.async_task_replica_id()
-            outputs = Outputs(c_desc, linear_desc, (staging[2 * me], staging[2 * me + 1]))
-            tlx.prefetch(c_desc, tensormap=True)
-            item = 0
-            for tile in range(tiles.first, tiles.tiles_m * tiles.tiles_n, tiles.stride):
-                if bias is not None:  # It arrives during the dots.
-                    columns = locate(tiles, tile)[1] * BLOCK_N + tl.arange(0, BLOCK_N)
-                    added = tl.load(bias + columns, columns < N)
-                acc = tl.zeros([ROWS, BLOCK_N], tl.float32)
-                for step in range(tl.cdiv(K, _BLOCK_K)):
-                    slot = operands.wait(item)
-                    a = tlx.local_trans(slot[me]) if A_TRANSPOSED else slot[me]
-                    b = tlx.local_trans(slot[CONSUMERS]) if B_TRANSPOSED else slot[CONSUMERS]
-                    acc = tlx.async_dot(a, b, acc)
-                    # This dot stays in flight; the one before is done with its slot.
-                    acc = tlx.async_dot_wait(1, acc)
-                    operands.release(item - 1, pred=step > 0)
-                    item += 1
-                m, n = locate(tiles, tile)
-                if bias is not None:
-                    tlx.local_store(biases[me], added.to(tl.float32))
-                acc = tlx.async_dot_wait(0, acc)
-                operands.release(item - 1)
-                row, column = (m * CLUSTER + tiles.rank) * BLOCK_M + me * ROWS, n * BLOCK_N
-                parts = strips(acc, WIDTH)
-                for part in tl.static_range(len(parts)):
-                    at = (row, column + part * WIDTH)
-                    strip_bias = None if bias is None else columns_of(biases[me], part, WIDTH)
-                    epilogue(parts[part], strip_bias, outputs, at, ACTIVATION, part)
-            tlx.async_descriptor_store_wait(0)
+            own = buffers[tlx.async_task_replica_id()]
+            if CONFIG.splits > 1:
+                part = _part_of_tile(work, CONFIG.splits)
+                _consume_part(operands, left, right, epilogue, own, part, CONFIG, CUT)
+            else:
+                for output in tl.static_range(len(epilogue.outputs)):
+                    tlx.prefetch(epilogue.outputs[output].target, tensormap=True)
+                _consume(operands, left, right, epilogue, own, turns, work, CONFIG, CUT)
 
 
-class Config(NamedTuple):
-    """The kernel's compile-time choices."""
-
-    consumers: int
-    block_n: int
-    stages: int
-    store_n: int  # Columns of a staging buffer.
-    cluster: int
-    group: int
-
-    def tiles(self, m: int, n: int) -> int:
-        """How many an [m, n] result has."""
-        return count_tiles(m, n, self.consumers * ROWS.value, self.block_n, self.cluster)
-
-
-# Each fills shared memory, and has the time per element of C that it takes relative to the first.
-_CANDIDATES = {
-    # Multicast takes a third off the reads from L2, which rows that straddle its lines double.
-    Config(2, 256, 4, 64, 2, 8): 1.0,
-    Config(2, 256, 4, 64, 1, 16): 1.01,
-    Config(2, 128, 6, 64, 1, 16): 1.08,
-    Config(3, 128, 5, 32, 1, 12): 1.1,
-    Config(1, 128, 8, 64, 1, 16): 1.4,
-}
-
-
-def choose_config(m: int, n: int, sms: int) -> Config:
-    """The tiles with which the busiest multiprocessor finishes first."""
-
-    def cost(config: Config) -> float:
-        waves = -(-config.tiles(m, n) // (sms // config.cluster))
-        return waves * config.consumers * config.block_n * _CANDIDATES[config]
-
-    return min(_CANDIDATES, key=cost)
-
-
-def plan_matmul(plan: Plan, a: TensorSpec, b: TensorSpec, *settings: Any) -> tuple[Any, Any]:
-    """Takes and gives what `plan_epilogue` does. Nothing is empty."""
-    results, keywords = plan_epilogue(plan, a, b, *settings)
-    m, n, rows, block_k = a.shape[0], b.shape[1], ROWS.value, _BLOCK_K.value
-    config = choose_config(m, n, plan.sms)
-    (a, a_transposed), (b, b_transposed) = plan.matrix_for_tma(a), plan.matrix_for_tma(b)
-    b_rows, b_columns = (config.block_n, block_k) if b_transposed else (block_k, config.block_n)
+def launch(
+    plan: Plan,
+    config: Config,
+    a: TensorSpec,
+    bs: Sequence[TensorSpec],
+    fusion: Fusion,
+    batches: Any,
+    run: Any = None,
+) -> None:
+    """Add the kernel's launch. `batches` and `run` are those of the `Schedule`."""
+    (m, k), n = a.shape[-2:], bs[0].shape[-1]
+    sides: list[Any] = [([a], False, m), (bs, True, n)]
+    (lefts, left_is_b, m), (rights, right_is_b, n) = sides[::-1] if config.swapped else sides
+    left = plan_operand(plan, lefts, left_is_b, config.rows, config.block_k)
+    right = plan_operand(plan, rights, right_is_b, config.width, config.block_k, config.cluster)
+    stages, cut = share_memory(config, len(bs), a.dtype.itemsize, fusion, plan.target.shared_bytes)
+    tiles = config.tiles(m, n) * (1 if batches is None else batches)
+    if config.splits > 1:
+        grid, epilogue = (tiles * config.splits,), fusion.by_pointers()
+    else:
+        grid = persistent_grid(tiles, plan.sms, config.cluster)
+        epilogue = hopper_epilogue.kernel_argument(fusion, cut)
+    ctas = config.cluster * config.splits
     plan.launch(
         matmul_kernel,
-        persistent_grid(config.tiles(m, n), plan.sms, config.cluster),
-        a.tiles(block_k, rows) if a_transposed else a.tiles(rows, block_k),
-        b.tiles(b_rows // config.cluster, b_columns),
-        *(result and result.tiles(rows, config.store_n) for result in results),
-        **keywords,
-        CONSUMERS=config.consumers,
-        BLOCK_N=config.block_n,
-        A_TRANSPOSED=a_transposed,
-        B_TRANSPOSED=b_transposed,
-        STAGES=config.stages,
-        CLUSTER=config.cluster,
-        GROUP=config.group,
-        ctas_per_cga=(config.cluster, 1, 1) if config.cluster > 1 else None,
+        grid,
+        *(left, right, epilogue, m, n, k, batches, run, config.group),
+        *(record._make(map(tl.constexpr, record)) for record in (config, cut)),
+        stages,
+        ctas_per_cga=(ctas, 1, 1) if ctas > 1 else None,
+        launch_pdl=True,
     )
-    return results
+
+
+def plan_matmul(plan: Plan, a: TensorSpec, bs: Sequence[TensorSpec], fusion: Fusion) -> None:
+    """Launch `fusion` of `a` times each of `bs`. All are matrices or all batches; none is empty."""
+    (m, k), n = a.shape[-2:], bs[0].shape[-1]
+    batches = a.shape[0] if len(a.shape) == 3 else None
+    config, parts = choose_config(plan, a, bs, fusion)
+    if parts == 1:
+        return launch(plan, config, a, bs, fusion, batches)
+    steps = -(-k // config.block_k)
+    run = -(-steps // parts)
+    sums = split_k.plan_parts(plan, -(-steps // run), m, n, len(bs))
+    launch(plan, config, a, bs, sums, sums.results[0].shape[0], run)
+    split_k.plan_sum(plan, sums, fusion, n)

@@ -2,35 +2,73 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import torch
+import triton.language as tl
 
-from tlx.ops._gemm.dense import amd, blackwell, hopper
-from tlx.ops._gemm.epilogue import ACTIVATION_GRADIENTS
+from tlx.ops._gemm.activations import ACTIVATION_GRADIENTS
+from tlx.ops._gemm.dense import amd, batching, blackwell, hopper
+from tlx.ops._gemm.epilogue import bias_activation, plan_epilogue
 from tlx.ops._runtime import checks, transforms
 from tlx.ops._runtime.launch import Launcher, check_device
-from tlx.ops._runtime.plan import without_padding
+from tlx.ops._runtime.plan import Plan, TensorSpec, without_padding
 from tlx.ops._runtime.replay import replayed
 
-launch_matmul = Launcher(
-    "matmul", wgmma=hopper.plan_matmul, tcgen05=blackwell.plan_matmul, mfma=amd.plan_matmul
-)
+BODIES = {"wgmma": hopper.plan_matmul, "tcgen05": blackwell.plan_matmul, "mfma": amd.plan_matmul}
+
+
+def launcher(op: str, planner: Callable[..., Any]) -> Launcher:
+    """For each GPU, `planner` with that GPU's body as its first argument."""
+    return Launcher(op, **{key: functools.partial(planner, body) for key, body in BODIES.items()})
+
+
+def product_shape(a: Any, b: Any) -> tuple[int, ...]:
+    """That of the product of two matrices, or of two batches."""
+    return *a.shape[:-1], b.shape[-1]
+
+
+def _plan(
+    body: Callable[..., None],
+    plan: Plan,
+    a: TensorSpec,
+    b: TensorSpec,
+    bias: TensorSpec | None,
+    activation: str | None,
+    with_linear: bool,
+) -> tuple[TensorSpec, ...]:
+    inputs, no_bias = ([], [None]) if bias is None else ([bias], [])
+    settings = [*map(tl.constexpr, (*no_bias, activation or "", with_linear))]
+    dtypes = [a.dtype] * (1 + with_linear)
+    fusion = plan_epilogue(plan, bias_activation, product_shape(a, b), dtypes, inputs, settings)
+    body(plan, a, [b], fusion)
+    return fusion.results
+
+
+launch_matmul = launcher("matmul", _plan)
+
+
+def with_a_term(a: torch.Tensor, *bs: torch.Tensor) -> tuple[torch.Tensor, ...]:
+    """The operands; or, if K is 0, zeros with the same product, as the epilogue still applies."""
+    if a.shape[-1]:
+        return a, *bs
+    zeros = a.new_zeros((*bs[0].shape[:-2], 1, bs[0].shape[-1]))
+    return a.new_zeros((*a.shape[:-1], 1)), *[zeros] * len(bs)
 
 
 def _empty_results(a: torch.Tensor, b: torch.Tensor, *others: Any) -> tuple[torch.Tensor, ...]:
-    shape, (_, _, with_linear) = (a.shape[0], b.shape[1]), others
+    shape, (_, _, with_linear) = product_shape(a, b), others
     return a.new_empty(shape), a.new_empty(shape if with_linear else (0,))
 
 
 def _run(a: torch.Tensor, b: torch.Tensor, *others: Any) -> tuple[torch.Tensor, ...]:
-    (m, k), n = a.shape, b.shape[1]
-    if not m or not n:
+    if not all(product_shape(a, b)):
         return _empty_results(a, b, *others)
-    if not k:  # The bias and activation still apply.
-        a, b = a.new_zeros((m, 1)), b.new_zeros((1, n))
-    out, linear = launch_matmul(a, b, *others)
-    return without_padding(out, n), a.new_empty(0) if linear is None else without_padding(linear, n)
+    results = launch_matmul(*with_a_term(a, b), *others)
+    out, *linear = (without_padding(result, b.shape[-1]) for result in results)
+    return out, linear[0] if linear else a.new_empty(0)
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[torch.Tensor, ...]) -> None:
@@ -56,9 +94,9 @@ def _backward(
         return ()
     wants_a, wants_b, wants_bias = ctx.needs_input_grad[:3]
     return (
-        _matmul(grad, b.T, None, None, False)[0] if wants_a else None,
-        _matmul(a.T, grad, None, None, False)[0] if wants_b else None,
-        grad.sum(0) if wants_bias else None,
+        _matmul(grad, b.mT, None, None, False)[0] if wants_a else None,
+        _matmul(a.mT, grad, None, None, False)[0] if wants_b else None,
+        grad.sum_to_size(b.shape[-1]) if wants_bias else None,
     )
 
 
@@ -71,15 +109,10 @@ _matmul = transforms.define_op(
 )
 
 
-def _check_operands(a: torch.Tensor, b: torch.Tensor) -> None:
-    checks.check_tensors("matmul", checks.HALF_TYPES, a=a, b=b)
-    checks.check_matrices("matmul", a, b)
-    checks.check_counts("matmul", rows=a.shape[0], terms=a.shape[1], columns=b.shape[1])
-
-
 def check_supported(a: torch.Tensor, b: torch.Tensor) -> None:
     """Raise what `matmul` would for these tensors."""
-    _check_operands(a, b)
+    checks.check_tensors("matmul", checks.HALF_TYPES, a=a, b=b)
+    batching.result_shape("matmul", a, b)
     check_device("matmul", a.device)
 
 
@@ -94,14 +127,16 @@ def matmul(
     """`activation(a @ b + bias)`, computed in fp32 and rounded once. It has gradients.
 
     Args:
-        a, b: fp16 or bf16, [M, K] and [K, N]. Either may be a transposed view; one whose rows
-            are not 16-byte aligned is copied first.
+        a, b: fp16 or bf16, [..., M, K] and [..., K, N], which broadcast as in `torch.matmul`.
+            Either may be a transposed view; one whose rows are not 16-byte aligned is copied first.
         bias: [N], of the same type.
         activation: "relu", "gelu", "gelu_tanh" or "silu".
     """
     a, b, bias = transforms.autocast(a, b, bias)
-    _check_operands(a, b)
-    checks.check_bias("matmul", bias, b.shape[1], a.dtype, a.device)
+    checks.check_tensors("matmul", checks.HALF_TYPES, a=a, b=b)
+    shape = batching.result_shape("matmul", a, b)
+    a, (b,), _ = batching.flattened(a, [b])
+    checks.check_bias("matmul", bias, b.shape[-1], a.dtype, a.device)
     if activation is not None and activation not in ACTIVATION_GRADIENTS:
         raise ValueError(
             f"tlx.ops.matmul: activation is {activation!r}; "
@@ -110,4 +145,5 @@ def matmul(
     trains = torch.is_grad_enabled() and any(
         t is not None and t.requires_grad for t in (a, b, bias)
     )
-    return _matmul(a, b, bias, activation, trains and activation is not None)[0]
+    out = _matmul(a, b, bias, activation, trains and activation is not None)[0]
+    return batching.reshaped(out, shape)

@@ -1,0 +1,89 @@
+"""`fused_matmul` applies the user's epilogue to every kind of input and output."""
+
+import pytest
+import tlx
+import torch
+import triton
+
+from ops import checks
+from ops.gemm.epilogues import EVERYTHING, GATE, RESIDUAL, arguments, check, integers
+
+pytestmark = pytest.mark.not_compiled
+
+
+@pytest.mark.parametrize("epilogue", [GATE, EVERYTHING], ids=["gate", "everything"])
+def test_a_batch_with_ragged_edges(device, epilogue):
+    check(*arguments(device, epilogue, 20, 77, 40, batch=(2,)))
+
+
+@pytest.mark.parametrize("shape", [(2, 1, 24), (2, 9, 24), (9, 1), ()], ids=str)
+def test_inputs_broadcast_over_a_batch_of_rows(device, shape):
+    a, b = integers(device, 2, 9, 16), integers(device, 16, 24)
+    check(a, b, RESIDUAL, integers(device, 48)[::2], integers(device, *shape))
+
+
+@pytest.mark.parametrize(("m", "k"), [(0, 8), (8, 0)])
+def test_empty_matrices(device, m, k):
+    check(*arguments(device, RESIDUAL, m, 8, k))
+
+
+def test_under_torch_compile(device):
+    compiled = torch.compile(tlx.ops.fused_matmul, fullgraph=True, backend="aot_eager")
+    check(*arguments(device, EVERYTHING, 9, 24, 16), call=compiled)
+
+
+def test_under_vmap(device):
+    def mapped(a, b, epilogue, bias, residual):
+        return torch.vmap(tlx.ops.fused_matmul, (0, 0, None, None, 0))(
+            a, b, epilogue, bias, residual
+        )
+
+    check(*arguments(device, RESIDUAL, 9, 24, 16, batch=(2,)), call=mapped)
+
+
+@pytest.mark.gpu
+def test_replays_and_graphs_follow_their_inputs(device):
+    for rows in (300, 300, 300, 290, 280):
+        given = arguments(device, RESIDUAL, rows, 520, 136)
+        check(*given)
+    checks.assert_replays_in_a_graph(lambda: tlx.ops.fused_matmul(*given), given[-1])
+
+
+@triton.jit
+def twice(acc):
+    return acc, acc
+
+
+def half(*shape):
+    return torch.zeros(shape, dtype=torch.float16)
+
+
+@pytest.mark.parametrize(
+    ("b", "others", "message"),
+    [
+        (half(8, 8), (twice,), "make one with tlx.ops.Epilogue"),
+        (half(8, 8), (RESIDUAL, half(8)), r"takes \(acc, bias, residual\), but would get 1"),
+        (
+            half(8, 8),
+            (RESIDUAL, half(8), half(3, 8)),
+            r"inputs\[1\] is \[3, 8\]; it must broadcast",
+        ),
+        (half(8, 8), (RESIDUAL, 1.0, half(8)), "put numbers after tensors"),
+        (half(8, 8), (RESIDUAL, half(8), half(8).double()), "is torch.float64"),
+        (half(8, 8).requires_grad_(), (RESIDUAL, 1.0, 1.0), "has no gradient for b"),
+        ((half(8, 8), half(8, 16)), (GATE,), "they must have one shape"),
+        ((half(8, 8),) * 3, (GATE,), "give one or a pair"),
+    ],
+)
+def test_refusals(b, others, message):
+    with tlx.simulate(), pytest.raises((TypeError, ValueError), match=message):
+        tlx.ops.fused_matmul(half(4, 8), b, *others)
+
+
+def test_an_epilogue_must_match_its_out_dtypes():
+    with pytest.raises(TypeError, match="decorate it with"):
+        tlx.ops.Epilogue(lambda acc: acc)
+    with pytest.raises(TypeError, match="give a tuple"):
+        tlx.ops.Epilogue(twice, torch.float32)
+    with tlx.simulate(), pytest.raises(Exception, match="one value for each of its out_dtypes"):
+        tlx.ops.fused_matmul(half(4, 8), half(8, 8), tlx.ops.Epilogue(twice))
