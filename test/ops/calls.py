@@ -43,6 +43,18 @@ def _attention_varlen(random, new, device):
     return functools.partial(ops.attention_varlen, *qkv, *offsets, is_causal=True)
 
 
+def _attention_decode(random, new, device):
+    batch, page, entries = random.choice([1, 3]), random.choice([5, 16]), random.choice(LENGTHS)
+    pools = (torch.empty(9, 2, page, 64, dtype=torch.float16, device=device) for _ in "kv")
+    q, k, v = (new(batch, heads, 1, 64) for heads in (4, 2, 2))
+    table = torch.zeros(batch, entries, dtype=torch.int32, device=device)
+
+    def step(*tensors):
+        return ops.attention_decode(*tensors[:5], cache_seqlens=tensors[5], page_table=tensors[6])
+
+    return functools.partial(step, q, *pools, k, v, _offsets(device, batch - 1, 3), table)
+
+
 def _matmul(random, new, device):
     m, n, k = random.choice(LENGTHS), random.choice([64, 100, 256]), random.choice([24, 256])
     return functools.partial(ops.matmul, new(m, k), new(k, n))

@@ -1,5 +1,6 @@
 """Finished kernels for PyTorch tensors, written in the public language only."""
 
+from tlx.ops._attention.decode.op import attention_decode
 from tlx.ops._attention.op import attention, attention_varlen
 from tlx.ops._dedup.op import dedup_cross_attention
 from tlx.ops._gemm.dense.fused import Epilogue, fused_matmul
@@ -11,6 +12,7 @@ from tlx.ops._rope.op import rope
 __all__ = [
     "Epilogue",
     "attention",
+    "attention_decode",
     "attention_varlen",
     "dedup_cross_attention",
     "fused_matmul",

@@ -45,7 +45,11 @@ class Index(NamedTuple):
 @triton.jit
 def _index(block: tl.tensor, site: Site, TRANSPOSED: tl.constexpr) -> Index:
     rows, columns = tl.arange(0, block.shape[0])[:, None], tl.arange(0, block.shape[1])[None, :]
-    query = site.q_start + (columns if TRANSPOSED else rows)
+    query = (
+        site.q_start + columns
+        if TRANSPOSED
+        else masks.queries_from(site.q_start, block.shape[0])[:, None]
+    )
     key = site.k_start + (rows if TRANSPOSED else columns)
     position = masks.position_of(site.params, site.tile, query)
     return Index(site.tile.batch + site.tile.sequence, site.head, query, key, position)

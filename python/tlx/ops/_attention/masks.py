@@ -32,6 +32,15 @@ def position_of(params: Params, tile: WorkTile, query: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def queries_from(q_start: tl.tensor, COUNT: tl.constexpr) -> tl.tensor:
+    """A block's queries. Where its rows mix heads, `q_start` already lists them."""
+    if len(tl.cast(q_start, tl.int32).shape) == 0:
+        return q_start + tl.arange(0, COUNT)
+    else:
+        return q_start
+
+
+@triton.jit
 def _query_at(params: Params, tile: WorkTile, position: tl.tensor) -> tl.tensor:
     if params.hooks.bottom_right is not None:
         position -= tile.k.length - tile.q.length
@@ -168,7 +177,7 @@ def apply_mask(
     scores: tl.tensor, params: Params, tile: WorkTile, q_start: tl.tensor, k_start: tl.tensor
 ) -> tl.tensor:
     """`scores`, with -inf outside the band and past the keys' end."""
-    position = position_of(params, tile, q_start) + tl.arange(0, scores.shape[0])
+    position = queries_from(position_of(params, tile, q_start), scores.shape[0])
     low = None if params.left is None else _reach_back(params, position, params.left) - k_start
     high = tl.full([scores.shape[0]], tile.k.length - k_start, tl.int32)
     if params.right is not None:

@@ -9,6 +9,7 @@ import torch
 
 from tlx.ops._attention import amd, blackwell, mods
 from tlx.ops._attention.arguments import MAX_POSITIONS, options_of
+from tlx.ops._attention.decode.plan import plan_attention
 from tlx.ops._attention.hopper.backward_plan import plan_backward
 from tlx.ops._attention.hopper.forward_plan import plan_forward
 from tlx.ops._attention.options import SETTINGS, Options, positive_scale
@@ -22,7 +23,7 @@ _BACKWARD_HEAD_DIMS = (64, 128)
 _SAVED = "Tensor q, Tensor k, Tensor v, Tensor out, Tensor lse, Tensor out_grad, Tensor? lse_grad"
 
 launch_forward = Launcher(
-    "attention", wgmma=plan_forward, tcgen05=blackwell.plan_forward, mfma=amd.plan_forward
+    "attention", wgmma=plan_attention, tcgen05=blackwell.plan_forward, mfma=amd.plan_forward
 )
 launch_varlen = Launcher("attention_varlen", wgmma=plan_forward)
 launch_backward = Launcher("attention_backward", wgmma=plan_backward)

@@ -1,0 +1,1 @@
+"""Attention of a few queries on a KV cache."""
