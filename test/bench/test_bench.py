@@ -13,10 +13,21 @@ import pytest
 import tlx
 import torch
 from tlx import timing
-from tlx.bench import catalog, results, runner, table
+from tlx.bench import catalog, flash_attention, results, runner, table
 from tlx.bench.cases import Case, Problem
 from tlx.bench.results import Results, Row
-from tlx.bench.suites import attention, dcat, fp8, gemm, host, memory, rope
+from tlx.bench.suites import (
+    attention,
+    dcat,
+    decoding,
+    fp8,
+    gemm,
+    host,
+    memory,
+    packed_attention,
+    rope,
+)
+from tlx.bench.suites.attention import Workload
 from tlx.cli import bench
 
 TUTORIALS = Path(__file__).parents[2] / "tutorials"
@@ -33,6 +44,11 @@ def command(*words):
     return bench.run(parser.parse_args(list(map(str, words))))
 
 
+def cells_of(text, table_number):
+    lines = text.split("\n\n")[table_number].splitlines()[2:]
+    return [[cell.strip() for cell in line.split("|")[1:-1]] for line in lines]
+
+
 @pytest.fixture
 def saved(tmp_path):
     results.save(Results({"device": "Some GPU"}, ROWS), tmp_path / "run.json")
@@ -43,8 +59,12 @@ def saved(tmp_path):
 @pytest.mark.parametrize(
     ("build", "arguments", "names"),
     [
-        (attention.problem, ((1, 1, 256, 64), True, False), ["tlx", "flash", "triton"]),
-        (attention.problem, ((1, 1, 128, 64), True, True), ["tlx", "flash", "triton"]),
+        (attention.problem, (Workload(1, 1, 256, 64, True),), ["tlx", "flash", "triton"]),
+        (attention.problem, (Workload(1, 1, 128, 64, True, True),), ["tlx", "flash", "triton"]),
+        (attention.problem, (Workload(1, 2, 40, 64, True, True, 1, window=9, spread=3),), ["tlx"]),
+        (packed_attention.problem, ([5, 20], 1, 64, True), ["tlx"]),
+        (decoding.problem, (decoding.Step(2, 64, 2, 1, 64),), ["tlx", "flash"]),
+        (decoding.problem, (decoding.Step(2, 64, 2, 1, 64, 3, 16, True),), ["tlx"]),
         (gemm.problem, (64, 64, 64), ["tlx", "cublas"]),
         (fp8.problem, (64, 64, 64, True), ["tlx"]),
         (dcat.problem, (2, 3, 128), ["tlx"]),
@@ -73,7 +93,7 @@ def test_the_tutorials_take_part_as_users_files(chip, products, attentions):
     selection, half = runner.Selection([], [], files=files), torch.float16
     for build, own in [
         (functools.partial(gemm.problem, 64, 64, 64, half), products),
-        (functools.partial(attention.problem, (1, 1, 128, 128), False, False, half), attentions),
+        (functools.partial(attention.problem, Workload(1, 1, 128, 128), half), attentions),
     ]:
         row = Row("", "", "", "")
         with tlx.simulate(chip):
@@ -160,6 +180,37 @@ def test_selection():
     assert case.work == 2.5 * 4 * 4 * 16 * 4096**2 * 128 / 2
 
 
+def test_the_seed_decides_random_shapes_and_samples():
+    def titles(suite, **options):
+        return [row.title for _, row in runner.Selection([suite], ["bf16"], **options).cases()]
+
+    drawn = [titles("attention-random", seed=seed) for seed in (1, 1, 2)]
+    assert len(drawn[0]) == 50
+    assert drawn[0] == drawn[1] != drawn[2]
+    groups = [title.split(", ")[1] for title in titles("decoding", sample=3)]
+    assert groups == ["dense", "pages of 16", "other steps"]
+    assert titles("decoding", sample=100) == titles("decoding")
+
+
+def test_flash_attention_takes_part_where_it_is_installed(tmp_path, monkeypatch):
+    (tmp_path / "fa3_fwd-1.dist-info").mkdir()
+    (tmp_path / "fa3_fwd-1.dist-info" / "METADATA").write_text("Name: fa3-fwd\nVersion: 1\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(flash_attention, "_installed", flash_attention._installed.__wrapped__)
+    monkeypatch.delitem(flash_attention._PACKAGES["fa3"], "flash_attn_3")
+
+    def flash_attn_func(*qkv, causal):
+        attend = torch.nn.functional.scaled_dot_product_attention
+        return attend(*(t.transpose(1, 2) for t in qkv), is_causal=causal).transpose(1, 2), None
+
+    module = types.SimpleNamespace(flash_attn_func=flash_attn_func)
+    monkeypatch.setitem(sys.modules, "fa3_fwd_interface", module)
+    assert flash_attention.versions()["fa3"] == "fa3-fwd 1"
+    for backward, names in ((False, ["fa3"]), (True, [])):  # This build has no gradients.
+        problem = attention.problem(Workload(1, 2, 16, 64, True, backward), torch.float16, "cpu")
+        assert list(runner.check(problem, ["fa3"], torch.float16, Row("", "", "", ""))) == names
+
+
 def test_ratios_are_above_one_when_we_do_better():
     assert [row.ratio(results.BEST) for row in ROWS] == [2, 1, 0.25]
 
@@ -167,8 +218,18 @@ def test_ratios_are_above_one_when_we_do_better():
 def test_a_mean_with_a_failed_case_is_left_blank():
     text = table.render(Results({}, ROWS))
     assert "Failed: triton on GEMM, large, fp16: no room" in text
-    cells = [[cell.strip() for cell in line.split("|")[1:-1]] for line in text.splitlines()[-3:]]
-    assert cells == [["GEMM vs cublas", "2.00"], ["GEMM vs triton", ""], ["GEMM vs best", "1.41"]]
+    assert cells_of(text, -2) == [
+        ["GEMM vs cublas", "2.00"],
+        ["GEMM vs triton", ""],
+        ["GEMM vs best", "1.41"],
+    ]
+
+
+def test_a_family_of_groups_has_a_mean_and_a_worst_row():
+    rows = [*ROWS, Row("GEMM, skinny", "1", "fp16", "TFLOP/s", {"tlx": 1, "cublas": 16})]
+    assert cells_of(table.render(Results({}, rows)), -1) == [["GEMM, fp16", "3", "0.50", "0.06"]]
+    rows.append(Row("GEMM", "2", "fp16", "TFLOP/s", {"cublas": 1}, {}, {"tlx": "refused"}))
+    assert cells_of(table.render(Results({}, rows)), -1) == [["GEMM, fp16", "4", "", ""]]
 
 
 def test_saved_results_are_shown_and_drawn_again(saved, capsys):

@@ -4,6 +4,14 @@
 SUITES = {
     "attention-forward": ("attention", "forward_cases"),
     "attention-backward": ("attention", "backward_cases"),
+    "attention-head-dims": ("attention", "head_dim_cases"),
+    "attention-grouped": ("attention", "grouped_cases"),
+    "attention-windows": ("attention", "window_cases"),
+    "attention-packed": ("packed_attention", "cases"),
+    "attention-wide-scores": ("attention", "wide_score_cases"),
+    "attention-fp8": ("attention", "fp8_cases"),
+    "attention-random": ("random_attention", "cases"),
+    "decoding": ("decoding", "cases"),
     "gemm": ("gemm", "cases"),
     "other-shapes": ("other_shapes", "cases"),
     "fp8": ("fp8", "cases"),
@@ -12,10 +20,13 @@ SUITES = {
     "host": ("host", "cases"),
     "memory": ("memory", "cases"),
 }
+SEEDED = ("attention-random",)  # Their functions also take the seed.
 DTYPES = {"fp16": "float16", "bf16": "bfloat16"}
 
 OURS = "tlx"
 PEERS = {
+    "fa3": "FlashAttention-3",
+    "fa4": "FlashAttention-4",
     "cudnn": "cuDNN SDPA",
     "flash": "Flash SDPA",
     "cublas": "cuBLAS",

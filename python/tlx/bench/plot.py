@@ -26,6 +26,8 @@ _COLUMNS = 4
 _LABELS = {OURS: "TLX", **PEERS}
 _COLORS = {
     OURS: "#0b5cd5",
+    "fa3": "#d9534f",
+    "fa4": "#8c2f39",
     "cudnn": "#76a935",
     "cublas": "#3f7d3a",
     "flash": "#e8a33d",

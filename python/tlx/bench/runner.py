@@ -12,8 +12,9 @@ from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from dataclasses import dataclass, replace
 from functools import cache, partial
-from itertools import product
+from itertools import pairwise, product
 from pathlib import Path
+from random import Random
 from typing import Any
 
 import torch
@@ -22,7 +23,7 @@ from tqdm import tqdm
 
 import tlx
 from tlx import timing
-from tlx.bench import catalog
+from tlx.bench import catalog, flash_attention
 from tlx.bench.cases import Call, Case, Problem, relative_error
 from tlx.bench.results import RATES, BenchError, Results, Row
 from tlx.ops._runtime.launch import target_of
@@ -39,6 +40,8 @@ class Selection:
     dtypes: Sequence[str]
     match: str = ""
     files: Sequence[Path] = ()  # Users' kernels, which take part under the files' names.
+    seed: int = 0
+    sample: int | None = None  # How many cases to draw from each suite, for each dtype.
 
     def build(self, case: Case, device: str) -> Problem:
         """The case's problem, with the users' functions among its contenders."""
@@ -51,13 +54,20 @@ class Selection:
 
     def cases(self) -> list[tuple[Case, Row]]:
         """Each case, with an empty row for its results."""
-        found = []
-        for module, function in map(catalog.SUITES.__getitem__, self.suites):
-            suite = getattr(importlib.import_module(f"tlx.bench.suites.{module}"), function)
-            for dtype in self.dtypes:
-                for case in suite(getattr(torch, catalog.DTYPES[dtype])):
-                    found.append((case, Row(case.group, case.shape, dtype, case.unit)))
-        return [(case, row) for case, row in found if self.match.lower() in row.title.lower()]
+        return [each for pair in product(self.suites, self.dtypes) for each in self._of(*pair)]
+
+    def _of(self, name: str, dtype: str) -> list[tuple[Case, Row]]:
+        module, function = catalog.SUITES[name]
+        suite = getattr(importlib.import_module(f"tlx.bench.suites.{module}"), function)
+        cases = suite(
+            getattr(torch, catalog.DTYPES[dtype]), *[self.seed] * (name in catalog.SEEDED)
+        )
+        found = [(case, Row(case.group, case.shape, dtype, case.unit)) for case in cases]
+        found = [(case, row) for case, row in found if self.match.lower() in row.title.lower()]
+        count, draw = min(self.sample or len(found), len(found)), Random(f"{name} {self.seed}")
+        # One from each of `count` stretches, so that a sample spans the suite.
+        edges = [len(found) * number // count for number in range(count + 1)] if found else []
+        return [found[draw.randrange(*stretch)] for stretch in pairwise(edges)]
 
 
 def _reason(error: BaseException) -> str:
@@ -115,6 +125,7 @@ def _warm(selection: Selection, number: int, name: str) -> None:
         if prepare := selection.build(selection.cases()[number][0], "cuda").contenders.get(name):
             prepare()()
         torch.cuda.synchronize()
+    torch.cuda.empty_cache()
 
 
 def _compile(selection: Selection, names: Sequence[str], jobs: int) -> None:
@@ -154,6 +165,8 @@ def measure(
         "triton": triton.__version__,
         "torch": str(torch.__version__),
         "cudnn": str(torch.backends.cudnn.version()),
+        **flash_attention.versions(),
+        "seed": str(selection.seed),
         "turns": f"{rounds} of {seconds * 1e3:g} ms",
     }
     if jobs > 1:

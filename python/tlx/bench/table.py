@@ -55,8 +55,18 @@ def _summary(rows: Sequence[Row]) -> str:
     return _table(["Ratio of speeds, geometric mean", *dtypes], lines)
 
 
+def _verdict(rows: Sequence[Row]) -> str:
+    """A line for each family of groups, whose titles agree up to the first comma."""
+    lines = []
+    families = grouped(rows, lambda row: f"{row.group.partition(',')[0]}, {row.dtype}")
+    for title, family in families.items():
+        worst = min(family, key=lambda row: row.ratio(BEST) or 0)
+        lines.append([title, str(len(family)), _ratio(family, BEST), _ratio([worst], BEST)])
+    return _table(["Speed over the fastest peer", "rows", "geometric mean", "worst row"], lines)
+
+
 def render(results: Results) -> str:
-    """The set-up, a table per group, any failures, and the mean ratios."""
+    """The set-up, a table per group, any failures, and the mean and worst ratios."""
     parts = [", ".join(f"{key}: {value}" for key, value in results.setup.items())]
     parts += map(_group_table, grouped(results.rows, lambda row: row.group).values())
     failures = [
@@ -67,5 +77,5 @@ def render(results: Results) -> str:
     if failures:
         parts.append("\n".join(failures))
     if speeds := [row for row in results.rows if row.unit in RATES]:
-        parts.append(_summary(speeds))
+        parts += _summary(speeds), _verdict(speeds)
     return "\n\n".join(parts)

@@ -37,6 +37,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("suites", nargs="*", type=_suite, help=f"any of {', '.join(catalog.SUITES)} (default: all)")
     add("--dtypes", nargs="+", choices=catalog.DTYPES, default=list(catalog.DTYPES))
     add("--match", default="", metavar="TEXT", help="only cases whose title contains this")
+    add("--sample", type=_positive, metavar="N", help="only N cases of each suite and dtype")
+    add("--seed", type=int, default=0, help="of attention-random and of --sample (default: 0)")
     add("--peers", nargs="*", choices=catalog.PEERS, default=list(catalog.PEERS))
     slow = ", ".join(catalog.SLOW_TO_COMPILE)
     add("--quick", action="store_true", help=f"leave out the peers that compile slowly: {slow}")
@@ -78,7 +80,9 @@ def _run(args: argparse.Namespace) -> int:
 
         peers = [p for p in args.peers if not (args.quick and p in catalog.SLOW_TO_COMPILE)]
         suites = args.suites or list(catalog.SUITES)
-        selection = runner.Selection(suites, args.dtypes, args.match, args.kernels)
+        selection = runner.Selection(
+            suites, args.dtypes, args.match, args.kernels, args.seed, args.sample
+        )
         outcome = runner.measure(selection, peers, args.rounds, args.ms / 1e3, args.jobs)
     if args.json:
         results.save(outcome, args.json)

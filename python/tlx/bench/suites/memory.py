@@ -32,7 +32,7 @@ def problem(length: int, backward: bool, dtype: torch.dtype, device: str) -> Pro
         return [out.detach(), *(torch.autograd.grad(out, leaves, grad) if backward else ())]
 
     def prepare(name: str) -> Call:
-        attend = attention.implementations(length, True, device)[name]()
+        attend = attention.implementations(attention.Workload(*shape, causal=True), device)[name]()
         return functools.partial(run, attend, inputs, grad)
 
     exact = functools.partial(scaled_dot_product_attention, is_causal=True)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -30,7 +29,7 @@ _GEMM = [
     (16384, 4096, 256),
     (16, 8192, 8192),
 ]
-_CONTENDERS = ("tlx", "cudnn", "flash", "cublas")  # The others are written for regular shapes.
+_CONTENDERS = ("tlx", "fa3", "fa4", "cudnn", "flash", "cublas")  # The others want regular shapes.
 
 
 def _problem(build: functools.partial[Problem], device: str) -> Problem:
@@ -47,9 +46,10 @@ def cases(dtype: torch.dtype) -> Iterator[Case]:
 
     for shape, causal, kv_heads in _ATTENTION:
         name = f"{shape}{', causal' * causal}{f', {kv_heads} KV heads' * bool(kv_heads)}"
-        build = functools.partial(attention.problem, shape, causal, False, dtype, kv_heads=kv_heads)
-        flops = math.prod(shape) * shape[2] * (2 if causal else 4)
-        yield case("Attention forward, other shapes", name, build, flops)
+        batch, heads, length, head_dim = shape
+        work = attention.Workload(batch, heads, length, head_dim, causal, kv_heads=kv_heads)
+        build = functools.partial(attention.problem, work, dtype)
+        yield case("Attention forward on other shapes", name, build, work.flops)
     for m, n, k in _GEMM:
         build = functools.partial(gemm.problem, m, n, k, dtype, linear=True)
         yield case("GEMM, other shapes", f"{m}x{n}x{k}", build, 2 * m * n * k)
