@@ -56,6 +56,7 @@ HOST_SECTIONS = {
 # Modules by the name that kernels import them under.
 MODULES = {
     "tlx.ops": "Operators",
+    "tlx.flash_attn": "The FlashAttention interface",
     "tlx.pytorch": "PyTorch models",
     "tlx.warp_spec": "Ring helpers",
     "tlx.mxfp8_utils": "MXFP8 conversion",

@@ -46,7 +46,8 @@ _install()
 
 
 def __getattr__(name: str) -> object:
-    if name in ("mxfp8_utils", "ops", "pytorch", "warp_spec"):  # On first use: `ops` imports torch.
+    # On first use, as `ops` imports torch.
+    if name in ("flash_attn", "mxfp8_utils", "ops", "pytorch", "warp_spec"):
         return importlib.import_module(f"tlx.{name}")
     if name == "_to_mxfp8_block":
         return importlib.import_module("tlx.mxfp8_utils")._to_mxfp8_block
