@@ -10,26 +10,16 @@ import triton
 import triton.language as tl
 
 from tlx.extra.inline_ptx_lib import tanh_approx_fp32
-from tlx.ops._attention import masks, softmax
+from tlx.host.frontend.direct_access import directly
+from tlx.ops._attention import attn_mask, masks, softmax
 from tlx.ops._attention.dropout import is_kept
-from tlx.ops._attention.params import Hooks, Params, WorkTile
+from tlx.ops._attention.params import Hooks, Params, Site, WorkTile
 from tlx.ops._runtime.tiles import LOG2_E
 
 _LN_2 = tl.constexpr(1 / LOG2_E.value)
 _HIDDEN = tl.constexpr(float("-inf"))
 # A type's lowest number must stay finite over the scale: a row of it has equal weights, not none.
-_LOWEST = tl.constexpr(-1e30)
-
-
-class Site(NamedTuple):
-    """Where a block of scores lies. Its starts are multiples of its extents."""
-
-    params: Params
-    tile: WorkTile
-    head: tl.tensor  # The queries'.
-    q_start: tl.tensor
-    k_start: tl.tensor
-    scale: tl.tensor
+_LOWEST, _TINY = tl.constexpr(-1e30), tl.constexpr(1e-30)
 
 
 class Index(NamedTuple):
@@ -44,13 +34,7 @@ class Index(NamedTuple):
 
 @triton.jit
 def _index(block: tl.tensor, site: Site, TRANSPOSED: tl.constexpr) -> Index:
-    rows, columns = tl.arange(0, block.shape[0])[:, None], tl.arange(0, block.shape[1])[None, :]
-    query = (
-        site.q_start + columns
-        if TRANSPOSED
-        else masks.queries_from(site.q_start, block.shape[0])[:, None]
-    )
-    key = site.k_start + (rows if TRANSPOSED else columns)
+    query, key = masks.queries_and_keys(block, site, TRANSPOSED)
     position = masks.position_of(site.params, site.tile, query)
     return Index(site.tile.batch + site.tile.sequence, site.head, query, key, position)
 
@@ -67,7 +51,7 @@ def _from_scaled(scores: tl.tensor, scale: tl.tensor) -> tl.tensor:
     """Scaled scores, or a bias, as unscaled ones."""
     if scores.dtype != tl.float16:
         scores = scores.to(tl.float32)
-        scores = tl.where((scores < _LOWEST) & (scores != _HIDDEN), _LOWEST, scores)
+        scores = tl.maximum(scores, _LOWEST) + scores * _TINY  # The second keeps -inf and NaN.
     return scores.to(tl.float32) * (LOG2_E / scale)
 
 
@@ -83,23 +67,20 @@ def modify_at(scores: tl.tensor, hooks: Hooks, at: Index, scale: tl.tensor) -> t
     if hooks.softcap is not None:
         scores = _capped(scores, hooks, scale) * (hooks.softcap * LOG2_E / scale)
     if hooks.alibi_slopes is not None:
-        slope = tl.load(masks.address(hooks.alibi_slopes, (at.batch, at.head))).to(tl.float32)
+        slope = attn_mask.load_directly(masks.address(hooks.alibi_slopes, (at.batch, at.head))).to(
+            tl.float32
+        )
         scores -= slope * (LOG2_E / scale) * tl.abs((at.position - at.key).to(tl.float32))
     return scores
 
 
 @triton.jit
-def _load_attn_mask(site: Site, at: Index) -> tl.tensor:
-    return tl.load(masks.address(site.params.hooks.attn_mask, _clamped(at, site.tile)))
-
-
-@triton.jit
-def _biased(scores: tl.tensor, site: Site, at: Index) -> tl.tensor:
+def _biased(scores: tl.tensor, site: Site, TRANSPOSED: tl.constexpr) -> tl.tensor:
     """`scores` as `score_mod` finds them, but unscaled."""
     hooks = site.params.hooks
-    scores = modify_at(scores, hooks, at, site.scale)
+    scores = modify_at(scores, hooks, _index(scores, site, TRANSPOSED), site.scale)
     if hooks.attn_mask is not None and hooks.attn_mask.base.dtype.element_ty.is_floating():
-        scores += _from_scaled(_load_attn_mask(site, at), site.scale)
+        scores += _from_scaled(attn_mask.load_block(scores, site, TRANSPOSED), site.scale)
     return scores
 
 
@@ -107,7 +88,7 @@ def _biased(scores: tl.tensor, site: Site, at: Index) -> tl.tensor:
 def _apply_mask_mod(scores: tl.tensor, site: Site, at: Index) -> tl.tensor:
     hooks = site.params.hooks
     if hooks.mask_mod is not None:
-        sees = hooks.mask_mod.held(*_clamped(at, site.tile), *hooks.mask_args)
+        sees = directly(hooks.mask_mod.held, *_clamped(at, site.tile), *hooks.mask_args)
         scores = tl.where(sees != 0, scores, _HIDDEN)
     return scores
 
@@ -127,7 +108,7 @@ def _apply_block_mask(
     if ONE_COLUMN:
         key = tl.minimum(site.k_start, site.tile.k.length - 1)
     block = (batch, head, query // mask.QUERIES.held, key // mask.KEYS.held)
-    state = tl.load(masks.address(mask.states, block)).to(tl.int32)
+    state = attn_mask.load_directly(masks.address(mask.states, block)).to(tl.int32)
     if ONE_ROW and ONE_COLUMN:
         if state <= (0 if hooks.mask_mod is None else 1):
             scores = tl.where(state <= 0, _HIDDEN, _apply_mask_mod(scores, site, at))
@@ -152,13 +133,13 @@ def _apply_band(scores: tl.tensor, site: Site, TRANSPOSED: tl.constexpr) -> tl.t
 def modify_scores(scores: tl.tensor, site: Site, TRANSPOSED: tl.constexpr = False) -> tl.tensor:
     """A block of products as the hooks leave it. The band comes after this."""
     params, hooks, at = site.params, site.params.hooks, _index(scores, site, TRANSPOSED)
-    scores = _biased(scores, site, at)
+    scores = _biased(scores, site, TRANSPOSED)
     if hooks.score_mod is not None:
         scaled = scores * (site.scale * _LN_2)
-        scaled = hooks.score_mod.held(scaled, *_clamped(at, site.tile), *hooks.score_args)
+        scaled = directly(hooks.score_mod.held, scaled, *_clamped(at, site.tile), *hooks.score_args)
         scores = tl.broadcast_to(_from_scaled(scaled, site.scale), scores.shape)
     if hooks.attn_mask is not None and not hooks.attn_mask.base.dtype.element_ty.is_floating():
-        scores = tl.where(_load_attn_mask(site, at) != 0, scores, _HIDDEN)
+        scores = tl.where(attn_mask.load_block(scores, site, TRANSPOSED) != 0, scores, _HIDDEN)
     if hooks.block_mask is None:
         scores = _apply_mask_mod(scores, site, at)
     else:
@@ -244,25 +225,12 @@ def score_gradient(
         slope = hooks.activation.derivative.held(scores * (site.scale * _LN_2))
         ds = tl.where(scores == _HIDDEN, 0.0, dp * slope)
     if hooks.score_mod is not None:
-        scaled = _biased(products, site, at) * (site.scale * _LN_2)
-        ds = hooks.score_grad.held(ds, scaled, *_clamped(at, tile), *hooks.score_args)
+        scaled = _biased(products, site, TRANSPOSED) * (site.scale * _LN_2)
+        ds = directly(hooks.score_grad.held, ds, scaled, *_clamped(at, tile), *hooks.score_args)
         ds = tl.where(scores == _HIDDEN, 0.0, ds)  # Whatever the derivative is there.
     if hooks.attn_mask_grad is not None:
-        _add_to_gradient(ds, site, at, TRANSPOSED)
+        attn_mask.add_to_gradient(ds, site, TRANSPOSED)
     if hooks.softcap is not None:
         capped = _capped(products, hooks, site.scale)
         ds *= 1 - capped * capped
     return ds
-
-
-@triton.jit
-def _add_to_gradient(ds: tl.tensor, site: Site, at: Index, TRANSPOSED: tl.constexpr) -> None:
-    """Add a block to the gradient of `attn_mask`, which has a column for each key."""
-    grad, tile = site.params.hooks.attn_mask_grad, site.tile
-    pointers = masks.address(grad, (at.batch, at.head, at.query, at.key))
-    inside = at.key < tile.k.length
-    if not grad.VARIES.held[2]:
-        ds = tl.sum(tl.where(at.query < tile.q.length, ds, 0.0), 1 if TRANSPOSED else 0, True)
-    else:
-        inside &= at.query < tile.q.length
-    tl.atomic_add(pointers, ds, inside, sem="relaxed")

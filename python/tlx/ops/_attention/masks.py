@@ -10,7 +10,7 @@ from typing import Any
 import triton
 import triton.language as tl
 
-from tlx.ops._attention.params import Broadcast, Params, WorkTile
+from tlx.ops._attention.params import Broadcast, Params, Site, WorkTile
 
 _NEVER = tl.constexpr(2**30)  # A column that no block reaches.
 
@@ -23,6 +23,17 @@ def address(tensor: Broadcast, indices: tl.tuple) -> tl.tensor:
         if tensor.VARIES.held[dim]:
             pointer += tl.cast(indices[dim], tl.int64) * tensor.strides[dim]
     return pointer
+
+
+@triton.jit
+def queries_and_keys(block: tl.tensor, site: Site, TRANSPOSED: tl.constexpr) -> tl.tuple:
+    """Of each element of `block`, to which they broadcast."""
+    if TRANSPOSED:
+        query = site.q_start + tl.arange(0, block.shape[1])[None, :]
+        return query, site.k_start + tl.arange(0, block.shape[0])[:, None]
+    else:
+        query = queries_from(site.q_start, block.shape[0])[:, None]
+        return query, site.k_start + tl.arange(0, block.shape[1])[None, :]
 
 
 @triton.jit

@@ -45,7 +45,10 @@ def _broadcast(tensor: Any, rank: int, strides: Any = None) -> Broadcast | None:
     if tensor is None:
         return None
     strides = strides or _strides(tensor, rank)
-    return Broadcast(tensor, strides, static(tuple([stride != 0 for stride in strides])))
+    varies = tuple([stride != 0 for stride in strides])
+    is_dense = rank == 4 and tensor.aligned and strides[3] == 1
+    in_pairs = is_dense and all(size % 2 == 0 for size in (*strides[:3], *tensor.shape[-1:]))
+    return Broadcast(tensor, strides, static(varies), static(in_pairs))
 
 
 class Options(NamedTuple):

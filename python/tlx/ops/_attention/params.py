@@ -15,6 +15,7 @@ class Broadcast(NamedTuple):
     base: Any
     strides: Any
     VARIES: Any  # A flag for each dimension.
+    IN_PAIRS: Any  # Whether rows consist of aligned pairs of elements.
 
 
 class Dropout(NamedTuple):
@@ -104,3 +105,14 @@ class WorkTile(NamedTuple):
     start: tl.tensor  # Its first row, counted in its sequence.
     q: Span
     k: Span
+
+
+class Site(NamedTuple):
+    """Where a block of scores lies. Its starts are multiples of its extents."""
+
+    params: Params
+    tile: WorkTile
+    head: tl.tensor  # The queries'.
+    q_start: tl.tensor
+    k_start: tl.tensor
+    scale: tl.tensor

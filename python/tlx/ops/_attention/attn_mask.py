@@ -1,0 +1,87 @@
+"""Reads blocks of `attn_mask`, and adds to its gradient. Each thread takes its own elements."""
+
+from typing import Any
+
+import triton
+import triton.language as tl
+
+from tlx.host.frontend.direct_access import directly
+from tlx.ops._attention import masks
+from tlx.ops._attention.params import Broadcast, Site
+
+
+@triton.jit
+def _load(pointers: tl.tensor, mask: tl.tensor) -> tl.tensor:
+    return tl.load(pointers) if mask is None else tl.load(pointers, mask, 0)
+
+
+@triton.jit
+def load_directly(pointers: tl.tensor, mask: tl.tensor = None) -> tl.tensor:
+    """`tl.load`, with zeros where `mask` is false, that needs no change of layout."""
+    return directly(_load, pointers, mask)
+
+
+@triton.jit
+def _add(pointers: tl.tensor, values: tl.tensor, mask: tl.tensor) -> None:
+    tl.atomic_add(pointers, values, mask, sem="relaxed")
+
+
+@triton.constexpr_function
+def _integer(bits: int) -> tl.dtype:
+    return tl.dtype(f"uint{bits}")
+
+
+@triton.jit
+def _elements(
+    tensor: Broadcast, site: Site, block: tl.tensor, TRANSPOSED: tl.constexpr, RUN: tl.constexpr = 1
+) -> Any:
+    """Pointers to the first of each `RUN` columns, and whether it is there. Rows are clamped."""
+    tile, columns = site.tile, tl.arange(0, block.shape[1])[None, :]
+    query, key = masks.queries_and_keys(block, site, TRANSPOSED)
+    if TRANSPOSED:
+        at = (tile.batch, site.head, 0, tl.minimum(key, tile.k.length - 1))
+        start, length = site.q_start, tile.q.length
+    else:
+        at = (tile.batch, site.head, tl.minimum(query, tile.q.length - 1), site.k_start)
+        start, length = site.k_start, tile.k.length
+    pointers = masks.address(tensor, at)
+    DIM: tl.constexpr = 2 if TRANSPOSED else 3
+    if tensor.VARIES.held[DIM]:
+        # As in `masks`: with a thread's own bits apart, each of its columns is a constant.
+        own, constant, stride = columns & 6, columns & (~6 & -RUN), tensor.strides[DIM]
+        # Products that did not change from block to block would each hold two registers.
+        steps = (start + constant if TRANSPOSED else constant).to(tl.int64)
+        return pointers + own.to(
+            tl.int64
+        ) * stride + steps * stride, constant < length - start - own
+    else:
+        return pointers + tl.zeros([1, 1], tl.int32), tl.full([1, 1], 1, tl.int1)
+
+
+@triton.jit
+def load_block(scores: tl.tensor, site: Site, TRANSPOSED: tl.constexpr) -> tl.tensor:
+    """What `attn_mask` has for `scores`, to which it broadcasts."""
+    mask = site.params.hooks.attn_mask
+    if TRANSPOSED or not mask.IN_PAIRS.held:
+        return load_directly(*_elements(mask, site, scores, TRANSPOSED))
+    else:  # A thread holds both of a pair, and ptxas merges their equal loads.
+        TYPE: tl.constexpr = mask.base.dtype.element_ty
+        BITS: tl.constexpr = max(TYPE.primitive_bitwidth, 8)
+        pointers, inside = _elements(mask, site, scores, False, 2)
+        pairs = load_directly(pointers.to(tl.pointer_type(_integer(2 * BITS))), inside)
+        shift = (tl.arange(0, scores.shape[1])[None, :] & 1) * BITS
+        bits = (pairs >> shift.to(pairs.dtype)).to(_integer(BITS))
+        return bits.to(TYPE, bitcast=True) if TYPE.is_floating() else bits
+
+
+@triton.jit
+def add_to_gradient(ds: tl.tensor, site: Site, TRANSPOSED: tl.constexpr) -> None:
+    """Add a block to `attn_mask_grad`, which has a column for each key."""
+    grad, tile = site.params.hooks.attn_mask_grad, site.tile
+    query, key = masks.queries_and_keys(ds, site, TRANSPOSED)
+    pointers, _ = _elements(grad, site, ds, TRANSPOSED)
+    if grad.VARIES.held[2]:
+        directly(_add, pointers, ds, (query < tile.q.length) & (key < tile.k.length))
+    else:
+        sums = tl.sum(tl.where(query < tile.q.length, ds, 0.0), 1 if TRANSPOSED else 0, True)
+        _add(pointers, sums, key < tile.k.length)
