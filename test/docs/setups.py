@@ -79,14 +79,21 @@ def matmul():
     assert_close(names["out"], gelu(a.float() @ w.float().T))
 
 
-@example("ops.md", "tlx.ops.scaled_matmul(")
+@example("grouped-and-low-bit.md", "tlx.ops.grouped_matmul(")
+def grouped_matmul():
+    tokens, weights = halves(10, 32), halves(2, 16, 32)
+    names = yield dict(tokens=tokens, weights=weights, offs=torch.tensor([3, 10]).int())
+    assert_close(names["out"][3:], tokens[3:].float() @ weights[1].float().T)
+
+
+@example("grouped-and-low-bit.md", "tlx.ops.scaled_matmul(")
 def scaled_matmul():
     a, w = torch.randn(2, 32, 128).to(torch.float8_e4m3fn)
     names = yield dict(a=a, w=w, scale_a=torch.tensor(0.5), scale_b=torch.tensor(0.25))
     assert_close(names["out"], a.float() @ w.float().T / 8)
 
 
-@example("ops.md", "tlx.ops.quantized_matmul(")
+@example("grouped-and-low-bit.md", "tlx.ops.quantized_matmul(")
 def quantized_matmul():
     a, weight = halves(16, 128), torch.randint(-128, 128, (32, 128), dtype=torch.int8)
     names = yield dict(a=a, weight=weight, scales=torch.full((32,), 2**-7).half())

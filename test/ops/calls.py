@@ -67,6 +67,12 @@ def _scaled_matmul(random, new, device):
     return functools.partial(ops.scaled_matmul, *matrices, *scales)
 
 
+def _grouped_matmul(random, new, device):
+    groups, m, n = random.choice([1, 3, 200]), random.choice(LENGTHS), random.choice([64, 100])
+    a, b = random.choice([(new(m, 24), new(groups, 24, n)), (new(24, m), new(m, n))])
+    return functools.partial(ops.grouped_matmul, a, b, _offsets(device, groups, m)[1:].clone())
+
+
 def _quantized_matmul(random, new, device):
     m, n, k = random.choice(LENGTHS), random.choice([64, 256]), random.choice([256, 2048])
     return functools.partial(ops.quantized_matmul, new(m, k), new(n, k, dtype=torch.int8), new(n))

@@ -10,6 +10,7 @@ from tlx import ops
 from ops.attention import reference as attention
 from ops.checks import random
 from ops.dedup import reference as dedup
+from ops.gemm import grouped_reference as grouped_matmul
 from ops.gemm import quantized_reference as quantized_matmul
 from ops.gemm import scaled_reference as scaled_matmul
 from ops.rope import reference as rope
@@ -80,6 +81,11 @@ def _quantized(device):
     )
 
 
+def _grouped(device):
+    a, b, offs = grouped_matmul.operands("rows", [3, 3, 7], 8, 16, 13, torch.float16, device)
+    return Case(ops.grouped_matmul, lambda *t: grouped_matmul.reference(*t, offs), [a, b], [offs])
+
+
 def _scaled(device):
     a, b, *scales = scaled_matmul.inputs(8, 13, 32, "row", device)
     return Case(
@@ -100,6 +106,7 @@ CASES = {
     "matmul-silu": _matmul("silu", F.silu),
     "rope": _rope,
     "dedup_cross_attention": _dedup,
+    "grouped_matmul": _grouped,
     "quantized_matmul": _quantized,
     "scaled_matmul": _scaled,
 }

@@ -3,7 +3,8 @@
 import pytest
 import tlx
 import torch
-from tlx.ops._gemm.scaled.op import Config, choose_config, launch_scaled_matmul
+from tlx.ops._gemm.scaled.configs import choose_config
+from tlx.ops._gemm.scaled.op import launch_scaled_matmul
 
 from ops import checks
 from ops.gemm.scaled_reference import E4M3, E5M2, check, exact, inputs, opcheck
@@ -17,8 +18,8 @@ simulated = pytest.mark.usefixtures("simulator")
     ("scaling", "fast"), [("row", False), ("row", True), ("block", False), ("block", True)]
 )
 def test_wide_tiles_in_pairs_wrap_the_ring(scaling, fast, monkeypatch):
-    monkeypatch.setattr("tlx.ops._gemm.scaled.op._DEEP", 300)
-    assert choose_config(250, 1000, True, 4) == Config(256, 4, 2)
+    monkeypatch.setattr("tlx.ops._gemm.scaled.configs._DEEP", 300)
+    assert choose_config(250, 1000, 300, True, 4)[:4] == (2, 256, 1, 2)
     check(250, 1000, 300, scaling, "cpu", fast=fast)
 
 
@@ -80,7 +81,8 @@ def test_cpu_tensors_need_the_simulator():
 )
 def test_widest_tile_compiles_cleanly(scaling, fast, dtype):
     bias = None if fast else torch.empty(512, dtype=dtype)
-    arguments = *inputs(256, 512, 256, scaling, "cpu"), bias, dtype, fast, Config(256, 4, 2)
+    arguments = *inputs(256, 512, 256, scaling, "cpu"), bias, dtype, scaling == "block", fast
+    arguments += (choose_config(8192, 8192, 8192, not fast, 132),)
     checks.assert_compiles_cleanly(*checks.launches_of(launch_scaled_matmul, *arguments))
 
 

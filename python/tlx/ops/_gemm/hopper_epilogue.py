@@ -81,11 +81,7 @@ def cut(accs: tl.tuple, CUT: Strips) -> tl.tuple:
     """
     parts: tl.tuple = ()
     for number in tl.static_range(len(accs)):
-        if CUT.across & (CUT.across - 1):
-            for piece in tl.static_range(len(accs[number].pieces)):
-                parts += strips(accs[number].pieces[piece], CUT.width)
-        else:
-            parts += strips(accs[number], CUT.width)
+        parts += strips(accs[number], CUT.width)
     if CUT.swapped:
         parts = [part.T for part in parts]
     COUNT: tl.constexpr = CUT.blocks * CUT.across

@@ -4,6 +4,9 @@ from typing import NamedTuple
 
 import triton
 import triton.language as tl
+from triton.tools.ragged_tma import to_ragged_indices
+
+RECORD = tl.constexpr(4)  # The words of a slot in a table of `Groups`.
 
 
 class TileScheduler(NamedTuple):
@@ -50,6 +53,17 @@ def corner(tiles: TileScheduler, tile: tl.tensor) -> tl.tuple:
     return (m * tiles.cluster + tiles.rank) * tiles.block_m, n * tiles.block_n
 
 
+class Groups(NamedTuple):
+    """Batch entries whose rows, or whose terms, are spans of one matrix.
+
+    That field holds a table, and the other is empty. A table's slots follow a header, and start
+    with a group's number, begin and length.
+    """
+
+    rows: tl.tuple  # A slot for each row of tiles, which ends with its group's first slot.
+    terms: tl.tuple  # A slot for each group, which ends with its steps.
+
+
 class Schedule(NamedTuple):
     """A CTA takes the work tiles `range(first, count, stride)`, batch entry by batch entry."""
 
@@ -62,6 +76,7 @@ class Schedule(NamedTuple):
     steps: tl.tensor
     run: tl.tensor  # Unless 0, the entries are parts of one product, of so many steps along K.
     is_batch: tl.tensor  # A constant, which the compiler folds.
+    groups: Groups
 
 
 class WorkTile(NamedTuple):
@@ -74,6 +89,8 @@ class WorkTile(NamedTuple):
     columns: tl.tensor
     first_step: tl.tensor
     steps: tl.tensor  # At least one.
+    begin: tl.tensor = 0  # This and the next are the span in which a ragged descriptor keeps it.
+    length: tl.tensor = 0
 
 
 @triton.jit
@@ -84,18 +101,40 @@ def schedule(
     steps: tl.tensor,
     batches: tl.tensor = None,
     run: tl.tensor = None,
+    groups: Groups | None = None,
 ) -> Schedule:
     """The work of `batches` products, each of which has these `tiles`."""
     count = tiles.tiles_m * tiles.tiles_n
     if batches is not None:
         count *= batches
     each = 0 if run is None else run
-    return Schedule(tiles.first, count, tiles.stride, tiles, M, N, steps, each, batches is not None)
+    if groups is None:
+        groups = Groups((), ())
+    if len(groups.rows):
+        count = tl.load(groups.rows[0]) * tiles.tiles_n
+    is_batch = batches is not None
+    return Schedule(tiles.first, count, tiles.stride, tiles, M, N, steps, each, is_batch, groups)
 
 
 @triton.jit
-def work_tile(work: Schedule, number: tl.tensor) -> WorkTile:
-    """This CTA's part of the work tile with that number."""
+def _grouped_tile(work: Schedule, number: tl.tensor) -> WorkTile:
+    tiles = work.tiles
+    BY_ROWS: tl.constexpr = len(work.groups.rows)
+    each = tiles.tiles_n if BY_ROWS else tiles.tiles_m * tiles.tiles_n
+    slot = (work.groups.rows + work.groups.terms)[0] + (1 + number // each) * RECORD
+    group, begin, length, last = [tl.load(slot + word) for word in (0, 1, 2, 3)]
+    end = begin + length
+    if BY_ROWS:
+        tiles_m = tl.maximum(tl.cdiv(length, tiles.block_m * tiles.cluster), 1)
+        row, column = corner(TileScheduler(tiles_m, *tiles[1:]), number - last * each)
+        return WorkTile(group, begin + row, column, end, work.columns, 0, work.steps, 0, end)
+    else:
+        row, column = corner(tiles, number % each)
+        return WorkTile(group, row, column, work.rows, work.columns, 0, last, begin, length)
+
+
+@triton.jit
+def _batched_tile(work: Schedule, number: tl.tensor) -> WorkTile:
     batch, first_step, steps = 0, 0, work.steps
     if work.is_batch:
         each = work.tiles.tiles_m * work.tiles.tiles_n
@@ -109,17 +148,24 @@ def work_tile(work: Schedule, number: tl.tensor) -> WorkTile:
 
 
 @triton.jit
+def work_tile(work: Schedule, number: tl.tensor) -> WorkTile:
+    """This CTA's part of the work tile with that number."""
+    if len(work.groups.rows + work.groups.terms):
+        return _grouped_tile(work, number)
+    else:
+        return _batched_tile(work, number)
+
+
+@triton.jit
 def shifted(tile: WorkTile, down: tl.tensor, right: tl.tensor) -> WorkTile:
     """The part of `tile` that starts so many rows and columns in."""
-    batch, row, column, rows, columns, first_step, steps = tile
-    return WorkTile(batch, row + down, column + right, rows, columns, first_step, steps)
+    return WorkTile(tile.batch, tile.row + down, tile.column + right, *tile[3:])
 
 
 @triton.jit
 def transposed(tile: WorkTile) -> WorkTile:
     """`tile` in the result's transpose."""
-    batch, row, column, rows, columns, first_step, steps = tile
-    return WorkTile(batch, column, row, columns, rows, first_step, steps)
+    return WorkTile(tile.batch, tile.column, tile.row, tile.columns, tile.rows, *tile[5:])
 
 
 @triton.jit
@@ -129,8 +175,14 @@ def coordinates(
     """The offsets of an element of `tile`'s batch entry. A matrix serves every entry."""
     if len(desc.block_shape) == 2:
         return row, column
-    else:
+    elif len(desc.block_shape) == 3:
         return tile.batch, row, column
+    elif len(desc.block_shape) == 4:  # Its rows are ragged.
+        wrap, end, row = to_ragged_indices(tile.begin, tile.length, row)
+        return wrap, end, row, column
+    else:  # Its columns are, in units of 16 bytes. `end` makes up for `wrap`'s longer way back.
+        wrap, end, column = to_ragged_indices(tile.begin, tile.length, column)
+        return wrap, end // 16 + (wrap - wrap // 16), 0, row, column
 
 
 def count_tiles(m: int, n: int, block_m: int, block_n: int, cluster: int = 1) -> int:

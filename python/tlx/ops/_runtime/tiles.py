@@ -12,7 +12,12 @@ LOG2_E = tl.constexpr(1.4426950408889634)
 @triton.jit
 def strips(tile: tl.tensor, WIDTH: tl.constexpr) -> tl.tuple:
     """`tile` cut into strips of `WIDTH` columns, from the left. No value changes threads."""
-    if tile.shape[1] > WIDTH:
+    if tile.shape[1] & (tile.shape[1] - 1):  # It lies in pieces.
+        found: tl.tuple = ()
+        for piece in tl.static_range(len(tile.pieces)):
+            found += strips(tile.pieces[piece], WIDTH)
+        return found
+    elif tile.shape[1] > WIDTH:
         left, right = tile.reshape(tile.shape[0], 2, tile.shape[1] // 2).permute(0, 2, 1).split()
         return strips(left, WIDTH) + strips(right, WIDTH)
     else:

@@ -12,12 +12,14 @@ import triton
 import triton.language as tl
 
 from tlx import language as tlx
-from tlx.ops._gemm import hopper_epilogue, split_k
+from tlx.ops._gemm import hopper_epilogue, promotion, split_k
 from tlx.ops._gemm.dense.hopper_configs import Config, choose_config, share_memory
 from tlx.ops._gemm.dense.operands import Operand, offsets, plan_operand
 from tlx.ops._gemm.epilogue import EpilogueArgs, Fusion, evaluate, store_by_pointers
+from tlx.ops._gemm.groups import cut_into
 from tlx.ops._gemm.hopper_epilogue import Strips
 from tlx.ops._gemm.tile_scheduler import (
+    Groups,
     Schedule,
     WorkTile,
     persistent_grid,
@@ -38,16 +40,19 @@ def _load_tile(
     item: tl.tensor,
     left: Operand,
     right: Operand,
+    scales: tl.tuple,
     tile: WorkTile,
     CONFIG: Config,
 ) -> None:
+    firsts = promotion.locate_scales(scales, tile, operands.buffers(0), CONFIG)
     for step in range(tile.steps):
         k = (tile.first_step + step) * CONFIG.block_k
         lefts = [(desc, offsets(desc, tile, tile.row, k, left.k_major)) for desc in left.descs]
         rights = [
             (desc, offsets(desc, tile, tile.column, k, right.k_major)) for desc in right.descs
         ]
-        operands.load(item + step, *lefts, *rights, eviction_policy=CONFIG.eviction)
+        factors = promotion.scales_at(scales, firsts, tile.first_step + step)
+        operands.load(item + step, *lefts, *rights, *factors, eviction_policy=CONFIG.eviction)
 
 
 @triton.jit
@@ -71,7 +76,7 @@ def _start_dots(
 
 
 @triton.jit
-def _next_dots(
+def _step(
     operands: tlx.Pipe,
     item: tl.tensor,
     left: Operand,
@@ -79,11 +84,15 @@ def _next_dots(
     accs: tl.tuple,
     CONFIG: Config,
 ) -> tl.tuple:
-    """These dots stay in flight; those of the step before are done with their slot."""
-    accs = _start_dots(operands.wait(item), left, right, accs, CONFIG)
-    accs = [tlx.async_dot_wait(len(accs), acc) for acc in accs]
-    operands.release(item - 1)
-    return accs
+    """A step along K. The first has no `accs`."""
+    if CONFIG.promoted:
+        return promotion.add_step(operands, item, accs, CONFIG)
+    else:
+        started = _start_dots(operands.wait(item), left, right, accs, CONFIG)
+        if accs is not None:  # These stay in flight; those before are done with their slot.
+            started = [tlx.async_dot_wait(len(started), acc) for acc in started]
+            operands.release(item - 1)
+        return started
 
 
 @triton.jit
@@ -117,24 +126,38 @@ def _consume(
             if number != work.first:
                 item += work_tile(work, number - work.stride).steps
             tlx.barrier_wait(turns[me], (turn + 1 - me) % 2)
-        accs = _start_dots(operands.wait(item), left, right, None, CONFIG)
-        loaded = hopper_epilogue.fetch_inputs(epilogue, buffers, tile, turn, CUT)
-        following = _own_part(work_tile(work, tl.minimum(number + stride, work.count - 1)), CONFIG)
-        for step in range(1, tile.steps):
-            accs = _next_dots(operands, item + step, left, right, accs, CONFIG)
-            if CUT.held and step <= unstored:
-                hopper_epilogue.store_held(epilogue, buffers, held, previous, CUT, step - 1, step)
-            if step == tl.maximum(tile.steps - _PREFETCH_STEPS, 1):
-                hopper_epilogue.prefetch_inputs(epilogue, tile, CUT)
-        item += tile.steps
-        if CONFIG.pingpong:
-            tlx.barrier_arrive(turns[1 - me])
-        hopper_epilogue.store_held(epilogue, buffers, held, previous, CUT, tile.steps - 1, unstored)
-        hopper_epilogue.spread_vectors(epilogue, buffers, loaded)
-        accs = [tlx.async_dot_wait(0, acc) for acc in accs]
-        operands.release(item - 1)
-        held = hopper_epilogue.finish_tile(epilogue, buffers, accs, loaded, tile, turn, CUT)
-        previous, tile, turn, unstored = tile, following, turn + 1, CUT.held
+        if CONFIG.skips and tile.row >= tile.rows:
+            for step in range(tile.steps):
+                operands.wait(item + step)
+                operands.release(item + step)
+            item += tile.steps
+            tile = _own_part(work_tile(work, tl.minimum(number + stride, work.count - 1)), CONFIG)
+        else:
+            accs = _step(operands, item, left, right, None, CONFIG)
+            loaded = hopper_epilogue.fetch_inputs(epilogue, buffers, tile, turn, CUT)
+            following = _own_part(
+                work_tile(work, tl.minimum(number + stride, work.count - 1)), CONFIG
+            )
+            for step in range(1, tile.steps):
+                accs = _step(operands, item + step, left, right, accs, CONFIG)
+                if CUT.held and step <= unstored:
+                    hopper_epilogue.store_held(
+                        epilogue, buffers, held, previous, CUT, step - 1, step
+                    )
+                if step == tl.maximum(tile.steps - _PREFETCH_STEPS, 1):
+                    hopper_epilogue.prefetch_inputs(epilogue, tile, CUT)
+            item += tile.steps
+            if CONFIG.pingpong:
+                tlx.barrier_arrive(turns[1 - me])
+            hopper_epilogue.store_held(
+                epilogue, buffers, held, previous, CUT, tile.steps - 1, unstored
+            )
+            hopper_epilogue.spread_vectors(epilogue, buffers, loaded)
+            accs = [tlx.async_dot_wait(0, acc) for acc in accs]
+            if not CONFIG.promoted:
+                operands.release(item - 1)
+            held = hopper_epilogue.finish_tile(epilogue, buffers, accs, loaded, tile, turn, CUT)
+            previous, tile, turn, unstored = tile, following, turn + 1, CUT.held
     hopper_epilogue.store_held(epilogue, buffers, held, previous, CUT, 0, unstored)
     tlx.async_descriptor_store_wait(0, read_only=True)
 
@@ -159,9 +182,9 @@ def _consume_part(
     CUT: Strips,
 ) -> None:
     """Sum this CTA's part of a tile, and finish its share of the strips."""
-    accs = _start_dots(operands.wait(0), left, right, None, CONFIG)
+    accs = _step(operands, 0, left, right, None, CONFIG)
     for step in range(1, tile.steps):
-        accs = _next_dots(operands, step, left, right, accs, CONFIG)
+        accs = _step(operands, step, left, right, accs, CONFIG)
     strips = hopper_epilogue.cut([tlx.async_dot_wait(0, acc) for acc in accs], CUT)
     split_k.exchange(inbox, strips, CONFIG.splits)
     for strip in tl.static_range(len(strips)):
@@ -175,12 +198,14 @@ def _consume_part(
 def matmul_kernel(
     left: Operand,
     right: Operand,
+    scales: tl.tuple,
     epilogue: EpilogueArgs,
     M: tl.int32,
     N: tl.int32,
     K: tl.int32,
     batches: tl.tensor,
     run: tl.tensor,
+    groups: Groups,
     group: tl.int32,
     CONFIG: Config,
     CUT: Strips,
@@ -188,7 +213,8 @@ def matmul_kernel(
 ) -> None:
     """The epilogue of `left` [M, K] times `right` [K, N], one of which may be a pair.
 
-    `batches` and `run` are those of the `Schedule`.
+    `scales` are none, or the block scales of both. `batches`, `run` and `groups` are those of the
+    `Schedule`.
     """
     CONSUMERS: tl.constexpr = CONFIG.consumers
     TILE_CONSUMERS: tl.constexpr = 1 if CONFIG.pingpong else CONSUMERS
@@ -196,7 +222,7 @@ def matmul_kernel(
     descs = left.descs + right.descs
     for number in tl.static_range(len(descs)):
         tlx.prefetch(descs[number], tensormap=True)
-    operands = tlx.pipe(STAGES, *descs, consumers=TILE_CONSUMERS, multicast=SHARED)
+    operands = promotion.pipe(STAGES, descs, len(scales), TILE_CONSUMERS, SHARED, CONFIG)
     turns = tlx.alloc_barriers(2) if CONFIG.pingpong else None
     if CONFIG.splits > 1:
         STRIP: tl.constexpr = (CUT.width, ROWS) if CUT.swapped else (ROWS, CUT.width)
@@ -208,22 +234,24 @@ def matmul_kernel(
         buffers = [hopper_epilogue.alloc_buffers(epilogue, CUT) for _ in tl.static_range(CONSUMERS)]
     BLOCK: tl.constexpr = (TILE_CONSUMERS * CONFIG.blocks * ROWS, CONFIG.width)
     tiles = tile_scheduler(M, N, BLOCK, group, CONFIG.cluster)
-    work = schedule(tiles, M, N, tl.cdiv(K, CONFIG.block_k), batches, run)
     if CONFIG.splits > 1:
         tlx.fence_mbarrier_init_cluster()
         tlx.cluster_barrier()
     tlx.gdc_launch_dependents()
     tlx.gdc_wait()
+    work = schedule(tiles, M, N, tl.cdiv(K, CONFIG.block_k), batches, run, groups)
 
     with tlx.async_tasks():
         with tlx.async_task("default"):
             if CONFIG.splits > 1:
-                _load_tile(operands, 0, left, right, _part_of_tile(work, CONFIG.splits), CONFIG)
+                _load_tile(
+                    operands, 0, left, right, scales, _part_of_tile(work, CONFIG.splits), CONFIG
+                )
             else:
                 item = 0
                 for number in range(work.first, work.count, work.stride):
                     tile = work_tile(work, number)
-                    _load_tile(operands, item, left, right, tile, CONFIG)
+                    _load_tile(operands, item, left, right, scales, tile, CONFIG)
                     item += tile.steps
                 if CONFIG.cluster > 1:
                     operands.drain(item)
@@ -249,25 +277,43 @@ def launch(
     fusion: Fusion,
     batches: Any,
     run: Any = None,
+    groups: Groups | None = None,
+    scales: tuple[promotion.Scales, ...] = (),
 ) -> None:
-    """Add the kernel's launch. `batches` and `run` are those of the `Schedule`."""
+    """Add the kernel's launch. `batches`, `run` and `groups` are those of the `Schedule`."""
     (m, k), n = a.shape[-2:], bs[0].shape[-1]
     sides: list[Any] = [([a], False, m), (bs, True, n)]
     (lefts, left_is_b, m), (rights, right_is_b, n) = sides[::-1] if config.swapped else sides
     left = plan_operand(plan, lefts, left_is_b, config.rows, config.block_k)
     right = plan_operand(plan, rights, right_is_b, config.width, config.block_k, config.cluster)
-    stages, cut = share_memory(config, len(bs), a.dtype.itemsize, fusion, plan.target.shared_bytes)
+    stages, cut = share_memory(
+        config, len(bs), a.dtype.itemsize, fusion, plan.target.shared_bytes, bool(scales)
+    )
     tiles = config.tiles(m, n) * (1 if batches is None else batches)
     if config.splits > 1:
         grid, epilogue = (tiles * config.splits,), fusion.by_pointers()
     else:
         grid = persistent_grid(tiles, plan.sms, config.cluster)
         epilogue = hopper_epilogue.kernel_argument(fusion, cut)
+    if groups:
+        left, right, epilogue = cut_into(groups, left, right, epilogue)
     ctas = config.cluster * config.splits
     plan.launch(
         matmul_kernel,
         grid,
-        *(left, right, epilogue, m, n, k, batches, run, config.group),
+        *(
+            left,
+            right,
+            scales[::-1] if config.swapped else scales,
+            epilogue,
+            m,
+            n,
+            k,
+            batches,
+            run,
+            groups,
+            config.group,
+        ),
         *(record._make(map(tl.constexpr, record)) for record in (config, cut)),
         stages,
         ctas_per_cga=(ctas, 1, 1) if ctas > 1 else None,

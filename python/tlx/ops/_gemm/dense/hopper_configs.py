@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from tlx.ops._gemm import promotion
 from tlx.ops._gemm.epilogue import Fusion
 from tlx.ops._gemm.hopper_epilogue import Strips
 from tlx.ops._gemm.tile_scheduler import count_tiles
@@ -24,6 +25,8 @@ class Config(NamedTuple):
     pingpong: bool = False  # Whether two consumers take tiles in turn, or all share each.
     splits: int = 1  # CTAs of a cluster that share one tile's steps along K.
     block_k: int = 64
+    skips: bool = False  # Whether a consumer with no rows in a tile leaves out its dots.
+    promoted: int = 0  # Unless 0, each step goes to fp32 sums in products of this width.
     eviction: str = ""
     hold: int = 0
 
@@ -43,19 +46,25 @@ class Config(NamedTuple):
 
 
 def share_memory(
-    config: Config, products: int, itemsize: int, fusion: Fusion, size: int
+    config: Config, products: int, itemsize: int, fusion: Fusion, size: int, scaled: bool = False
 ) -> tuple[int, Strips]:
     """The pipe's stages and the epilogue's strips, within `size` bytes of shared memory."""
     lefts, rights = (products, 1) if config.swapped else (1, products)
     stage = (lefts * config.rows + rights * config.width) * config.block_k * itemsize
+    stage += 4 * (config.rows + promotion.column_scales(config.width, config.swapped)) * scaled
     out_bytes, in_bytes = fusion.output_bytes, fusion.input_bytes
     width = min(config.width & -config.width, 64 if in_bytes + out_bytes <= 2 else 32)
     while width > 16 and config.blocks * config.width // width < config.splits:
         width //= 2
     across = config.width // width
     count, elements = config.blocks * across, config.consumers * _ROWS * width
-    vectors = [given.source.dtype.itemsize for given in fusion.inputs]
-    size -= 1024 + config.consumers * 256 * sum(vectors)
+    lengths = config.blocks * _ROWS, 1 << (config.width - 1).bit_length()
+    vectors = [
+        given.source.dtype.itemsize * lengths[given.by_column.value != config.swapped]
+        for given in fusion.inputs
+        if given.by_row.value != given.by_column.value
+    ]
+    size -= 512 + config.consumers * sum(vectors)
     if config.splits > 1:
         inbox = -(-count // config.splits) * (config.splits - 1) * products * elements * 4
         stages = min((size - inbox - elements * 4) // stage, _MAX_STAGES)
@@ -73,6 +82,7 @@ def share_memory(
     spare = (
         (232 if config.consumers < 3 else 160) - 40 - products * config.blocks * config.width // 2
     )
+    spare -= config.promoted // 2
     room = max(0, spare // (width * out_bytes // 8))
     held = (
         0

@@ -1,233 +1,77 @@
-"""The persistent FP8 GEMM kernel on Hopper.
+"""Runs an FP8 product on the dense kernel: row scales in its epilogue, block scales in its pipe."""
 
-A producer streams tiles of A and B through one pipe, and two consumers each multiply half of a
-tile's rows. The tensor cores keep only about 14 bits of an FP8 sum, so unless fast accumulation
-is asked for, each step's product is added to an fp32 sum outside them, where block scales apply
-too. One consumer does that while the other multiplies.
-"""
+from collections.abc import Sequence
+from typing import Any
 
-from typing import NamedTuple
-
+import torch
 import triton
 import triton.language as tl
 
-from tlx import language as tlx
-from tlx.ops._gemm.tile_scheduler import corner, tile_scheduler
-from tlx.ops._runtime.tiles import ROWS, columns_of, store, strips
-
-CONSUMERS = tl.constexpr(2)
-BLOCK_K = tl.constexpr(128)  # One row of the widest swizzle.
-SCALE_BLOCK = tl.constexpr(128)  # What a block scale spans, along K and along N.
-_GROUP = tl.constexpr(16)  # Rows of tiles walked together: a wave of CTAs then covers a square.
-
-
-class Backlog(NamedTuple):
-    """The strips that a tile held back, and where the first of them goes."""
-
-    c_desc: tl.tensor_descriptor
-    buffers: tl.tuple
-    held: tl.tuple
-    row: tl.tensor
-    column: tl.tensor
-
-
-class BlockScales(NamedTuple):
-    """Pointers to the first step's scales: the rows', and one for each part of the tile."""
-
-    a: tl.tensor
-    a_stride: tl.tensor
-    b: tl.tuple
-    b_stride: tl.tensor
+from tlx.ops._gemm.dense import hopper
+from tlx.ops._gemm.dense.hopper_configs import Config
+from tlx.ops._gemm.dense.operands import swap_last
+from tlx.ops._gemm.epilogue import Fusion, plan_epilogue
+from tlx.ops._gemm.promotion import BLOCK, Scales
+from tlx.ops._gemm.scaled.configs import choose_config
+from tlx.ops._runtime import checks
+from tlx.ops._runtime.plan import Plan, TensorSpec
 
 
 @triton.jit
-def _my_rows(a: tlx.buffered_tensor) -> tlx.buffered_tensor:
-    return tlx.local_slice(a, (tlx.async_task_replica_id() * ROWS, 0), (ROWS, BLOCK_K))
+def _shift(acc: tl.tensor, bias: tl.tensor = None) -> tl.tensor:
+    return acc if bias is None else acc + bias
 
 
 @triton.jit
-def _flush(backlog: Backlog) -> None:
-    c_desc, buffers, held, row, column = backlog
-    for strip in tl.static_range(len(held)):
-        at = (row, column + strip * held[strip].shape[1])
-        store(c_desc, buffers[strip], held[strip], at, len(buffers))
+def _scale(acc: tl.tensor, left: tl.tensor, right: tl.tensor, bias: tl.tensor = None) -> tl.tensor:
+    return _shift(acc * left * right, bias)
 
 
-@triton.jit
-def _fast_product(
-    operands: tlx.Pipe, first: tl.tensor, steps: tl.tensor, backlog: Backlog, acc: tl.tensor
-) -> tl.tensor:
-    """A tile summed in the tensor cores. `acc` only lends its registers."""
-    for step in range(steps):
-        a, b = operands.wait(first + step)
-        acc = tlx.async_dot(_my_rows(a), tlx.local_trans(b), acc, use_acc=step > 0)
-        # This dot stays in flight; the one before is done with its slot.
-        acc = tlx.async_dot_wait(1, acc)
-        operands.release(first + step - 1, pred=step > 0)
-        if step == steps // 2:
-            _flush(backlog)
-    acc = tlx.async_dot_wait(0, acc)
-    operands.release(first + steps - 1)
-    return acc
+def plan_scaling(
+    plan: Plan,
+    shape: Sequence[int],
+    dtype: torch.dtype,
+    factors: Sequence[TensorSpec],
+    bias: Any = None,
+) -> Fusion:
+    """The epilogue that multiplies by `factors` and adds `bias`."""
+    inputs = [*factors] if bias is None else [*factors, bias]
+    return plan_epilogue(plan, _scale if factors else _shift, shape, [dtype], inputs)
 
 
-@triton.jit
-def _load_scales(scales: BlockScales, step: tl.tensor) -> tl.tuple:
-    of_rows = tl.load(scales.a + step * scales.a_stride)
-    return of_rows, [tl.load(b + step * scales.b_stride) for b in scales.b]
+def along_k(plan: Plan, a: TensorSpec, b: TensorSpec) -> tuple[TensorSpec, TensorSpec]:
+    """The operands with K contiguous, as the tensor cores need it."""
+    return plan.for_tma(a), swap_last(plan.for_tma(swap_last(b)))
 
 
-@triton.jit
-def _promoted_product(
-    operands: tlx.Pipe,
-    first: tl.tensor,
-    steps: tl.tensor,
-    backlog: Backlog,
-    scales: BlockScales,
-    PARTS: tl.constexpr,
-    WIDTH: tl.constexpr,
-) -> tl.tuple:
-    """A tile summed in fp32, in `PARTS` of `WIDTH` columns, as registers hold one product only."""
-    accs: tl.tuple = ()
-    for _ in tl.static_range(PARTS):
-        accs += (tl.zeros([ROWS, WIDTH], tl.float32),)
-    if scales is not None:
-        of_rows, of_parts = _load_scales(scales, 0)
-        factors = [of_rows * of_part for of_part in of_parts]
-    for step in range(steps):
-        if scales is not None:  # The next step's, first used as this one ends.
-            next_rows, next_parts = _load_scales(scales, tl.minimum(step + 1, steps - 1))
-        updated: tl.tuple = ()
-        for part in tl.static_range(PARTS):
-            # Waiting again, here and on the sum, costs nothing. It keeps the assembler from
-            # starting a product before the last is added, for which there are no registers.
-            a, b = operands.wait(first + step)
-            columns = tlx.local_slice(b, (part * WIDTH, 0), (WIDTH, BLOCK_K))
-            product = tlx.async_dot_wait(0, tlx.async_dot(_my_rows(a), tlx.local_trans(columns)))
-            if part == PARTS - 1:
-                operands.release(first + step)
-            if scales is not None:
-                product *= factors[part][:, None]
-            updated += (tlx.async_dot_wait(0, accs[part] + product),)
-        accs = updated
-        if scales is not None:
-            factors = [next_rows * next_part for next_part in next_parts]
-        if step == steps // 2:
-            _flush(backlog)
-    return accs
+def block_scales(op: str, scale_a: TensorSpec, scale_b: TensorSpec) -> tuple[Scales, Scales]:
+    """The kernel's argument for scales [M, K / 128] and [..., K / 128, N / 128]."""
+    for scale in (scale_a, scale_b):
+        steps = zip(scale.shape, scale.strides, strict=True)
+        checks.check_counts(op, scales=sum((size - 1) * step for size, step in steps))
+    batch_stride, k_stride, stride = (0, *scale_b.strides)[-3:]
+    left = Scales(scale_a, 0, scale_a.stride(0), scale_a.stride(1), tl.constexpr(1))
+    return left, Scales(scale_b, batch_stride, stride, k_stride, tl.constexpr(BLOCK))
 
 
-@triton.jit(do_not_specialize=["M", "N", "K"])
-def scaled_matmul_kernel(
-    a_desc: tl.tensor_descriptor,
-    b_desc: tl.tensor_descriptor,
-    c_desc: tl.tensor_descriptor,
-    scale_a: tl.tensor,
-    scale_b: tl.tensor,
-    bias: tl.tensor | None,
-    scale_a_strides: tl.tuple,
-    scale_b_strides: tl.tuple,
-    M: tl.int32,
-    N: tl.int32,
-    K: tl.int32,
-    BLOCK_N: tl.constexpr,
-    BLOCK_SCALES: tl.constexpr,
-    FAST_ACCUM: tl.constexpr,
-    STAGES: tl.constexpr,
-    STORES: tl.constexpr,
-    HELD: tl.constexpr,
-    CLUSTER: tl.constexpr,
-) -> None:
-    """C = (A · scale_a) @ (B · scale_b) + bias, where `b_desc` describes B's transpose.
-
-    Each consumer has `STORES` staging buffers. All CTAs finish a tile at about the same time and
-    then queue for memory, so the last `HELD` strips wait in registers until mid-way through the
-    next tile.
-    """
-    BLOCK_M: tl.constexpr = CONSUMERS * ROWS
-    STRIP: tl.constexpr = c_desc.block_shape[1]
-    WIDTH: tl.constexpr = BLOCK_N if FAST_ACCUM or BLOCK_N < SCALE_BLOCK else SCALE_BLOCK
-    PARTS: tl.constexpr = BLOCK_N // WIDTH
-    tlx.prefetch(a_desc, tensormap=True)
-    tlx.prefetch(b_desc, tensormap=True)
-    tlx.prefetch(c_desc, tensormap=True)
-    operands = tlx.pipe(STAGES, a_desc, b_desc, consumers=CONSUMERS, multicast=(False, CLUSTER > 1))
-    staging = tlx.local_alloc((ROWS, STRIP), c_desc.dtype, CONSUMERS * STORES)
-    if not BLOCK_SCALES:
-        column_scales = tlx.local_alloc((BLOCK_N,), tl.float32, CONSUMERS)
-    if bias is not None:
-        column_biases = tlx.local_alloc((BLOCK_N,), bias.dtype.element_ty, CONSUMERS)
-    tiles = tile_scheduler(M, N, (BLOCK_M, BLOCK_N), _GROUP // CLUSTER, CLUSTER)
-    steps = tl.cdiv(K, BLOCK_K)
-
-    with tlx.async_tasks():
-        with tlx.async_task("default"):
-            item = 0
-            for tile in range(tiles.first, tiles.tiles_m * tiles.tiles_n, tiles.stride):
-                row, column = corner(tiles, tile)
-                for k in range(0, K, BLOCK_K):
-                    operands.load(item, (a_desc, (row, k)), (b_desc, (column, k)))
-                    item += 1
-            if CLUSTER > 1:
-                operands.drain(item)
-
-        with tlx.async_task(num_warps=4, num_regs=240, replicate=CONSUMERS):
-            me: tl.constexpr = tlx.async_task_replica_id()
-            buffers: tl.tuple = ()
-            for buffer in tl.static_range(STORES):
-                buffers += (staging[me * STORES + buffer],)
-            held: tl.tuple = ()
-            for _ in tl.static_range(HELD):
-                held += (tl.zeros([ROWS, STRIP], c_desc.dtype),)
-            item, held_at = 0, (M, 0)  # Outside C, where a store is dropped.
-            if FAST_ACCUM:
-                acc = tl.zeros([ROWS, BLOCK_N], tl.float32)
-            for tile in range(tiles.first, tiles.tiles_m * tiles.tiles_n, tiles.stride):
-                row, column = corner(tiles, tile)
-                row += me * ROWS
-                # What lies past an edge repeats the edge's scale, and is not stored.
-                rows = tl.minimum(row + tl.arange(0, ROWS), M - 1)
-                columns = tl.minimum(column + tl.arange(0, BLOCK_N), N - 1)
-                a_scales = scale_a + rows * scale_a_strides[0]
-                if BLOCK_SCALES:
-                    b_scales: tl.tuple = ()
-                    for part in tl.static_range(PARTS):
-                        block = tl.minimum(column + part * WIDTH, N - 1) // SCALE_BLOCK
-                        b_scales += (scale_b + block * scale_b_strides[1],)
-                    scales = BlockScales(a_scales, scale_a_strides[1], b_scales, scale_b_strides[0])
-                else:
-                    scales, row_scale = None, tl.load(a_scales)
-                    column_scale = tl.load(scale_b + columns * scale_b_strides[1])
-                if bias is not None:
-                    column_bias = tl.load(bias + columns)
-
-                backlog = Backlog(c_desc, buffers, held, *held_at)
-                if FAST_ACCUM:
-                    acc = _fast_product(operands, item, steps, backlog, acc)
-                    parts = (acc,)
-                else:
-                    parts = _promoted_product(operands, item, steps, backlog, scales, PARTS, WIDTH)
-                item += steps
-
-                if not BLOCK_SCALES:
-                    tlx.local_store(column_scales[me], column_scale)
-                if bias is not None:
-                    tlx.local_store(column_biases[me], column_bias)
-                results: tl.tuple = ()
-                for part in tl.static_range(PARTS):
-                    results += strips(parts[part], STRIP)
-                held, held_at = (), (row, column + BLOCK_N - HELD * STRIP)
-                for strip in tl.static_range(BLOCK_N // STRIP):
-                    result = results[strip]
-                    if not BLOCK_SCALES:
-                        result *= row_scale[:, None]
-                        result *= columns_of(column_scales[me], strip, STRIP)
-                    if bias is not None:
-                        result += columns_of(column_biases[me], strip, STRIP)
-                    if strip < BLOCK_N // STRIP - HELD:
-                        at = (row, column + strip * STRIP)
-                        store(c_desc, buffers[strip % STORES], result, at, STORES)
-                    else:
-                        held += (result.to(c_desc.dtype),)
-            _flush(Backlog(c_desc, buffers, held, *held_at))
-            tlx.async_descriptor_store_wait(0)
+def plan_scaled_matmul(
+    plan: Plan,
+    a: TensorSpec,
+    b: TensorSpec,
+    scale_a: TensorSpec,
+    scale_b: TensorSpec,
+    bias: TensorSpec | None,
+    out_dtype: torch.dtype,
+    by_blocks: bool,
+    use_fast_accum: bool,
+    config: Config | None = None,
+) -> TensorSpec:
+    """Gives the result, padded. The matrices are not empty."""
+    (m, k), n = a.shape, b.shape[1]
+    checks.check_counts("scaled_matmul", rows=m, columns=n, terms=k)
+    config = config or choose_config(m, n, k, by_blocks or not use_fast_accum, plan.sms)
+    fusion = plan_scaling(plan, (m, n), out_dtype, [] if by_blocks else [scale_a, scale_b], bias)
+    scales = block_scales("scaled_matmul", scale_a, scale_b) if by_blocks else ()
+    a, b = along_k(plan, a, b)
+    hopper.launch(plan, config, a, [b], fusion, None, scales=scales)
+    return fusion.results[0]

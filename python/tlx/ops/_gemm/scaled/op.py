@@ -1,48 +1,37 @@
-"""`tlx.ops.scaled_matmul`: argument checks, the choice of tiles, and the launch."""
+"""`tlx.ops.scaled_matmul`: argument checks, and the `torch.library` op."""
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 
-from tlx.ops._gemm.scaled.hopper import BLOCK_K, CONSUMERS, SCALE_BLOCK, scaled_matmul_kernel
-from tlx.ops._gemm.tile_scheduler import count_tiles, persistent_grid
+from tlx.ops._gemm.promotion import BLOCK
+from tlx.ops._gemm.scaled import hopper
 from tlx.ops._runtime import checks, transforms
 from tlx.ops._runtime.launch import Launcher
-from tlx.ops._runtime.plan import Plan, TensorSpec, without_padding
+from tlx.ops._runtime.plan import without_padding
 from tlx.ops._runtime.replay import replayed
-from tlx.ops._runtime.tiles import ROWS
 
 _OP = "scaled_matmul"
-_FP8_TYPES = (torch.float8_e4m3fn, torch.float8_e5m2)
+FP8_TYPES = (torch.float8_e4m3fn, torch.float8_e5m2)
 _OUT_TYPES = (*checks.HALF_TYPES, torch.float32)
-_BLOCK_M = CONSUMERS.value * ROWS.value
-_STRIP_BYTES = 128  # A row of a staging buffer: one row of the widest swizzle.
-_OPERAND_BYTES = 192 << 10  # The rest of shared memory stages the result.
-_DEEP = 4096  # The K from which the epilogue takes a small share of a tile's time.
-_STEP_OVERHEAD = 64  # In columns: reading A costs a step the same, however narrow the tile.
+launch_scaled_matmul = Launcher(_OP, wgmma=hopper.plan_scaled_matmul)
 
 
-class Config(NamedTuple):
-    """The kernel's compile-time choices."""
-
-    block_n: int
-    stages: int
-    cluster: int
+def count_blocks(extent: int) -> int:
+    """How many block scales cover it."""
+    return -(-extent // BLOCK)
 
 
-def choose_config(m: int, n: int, deep: bool, sms: int) -> Config:
-    """The tiles that finish soonest, counting a partial wave as a whole one."""
-
-    def waves(block_n: int, cluster: int) -> int:
-        return -(-count_tiles(m, n, _BLOCK_M, block_n, cluster) // (sms // cluster))
-
-    block_n = min((256, 128, 64), key=lambda width: waves(width, 1) * (width + _STEP_OVERHEAD))
-    # Pairs halve the loads of B, but each CTA also waits for the other's epilogue, which only a
-    # deep product repays; and an odd row of tiles leaves half of each pair idle.
-    cluster = 2 if deep and m > _BLOCK_M and waves(block_n, 2) == waves(block_n, 1) else 1
-    return Config(block_n, _OPERAND_BYTES // ((_BLOCK_M + block_n) * BLOCK_K.value), cluster)
+def check_operands(op: str, a: Any, b: Any, scale_a: Any, scale_b: Any, out_dtype: Any) -> None:
+    """Require the types and devices of an FP8 product."""
+    checks.check_tensors(op, FP8_TYPES, a=a)
+    checks.check_companions(op, FP8_TYPES, a.device, b=b)
+    checks.check_companions(op, [torch.float32], a.device, scale_a=scale_a, scale_b=scale_b)
+    if out_dtype not in _OUT_TYPES:
+        supported = " or ".join(map(str, _OUT_TYPES))
+        raise TypeError(f"tlx.ops.{op}: out_dtype is {out_dtype}; use {supported}")
 
 
 def _is_single(scale: Any) -> bool:
@@ -56,7 +45,7 @@ def _has_block_scales(a: Any, b: Any, scale_a: Any, scale_b: Any) -> bool:
         _is_single(scale_b) or scale_b.shape == (1, n)
     ):
         return False
-    depth, width = (-(-extent // SCALE_BLOCK.value) for extent in (k, n))
+    depth, width = count_blocks(k), count_blocks(n)
     if scale_a.shape == (m, depth) and scale_b.shape == (depth, width):
         return True
     raise ValueError(
@@ -66,54 +55,6 @@ def _has_block_scales(a: Any, b: Any, scale_a: Any, scale_b: Any) -> bool:
     )
 
 
-def _span(scale: TensorSpec) -> int:
-    """How many elements lie between its first and last."""
-    return sum((size - 1) * step for size, step in zip(scale.shape, scale.strides, strict=True))
-
-
-def _plan(
-    plan: Plan,
-    a: TensorSpec,
-    b: TensorSpec,
-    scale_a: TensorSpec,
-    scale_b: TensorSpec,
-    bias: TensorSpec | None,
-    out_dtype: torch.dtype,
-    use_fast_accum: bool,
-    config: Config | None = None,
-) -> TensorSpec:
-    """Gives the result, padded. The matrices are not empty."""
-    (m, k), n = a.shape, b.shape[1]
-    checks.check_counts(_OP, rows=m, columns=n, terms=k, scales=max(_span(scale_a), _span(scale_b)))
-    config = config or choose_config(m, n, k >= _DEEP, plan.sms)
-    block_n, cluster = config.block_n, config.cluster
-    block_scales = _has_block_scales(a, b, scale_a, scale_b)
-    out, strip = plan.padded((m, n), out_dtype), _STRIP_BYTES // out_dtype.itemsize
-    fast = use_fast_accum and not block_scales
-    stores = 2 if bias is None and block_n > strip else 1  # A bias needs the second's room.
-    plan.launch(
-        scaled_matmul_kernel,
-        persistent_grid(count_tiles(m, n, _BLOCK_M, block_n, cluster), plan.sms, cluster),
-        plan.for_tma(a).tiles(_BLOCK_M, BLOCK_K.value),
-        plan.for_tma(b.transposed()).tiles(block_n // cluster, BLOCK_K.value),
-        *(out.tiles(ROWS.value, strip), scale_a, scale_b, plan.contiguous(bias)),
-        *((0, 0) if _is_single(scale) else scale.strides for scale in (scale_a, scale_b)),
-        *(m, n, k),
-        BLOCK_N=block_n,
-        BLOCK_SCALES=block_scales,
-        FAST_ACCUM=fast,
-        STAGES=config.stages,
-        STORES=stores,
-        HELD=stores if fast and block_n > stores * strip else 0,  # Only `fast` has the registers.
-        CLUSTER=cluster,
-        ctas_per_cga=(cluster, 1, 1) if cluster > 1 else None,
-    )
-    return out
-
-
-launch_scaled_matmul = Launcher(_OP, wgmma=_plan)
-
-
 def _run(a: torch.Tensor, b: torch.Tensor, *others: Any) -> torch.Tensor:
     scale_a, scale_b, bias, a_dtype, b_dtype, out_dtype, use_fast_accum = others
     shape = a.shape[0], b.shape[1]
@@ -121,7 +62,8 @@ def _run(a: torch.Tensor, b: torch.Tensor, *others: Any) -> torch.Tensor:
         zeros = a.new_zeros(shape, dtype=out_dtype)
         return zeros if bias is None else zeros.add_(bias)
     a, b = a.view(a_dtype), b.view(b_dtype)
-    out = launch_scaled_matmul(a, b, scale_a, scale_b, bias, out_dtype, use_fast_accum)
+    settings = out_dtype, _has_block_scales(a, b, scale_a, scale_b), use_fast_accum
+    out = launch_scaled_matmul(a, b, scale_a, scale_b, bias, *settings)
     return without_padding(out, shape[1])
 
 
@@ -164,13 +106,8 @@ def scaled_matmul(
         use_fast_accum: Leave the whole sum to the tensor cores, which keep fewer bits than fp32.
             Without effect under block scales.
     """
-    checks.check_tensors(_OP, _FP8_TYPES, a=a)
-    checks.check_companions(_OP, _FP8_TYPES, a.device, b=b)
-    checks.check_companions(_OP, [torch.float32], a.device, scale_a=scale_a, scale_b=scale_b)
+    check_operands(_OP, a, b, scale_a, scale_b, out_dtype)
     checks.check_matrices(_OP, a, b)
-    if out_dtype not in _OUT_TYPES:
-        supported = " or ".join(map(str, _OUT_TYPES))
-        raise TypeError(f"tlx.ops.{_OP}: out_dtype is {out_dtype}; use {supported}")
     _has_block_scales(a, b, scale_a, scale_b)
     checks.check_bias(_OP, bias, b.shape[1], out_dtype, a.device)
     transforms.refuse_gradients(_OP, a=a, b=b, scale_a=scale_a, scale_b=scale_b, bias=bias)
