@@ -28,6 +28,8 @@ pytestmark = [pytest.mark.gpu, pytest.mark.needs("wgmma"), pytest.mark.usefixtur
             "--kernels",
             str(TUTORIALS / "06_gemm_on_a_pipe.py"),
         ],
+        ["layers", "--seed", "1", "--match", "GPT-2"],
+        ["swiglu", "--match", "0.5B", "--quick"],
         ["other-shapes", "--match", "197"],
         ["other-shapes", "--match", "3000x"],
         ["fp8", "--match", "2048³"],

@@ -29,6 +29,7 @@ GUIDES = [
         "from-meta-tlx",
         "gathers",
         "grid",
+        "matmul",
         "synchronization",
         "tile-sizes",
         "tuning",

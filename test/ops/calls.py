@@ -60,6 +60,12 @@ def _matmul(random, new, device):
     return functools.partial(ops.matmul, new(m, k), new(k, n))
 
 
+def _swiglu(random, new, device):
+    m, features, hidden = random.choice(LENGTHS), 64, random.choice([100, 256])
+    weights = new(hidden, features), new(hidden, features), new(features, hidden)
+    return functools.partial(ops.swiglu, new(m, features), *weights)
+
+
 def _scaled_matmul(random, new, device):
     m, n, fp8 = random.choice(LENGTHS), random.choice([64, 256]), torch.float8_e4m3fn
     scales = new(m, 1, dtype=torch.float32), new(1, n, dtype=torch.float32)

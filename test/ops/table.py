@@ -54,6 +54,15 @@ def _matmul(activation, function):
     )
 
 
+def _swiglu(device):
+    return Case(
+        ops.swiglu,
+        lambda x, gate, up, down: F.linear(F.silu(F.linear(x, gate)) * F.linear(x, up), down),
+        [t / 2 for t in _halves(device, (2, 4, 16), (13, 16), (13, 16), (8, 13))],
+        [],
+    )
+
+
 def _rope(device):
     angles = rope.tables(8, 8, device)
     positions = torch.arange(8, device=device).flip(0)
@@ -104,6 +113,7 @@ CASES = {
     "matmul-gelu": _matmul("gelu", F.gelu),
     "matmul-gelu_tanh": _matmul("gelu_tanh", lambda x: F.gelu(x, approximate="tanh")),
     "matmul-silu": _matmul("silu", F.silu),
+    "swiglu": _swiglu,
     "rope": _rope,
     "dedup_cross_attention": _dedup,
     "grouped_matmul": _grouped,

@@ -82,6 +82,7 @@ REFUSED = {
     "attention": SECOND_ORDER,
     "attention_varlen": SECOND_ORDER,
     "dedup_cross_attention": SECOND_ORDER,
+    "swiglu": SECOND_ORDER,
     "scaled_matmul": FIRST_ORDER + SECOND_ORDER,
 }
 

@@ -61,11 +61,11 @@ def backward_of(
     return lambda: torch.autograd.grad(out, leaves, grad, retain_graph=True)
 
 
-def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+def compiled(function: Callable[..., Any], mode: str | None = None) -> Callable[..., Any]:
     """`function` under `torch.compile`, specialized to the shapes of its first call."""
     import torch._functorch.config
 
     torch._functorch.config.donated_buffer = False  # Or a backward pass could not be repeated.
     torch._dynamo.config.recompile_limit = 1024  # Past the limit, it would be timed uncompiled.
     torch._dynamo.config.accumulated_recompile_limit = 1024
-    return torch.compile(function, dynamic=False)
+    return torch.compile(function, dynamic=False, mode=mode)

@@ -13,6 +13,8 @@ SUITES = {
     "attention-random": ("random_attention", "cases"),
     "decoding": ("decoding", "cases"),
     "gemm": ("gemm", "cases"),
+    "layers": ("layers", "product_cases"),
+    "swiglu": ("layers", "swiglu_cases"),
     "other-shapes": ("other_shapes", "cases"),
     "fp8": ("fp8", "cases"),
     "grouped": ("grouped", "cases"),
@@ -22,7 +24,7 @@ SUITES = {
     "host": ("host", "cases"),
     "memory": ("memory", "cases"),
 }
-SEEDED = ("attention-random",)  # Their functions also take the seed.
+SEEDED = ("attention-random", "layers")  # Their functions also take the seed.
 DTYPES = {"fp16": "float16", "bf16": "bfloat16"}
 
 OURS = "tlx"
@@ -38,10 +40,11 @@ PEERS = {
     "torch": "PyTorch",
     "copy": "Device copy",
     "compiled": "torch.compile",
+    "autotuned": "torch.compile, max-autotune",
     "cudnn+compiled": "cuDNN and torch.compile",
     "flash+compiled": "Flash and torch.compile",
     "flex": "FlexAttention",
     "triton": "Plain Triton",
 }
 # Not "cudnn+compiled": without it, DCAT would be compared with a peer several times too slow.
-SLOW_TO_COMPILE = ("compiled", "flash+compiled", "flex", "triton")
+SLOW_TO_COMPILE = ("compiled", "autotuned", "flash+compiled", "flex", "triton")

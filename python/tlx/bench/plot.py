@@ -35,6 +35,7 @@ _COLORS = {
     "torch": "#e0c04c",
     "copy": "#555b63",
     "compiled": "#5bb8b0",
+    "autotuned": "#2f8f87",
     "cudnn+compiled": "#b5d17f",
     "flash+compiled": "#f3cfa0",
     "flex": "#a98bc9",

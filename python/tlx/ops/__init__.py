@@ -5,6 +5,7 @@ from tlx.ops._attention.op import attention, attention_varlen
 from tlx.ops._dedup.op import dedup_cross_attention
 from tlx.ops._gemm.dense.fused import Epilogue, fused_matmul
 from tlx.ops._gemm.dense.op import matmul
+from tlx.ops._gemm.dense.swiglu import swiglu
 from tlx.ops._gemm.grouped.op import grouped_matmul
 from tlx.ops._gemm.quantized.op import quantized_matmul
 from tlx.ops._gemm.scaled.op import scaled_matmul
@@ -22,4 +23,5 @@ __all__ = [
     "quantized_matmul",
     "rope",
     "scaled_matmul",
+    "swiglu",
 ]

@@ -4,6 +4,7 @@ import pytest
 import tlx
 import torch
 import triton
+from tlx.ops._gemm.dense.fused import launch_fused_matmul
 
 from ops import checks
 from ops.gemm.epilogues import EVERYTHING, GATE, RESIDUAL, arguments, check, integers
@@ -52,6 +53,25 @@ def test_replays_and_graphs_follow_their_inputs(device):
 @triton.jit
 def twice(acc):
     return acc, acc
+
+
+def test_epilogues_of_one_name_get_kernels_of_their_own():
+    @triton.jit
+    def epilogue(acc):
+        return acc + 1
+
+    first = tlx.ops.Epilogue(epilogue)
+
+    @triton.jit
+    def epilogue(acc):
+        return acc * acc
+
+    def code(key):
+        (launch,) = checks.launches_of(launch_fused_matmul, half(8, 8), key, 1, (), (), half(8, 8))
+        return launch.compile().ir["ttir"]
+
+    assert "arith.mulf" not in code(first.key)
+    assert "arith.mulf" in code(tlx.ops.Epilogue(epilogue).key)
 
 
 def half(*shape):

@@ -30,6 +30,12 @@ def _gated(x: tl.tensor, exponent: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def sigmoid(x: tl.tensor) -> tl.tensor:
+    """Of fp32 values."""
+    return _gated(1.0, x * -LOG2_E)
+
+
+@triton.jit
 def _relu(x: tl.tensor) -> tl.tensor:
     return tl.maximum(x, 0.0, tl.PropagateNan.ALL)
 

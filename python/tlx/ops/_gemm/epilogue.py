@@ -214,7 +214,7 @@ def _plan_input(plan: Plan, spec: TensorSpec, is_bool: bool) -> Input:
         kept = [dim for dim in range(3) if varies[dim]]
         spec = spec.view([shape[dim] for dim in kept], [strides[dim] for dim in kept])
         spec = plan.for_tma(spec) if varies[1] else plan.contiguous(spec)
-        strides = [spec.strides[kept.index(dim)] if varies[dim] else 0 for dim in range(3)]
+        strides = tuple([spec.strides[kept.index(dim)] if varies[dim] else 0 for dim in range(3)])
     steps = [strides[dim] if varies[dim] else 0 for dim in range(2)]
     return Input(spec, *steps, *map(tl.constexpr, (*varies[1:], is_bool)))
 

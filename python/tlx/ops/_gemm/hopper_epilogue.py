@@ -190,7 +190,8 @@ def finish_tile(
     CUT: Strips,
 ) -> tl.tuple:
     """Apply the epilogue and start storing its outputs. Gives the strips that it holds back."""
-    products, held = cut(accs, CUT), ()
+    products = cut(accs, CUT)
+    held: tl.tuple = ()
     for strip in tl.static_range(len(products)):
         values: tl.tuple = ()
         for number in tl.static_range(len(loaded)):

@@ -43,7 +43,7 @@ def reshaped(tensor: torch.Tensor, shape: Sequence[int]) -> torch.Tensor:
     return tensor if is_same else tensor.reshape(shape)
 
 
-def _merged(tensor: torch.Tensor, leading: Sequence[int], kept: int) -> torch.Tensor:
+def merged(tensor: torch.Tensor, leading: Sequence[int], kept: int) -> torch.Tensor:
     """`tensor` broadcast to `leading` ahead of its last `kept` dimensions, and those made one."""
     last = (1, 1, *tensor.shape)[-kept:]
     if tuple(tensor.shape[:-kept]) != tuple(leading):
@@ -68,8 +68,8 @@ def flattened(
     same_in_all_rows = [math.prod(given.shape[:-1]) == 1 for given in inputs]
     pairs = list(zip(inputs, same_in_all_rows, strict=True))
     if bs[0].dim() == 2 and all(same or tuple(t.shape[:-1]) == rows for t, same in pairs):
-        inputs = [reshaped(t, t.shape[-1:]) if same else _merged(t, rows, 1) for t, same in pairs]
-        return _merged(a, rows, 1), list(bs), inputs
+        inputs = [reshaped(t, t.shape[-1:]) if same else merged(t, rows, 1) for t, same in pairs]
+        return merged(a, rows, 1), list(bs), inputs
     batch = _batch_shape(a, bs[0]) or []
-    inputs = [given if given.dim() <= 2 else _merged(given, batch, 2) for given in inputs]
-    return _merged(a, batch, 2), [_merged(b, batch, 2) for b in bs], inputs
+    inputs = [given if given.dim() <= 2 else merged(given, batch, 2) for given in inputs]
+    return merged(a, batch, 2), [merged(b, batch, 2) for b in bs], inputs

@@ -30,7 +30,7 @@ def product_shape(a: Any, b: Any) -> tuple[int, ...]:
     return *a.shape[:-1], b.shape[-1]
 
 
-def _plan(
+def plan_product(
     body: Callable[..., None],
     plan: Plan,
     a: TensorSpec,
@@ -39,6 +39,7 @@ def _plan(
     activation: str | None,
     with_linear: bool,
 ) -> tuple[TensorSpec, ...]:
+    """The `padded` result of `matmul`, and the activation's input if that is wanted."""
     inputs, no_bias = ([], [None]) if bias is None else ([bias], [])
     settings = [*map(tl.constexpr, (*no_bias, activation or "", with_linear))]
     dtypes = [a.dtype] * (1 + with_linear)
@@ -47,7 +48,7 @@ def _plan(
     return fusion.results
 
 
-launch_matmul = launcher("matmul", _plan)
+launch_matmul = launcher("matmul", plan_product)
 
 
 def with_a_term(a: torch.Tensor, *bs: torch.Tensor) -> tuple[torch.Tensor, ...]:
