@@ -47,6 +47,7 @@ static void lower(OpPassManager &pm, const Target &target) {
     pm.addPass(createGroupInstructions());
   }
   pm.addPass(createIsolateTasks());
+  pm.addPass(createAlignWhileLoops());
   pm.addPass(createAssignRegisterLayouts());
   pm.addPass(createApplyPins());
   if (failed(parsePassPipeline(("tlx-lower-to-" + target.lowering).str(), pm)))

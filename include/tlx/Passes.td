@@ -82,6 +82,8 @@ def ReportResources : TLX_Pass<"tlx-report-resources",
 // Register layouts.
 def IsolateTasks : TLX_Pass<"tlx-isolate-tasks",
     "Recompute in each worker the tensors that it shares with outer code">;
+def AlignWhileLoops : TLX_Pass<"tlx-align-while-loops",
+    "Give each tensor that a while loop carries the result at its own position">;
 def AssignRegisterLayouts : TLX_Pass<"tlx-assign-register-layouts",
     "Give each tensor a default layout for its task's warps">;
 def ApplyPins : TLX_Pass<"tlx-apply-pins",

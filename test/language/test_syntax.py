@@ -5,7 +5,7 @@ import tlx
 import torch
 import triton
 import triton.language as tl
-from support.tiles import assert_equal, blank, dump
+from support.tiles import assert_equal, blank, dump, fill, sample, write
 
 
 @pytest.mark.needs("ptx")
@@ -117,3 +117,24 @@ def test_the_forks_additions_to_the_language(device):
     x, out = torch.arange(16, dtype=torch.uint8, device=device), blank(device, 16)
     kernel[(1,)](x.view(torch.float8_e8m0fnu), out, 30, launch_cluster=True)
     assert_equal(out, x + 1)
+
+
+@pytest.mark.parametrize("by_tensor", [False, True], ids=["scalar", "tensor"])
+def test_a_while_loop_carries_a_value_that_only_its_condition_reads(device, by_tensor):
+    @triton.jit
+    def kernel(x, out, counter, BY_TENSOR: tl.constexpr):
+        buffer = tlx.local_alloc((32, 32), tl.float16, 1)[0]
+        fill(buffer, x)
+        drawn = tl.zeros((32,), tl.int32) if BY_TENSOR else 0
+        acc, row_max = tl.zeros((32, 32), tl.float32), tl.zeros((32,), tl.float32)
+        while (tl.max(drawn) if BY_TENSOR else drawn) < 3:
+            acc = tl.dot(tlx.local_load(buffer), tlx.local_load(buffer), acc)
+            row_max = tl.maximum(row_max, tl.max(acc, 1))
+            ticket = tl.atomic_add(counter, 1) + 1
+            drawn = tl.load(counter + tl.arange(0, 32)) if BY_TENSOR else ticket
+        write(out, acc + row_max[:, None])
+
+    x, out = sample(device, 32, 32, dtype=torch.float16, limit=3), blank(device, 32, 32)
+    kernel[(1,)](x, out, torch.zeros(32, dtype=torch.int32, device=device), by_tensor)
+    product = 3 * x.double() @ x.double()
+    assert_equal(out, product + product.amax(1, keepdim=True).clamp(min=0))
