@@ -22,13 +22,14 @@ TRITON_DIRS = $(OTHER_TRITONS:%=.deps/triton-%)
 IN_PARALLEL = $(MAKE) --jobs 3
 
 .PHONY: help run test test-all test-gpu lint format build wheel clean
-.PHONY: fuzz test-amd test-blackwell setup system tools package empty-cache
+.PHONY: report fuzz test-amd test-blackwell setup system tools package empty-cache
 
 help:
 	@echo 'make run       set everything up and run `tlx demo`'
 	@echo 'make test      lint, lit and pytest; the tutorials on Triton $(OTHER_TRITONS)'
 	@echo 'make test-all  lit and pytest on every supported Triton'
 	@echo 'make test-gpu  the tests that need a GPU'
+	@echo 'make report    the tests and benchmarks of any supported GPU, as a report to send us'
 	@echo 'make test-blackwell  the tests and benchmarks for a B200'
 	@echo 'make test-amd  the tests and benchmarks for an MI300 or MI350'
 	@echo 'make fuzz      thousands of generated kernels, simulator against GPU'
@@ -47,7 +48,7 @@ run: setup
 # The workers are the parallelism. PyTorch's and NumPy's own threads would only spin beside them.
 test test-all test-gpu: export OMP_NUM_THREADS := 1
 test test-all test-gpu: export OPENBLAS_NUM_THREADS := 1
-test test-all test-gpu test-amd: export TRITON_CACHE_DIR := $(abspath $(BUILD))/triton-cache
+test test-all test-gpu test-amd report: export TRITON_CACHE_DIR := $(abspath $(BUILD))/triton-cache
 
 # $(call on-other-tritons,COMMANDS) runs COMMANDS on each, up to the first failure.
 on-other-tritons = @set -e; for version in $(OTHER_TRITONS); do ( \
@@ -72,6 +73,9 @@ test-all: empty-cache
 test-gpu: empty-cache setup
 	@$(PYTHON) -c 'import torch; exit(0 if torch.cuda.is_available() else "PyTorch sees no GPU")'
 	$(PYTEST) -m gpu
+
+report: empty-cache setup
+	$(PYTHON) scripts/hardware_report.py --jobs $(JOBS) --out $(BUILD)/report.md
 
 test-amd: empty-cache setup
 	@$(PYTHON) -c 'import torch; exit(0 if torch.version.hip and torch.cuda.is_available() else "PyTorch sees no AMD GPU")'
