@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 import tlx
+from tlx.ops._runtime import launch
 from tlx.targets import TARGETS
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -73,6 +74,26 @@ GPU_TESTS = (
     "tutorials/*.py",
 )
 RUN, SIMULATED, ABSENT = "run on hardware", "compiled and simulated", "absent"
+CHECKING = """\
+## Checking a GPU
+
+| Targets | Chips | Evidence |
+|---|---|---|
+| `sm90` | H100, H200 | The tests and benchmarks, on those GPUs |
+| `sm100` | [B200, GB200](blackwell.md) | ptxas, the simulator, and a comparison with Gluon's PTX |
+| `sm103`, `sm110` | B300, GB300; Jetson Thor | The lowering of `sm100`, through ptxas |
+| `sm120`, `sm121` | [RTX 50, RTX PRO; DGX Spark](sm120.md) | ptxas and the simulator |
+| `gfx942`, `gfx950` | [MI300; MI350](amd.md) | LLVM's assembler, the simulator and an emulator |
+
+If you have one of these, run this in a checkout and send us `build/report.md`:
+
+```sh
+make report
+```
+
+It sets everything up, runs that GPU's tests and the GEMM and attention benchmarks, and prints the
+report: versions, counts, each failure's message, and speeds beside PyTorch's. The report names no
+user or host. `python scripts/hardware_report.py --help` shows how to run a part."""
 
 # The public names of Meta's TLX, and ours. A dotted name lies under triton.language.extra.
 NAMES = {
@@ -294,6 +315,25 @@ def support(name: str, target: str, on_gpu: set[str]) -> str:
     return RUN if target in HARDWARE and tested.rpartition(".")[2] in on_gpu else SIMULATED
 
 
+def operators() -> list[str]:
+    """The public operators that plan launches of their own, and attention's backward pass."""
+    public = {*importlib.import_module("tlx.ops").__all__, "attention_backward"}
+    return sorted(public.intersection(launch._PLANNERS))
+
+
+def operator_support(op: str, target: str) -> str:
+    """One cell of the operators' table."""
+    if not launch.planner(op, target):
+        return ABSENT
+    return RUN if target in HARDWARE else SIMULATED
+
+
+def _table(cells: dict[str, list[str]]) -> str:
+    rows = [("Name", *COLUMNS), ("---",) * (1 + len(COLUMNS))]
+    rows += [(name, *row) for name, row in cells.items()]
+    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+
+
 def support_page() -> str:
     """The text of docs/support.md."""
     on_gpu = names_used_in(*GPU_TESTS)
@@ -305,11 +345,13 @@ def support_page() -> str:
         f"| {SIMULATED} | It compiles for that target and runs in the simulator; no GPU test "
         "runs it there. |\n"
         f"| {ABSENT} | Using it on that target is an error. |",
+        CHECKING,
+        "## Operators",
+        _table({f"`{op}`": [operator_support(op, t) for t in COLUMNS] for op in operators()}),
     ]
     for title, names in NAMES.items():
-        rows = [("Name", *COLUMNS), ("---",) * (1 + len(COLUMNS))]
-        rows += [(f"`{n}`", *(support(n, t, on_gpu) for t in COLUMNS)) for n in names.split()]
-        parts += [f"## {title}", "\n".join(f"| {' | '.join(row)} |" for row in rows)]
+        cells = {f"`{n}`": [support(n, t, on_gpu) for t in COLUMNS] for n in names.split()}
+        parts += [f"## {title}", _table(cells)]
     return "\n\n".join(parts) + "\n"
 
 

@@ -47,14 +47,3 @@ def test_attention_in_a_window_that_some_queries_leave(device):
     scores = attention.scores_of(q.float(), k.float(), window_size=(100, 30))
     torch.testing.assert_close(lse, scores.logsumexp(-1), atol=1e-4, rtol=1e-4)
     assert not out[:, :, 500:].any()
-
-
-def test_what_blackwell_lacks(device, target):
-    q = random(1, 1, 70, 64, dtype=torch.bfloat16, device=device)
-    with pytest.raises(ValueError, match=f"no gradients on {target}"):
-        tlx.ops.attention(q.clone().requires_grad_(), q, q).sum().backward()
-    with pytest.raises(ValueError, match="head_dim 64 and 128, not 256"):
-        tlx.ops.attention(*[q.repeat(1, 1, 1, 4)] * 3)
-    offsets = torch.tensor([0, 1], dtype=torch.int32, device=device)
-    with pytest.raises(ValueError, match=f"attention_varlen has no kernel for {target}"):
-        tlx.ops.attention_varlen(q[0], q[0], q[0], offsets, offsets)

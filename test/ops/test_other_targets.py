@@ -7,7 +7,7 @@ from ops.attention.test_extremes import check_large_scores
 from ops.table import CASES
 from ops.test_transforms import VIEWS, assert_views_act_as_copies
 
-pytestmark = [pytest.mark.targets("sm100", "gfx942", "gfx950"), pytest.mark.not_compiled]
+pytestmark = [pytest.mark.targets("sm100", "sm120", "gfx942", "gfx950"), pytest.mark.not_compiled]
 
 
 def test_large_scores(device):

@@ -36,13 +36,6 @@ def test_a_mask_of_dynamic_size_is_left(graph_compiler, simulator):
     assert "dynamic=False" in found[0].reason
 
 
-def test_gradients_are_left_where_they_have_no_kernel(graph_compiler):
-    inputs = [tensor.requires_grad_() for tensor in qkv("cpu", 8, 8)]
-    with tlx.simulate("gfx950"), tlx.pytorch.decisions() as found:
-        graph_compiler(lambda *t: sdpa(*t))(*inputs)
-    assert "no gradients on gfx950" in found[0].reason
-
-
 def test_the_name_is_an_entry_point_and_a_cpu_is_left_alone():
     group = importlib.metadata.entry_points(group="torch_dynamo_backends")
     assert group["tlx"].load() is tlx.pytorch.backend

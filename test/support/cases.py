@@ -46,7 +46,7 @@ def _has_what_it_needs(case, target):
         return False
     needs = (need for mark in case.iter_markers("needs") for need in mark.args)
     named = (mark.args for mark in case.iter_markers("targets"))
-    own = {target, TARGETS[target].variant_of}
+    own = {TARGETS[target].lowered_as or target, TARGETS[target].variant_of}
     return all(map(TARGETS[target].has, needs)) and all(own.intersection(x) for x in named)
 
 

@@ -10,7 +10,7 @@ from tlx.compiler import notation, pipeline, ptxas, sass
 from tlx.errors import CompileError, SourceLine
 from tlx.host.backend import exchange, stages, stderr
 from tlx.host.backend.disassembly import disassemble
-from tlx.host.backend.nvidia_passes import optimize_for_nvidia
+from tlx.host.backend.nvidia_passes import optimize_for_nvidia, stock_ttgir_as
 from tlx.host.backend.stages import Stage
 from tlx.host.frontend.markers import USES_TLX
 from tlx.host.patching import temporarily
@@ -32,9 +32,11 @@ class Compilation:
 
     def ttgir(self, stock: Stage, module: Any, metadata: dict[str, Any]) -> Any:
         self.uses_tlx = module.get_int_attr(USES_TLX) is not None
-        if not self.uses_tlx:
+        options, target = self.options, TARGETS.get(self.options.arch)
+        if not self.uses_tlx and target and target.lowered_as:
+            return stock_ttgir_as(module, metadata, options, TARGETS[target.lowered_as], target)
+        if not (self.uses_tlx and target):
             return stock(module, metadata)
-        options, target = self.options, TARGETS[self.options.arch]
         lowered_as = TARGETS[target.lowered_as or target.name]
         marked = exchange.to_text(module, lowered_as.name, options.num_warps, options.maxnreg)
         text, contents, facts = pipeline.lower(marked, lowered_as)

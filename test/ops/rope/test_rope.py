@@ -8,7 +8,7 @@ from tlx.ops._rope.op import launch_rope
 from ops import checks
 from ops.rope.reference import check, reference, tables
 
-pytestmark = [pytest.mark.needs("wgmma"), pytest.mark.not_compiled]
+pytestmark = pytest.mark.not_compiled
 simulated = pytest.mark.usefixtures("simulator")
 
 

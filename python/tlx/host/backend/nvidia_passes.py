@@ -5,10 +5,18 @@ from __future__ import annotations
 from typing import Any
 
 from triton._C.libtriton import ir, nvidia, passes
+from triton.backends.nvidia.compiler import CUDABackend
 
 from tlx.targets import Target
 
 _LAST_WITH_ONLY_MMA_SYNC = 89
+
+
+def stock_ttgir_as(module: Any, metadata: Any, options: Any, guest: Target, host: Target) -> Any:
+    """Triton's own GPU IR for the target `guest`, to be lowered for `host`."""
+    module = CUDABackend.make_ttgir(module, metadata, options, guest.arch)
+    module.set_attr("ttg.target", ir.builder(module.context).get_string_attr(f"cuda:{host.arch}"))
+    return module
 
 
 def optimize_for_nvidia(

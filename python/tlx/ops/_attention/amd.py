@@ -11,6 +11,7 @@ from tlx import language as tlx
 from tlx.ops._attention import features, masks, softmax
 from tlx.ops._attention.options import Options
 from tlx.ops._attention.params import Hooks, Params, Strided
+from tlx.ops._attention.portable import plans as portable
 from tlx.ops._attention.tile_scheduler import single_tile
 from tlx.ops._runtime.amd_tiles import (
     VECTOR,
@@ -24,6 +25,7 @@ from tlx.ops._runtime.amd_tiles import (
 from tlx.ops._runtime.plan import Plan, TensorSpec
 from tlx.ops._runtime.tiles import LOG2_E
 
+_HEAD_DIMS = (64, 128, 256)
 _BLOCK_M = tl.constexpr(128)  # 32 whole rows for each of 4 waves, so the softmax needs no barrier.
 
 
@@ -128,7 +130,8 @@ def plan_forward(
 ) -> None:
     """Fills `out`, and `lse` unless it is None. `rest` are the `Options`."""
     options, (batch, heads, seqlen_q, head_dim) = Options.unpack(rest), q.shape
-    options.refuse(plan.target, "activation", "block_mask")
+    if portable.is_needed(q, v, options, _HEAD_DIMS):
+        return portable.plan_forward(plan, q, k, v, out, lse, *rest)
     tensors = *(in_vectors("attention", plan, each) for each in (q, k, v)), out
     plan.launch(
         amd_attention_forward,

@@ -13,6 +13,7 @@ from tlx import language as tlx
 from tlx.ops._attention import features, masks, softmax
 from tlx.ops._attention.options import Options
 from tlx.ops._attention.params import Hooks, Params, WorkTile
+from tlx.ops._attention.portable import plans as portable
 from tlx.ops._attention.tile_scheduler import SIZES, single_tile
 from tlx.ops._runtime.plan import Plan, TensorSpec
 from tlx.ops._runtime.tiles import LOG2_E
@@ -179,19 +180,13 @@ def blackwell_attention(
             _correct((alpha, norms, o), (alpha_full, ready, done), steps, o_desc, work)
 
 
-def check_head_dim(head_dim: int) -> None:
-    """Require one that this kernel has."""
-    if head_dim not in _HEAD_DIMS:
-        raise ValueError(f"tlx.ops.attention on Blackwell has head_dim 64 and 128, not {head_dim}")
-
-
 def plan_forward(
     plan: Plan, q: TensorSpec, k: TensorSpec, v: TensorSpec, out: TensorSpec, lse: Any, *rest: Any
 ) -> None:
     """Fills `out`, and `lse` unless it is None. `rest` are the `Options`."""
     options, (batch, heads, seqlen_q, head_dim) = Options.unpack(rest), q.shape
-    check_head_dim(head_dim)
-    options.refuse(plan.target, "activation", "block_mask")
+    if portable.is_needed(q, v, options, _HEAD_DIMS):
+        return portable.plan_forward(plan, q, k, v, out, lse, *rest)
     plan.launch(
         blackwell_attention,
         (batch * heads * triton.cdiv(seqlen_q, 2 * _BLOCK.value),),

@@ -7,12 +7,13 @@ from typing import Any
 
 import torch
 
-from tlx.ops._attention import amd, blackwell, mods
+from tlx.ops._attention import amd, blackwell, mma_sync, mods
 from tlx.ops._attention.arguments import MAX_POSITIONS, options_of
 from tlx.ops._attention.decode.plan import plan_attention
 from tlx.ops._attention.hopper.backward_plan import plan_backward
 from tlx.ops._attention.hopper.forward_plan import plan_forward
 from tlx.ops._attention.options import SETTINGS, Options, positive_scale
+from tlx.ops._attention.portable import plans as portable
 from tlx.ops._runtime import checks, transforms
 from tlx.ops._runtime.launch import Launcher, check_device, planner, target_of
 from tlx.ops._runtime.replay import replayed
@@ -22,11 +23,19 @@ _HEAD_DIMS = (64, 128, 256)
 _BACKWARD_HEAD_DIMS = (64, 128)
 _SAVED = "Tensor q, Tensor k, Tensor v, Tensor out, Tensor lse, Tensor out_grad, Tensor? lse_grad"
 
-launch_forward = Launcher(
-    "attention", wgmma=plan_attention, tcgen05=blackwell.plan_forward, mfma=amd.plan_forward
+_OTHERS = {
+    "tcgen05": blackwell.plan_forward,
+    "mma_sync": mma_sync.plan_forward,
+    "mfma": amd.plan_forward,
+}
+launch_forward = Launcher("attention", wgmma=plan_attention, **_OTHERS)
+launch_varlen = Launcher("attention_varlen", wgmma=plan_forward, **_OTHERS)
+launch_backward = Launcher(
+    "attention_backward",
+    wgmma=plan_backward,
+    ptx=portable.plan_backward,
+    amdgcn=portable.plan_backward,
 )
-launch_varlen = Launcher("attention_varlen", wgmma=plan_forward)
-launch_backward = Launcher("attention_backward", wgmma=plan_backward)
 
 
 def _dense_like(tensor: torch.Tensor) -> torch.Tensor:
@@ -67,11 +76,8 @@ def _empty_gradients(
 def _check_gradients(q: torch.Tensor) -> None:
     """Require a GPU and a head dim that have a backward kernel."""
     check_device("attention", q.device)
-    if not planner("attention_backward", target := target_of(q.device)):
-        raise transforms.NoGradientError(
-            f"tlx.ops.attention has no gradients on {target}, only on Hopper"
-        )
-    if q.shape[3] not in _BACKWARD_HEAD_DIMS:
+    is_hopper = planner("attention_backward", target_of(q.device)) is plan_backward
+    if is_hopper and q.shape[3] not in _BACKWARD_HEAD_DIMS:
         raise transforms.NoGradientError(
             f"tlx.ops.attention has gradients for head_dim 64 and 128, not {q.shape[3]}"
         )
@@ -199,8 +205,6 @@ def check_supported(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, trains: b
     """Raise what `attention`, and with `trains` its backward pass, would for these tensors."""
     _check_shapes("attention", _AXES, q, k, v)
     check_device("attention", q.device)
-    if planner("attention", target_of(q.device)) is blackwell.plan_forward:
-        blackwell.check_head_dim(q.shape[3])
     if trains:
         _check_gradients(q)
 

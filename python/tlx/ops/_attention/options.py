@@ -22,7 +22,6 @@ from tlx.ops._attention.params import (
 from tlx.ops._attention.pointwise import ACTIVATIONS
 from tlx.ops._runtime.plan import Plan
 from tlx.ops._runtime.static import static
-from tlx.targets import Target
 
 SETTINGS = (
     "float scale, int? left, int? right, Tensor? q_offsets, Tensor? k_offsets, "
@@ -112,14 +111,6 @@ class Options(NamedTuple):
         tensors = self.alibi_slopes, self.sinks, self.attn_mask, self.seed, self.block_mask
         descales = self.q_descale, self.k_descale, self.v_descale
         return any(each is not None for each in (*tensors, *descales, self.mods))
-
-    def refuse(self, target: Target, *names: str) -> None:
-        """Require that none of the fields `names` is set, as `target`'s kernel lacks them."""
-        for name in names:
-            if getattr(self, name) is not None:
-                raise NotImplementedError(
-                    f"tlx.ops.attention has no {name} on {target.name}, only on Hopper"
-                )
 
     def hooks(self) -> Hooks:
         """The features, as kernels take them."""

@@ -49,7 +49,7 @@ def check_device(op: str, device: torch.device) -> None:
     if (target := target_of(device)) not in TARGETS:
         found = _properties(device).name if device.type == "cuda" else str(device)
         raise ValueError(
-            f"tlx.ops.{op}: the tensors are on {found}; use a Hopper GPU (H100, H200), "
+            f"tlx.ops.{op}: the tensors are on {found}; use a GPU of {', '.join(TARGETS)}, "
             "or run on the CPU under `with tlx.simulate():`"
         )
     if not planner(op, target):

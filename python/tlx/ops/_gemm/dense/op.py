@@ -10,14 +10,19 @@ import torch
 import triton.language as tl
 
 from tlx.ops._gemm.activations import ACTIVATION_GRADIENTS
-from tlx.ops._gemm.dense import amd, batching, blackwell, hopper
+from tlx.ops._gemm.dense import amd, batching, blackwell, hopper, mma_sync
 from tlx.ops._gemm.epilogue import bias_activation, plan_epilogue
 from tlx.ops._runtime import checks, transforms
 from tlx.ops._runtime.launch import Launcher, check_device
 from tlx.ops._runtime.plan import Plan, TensorSpec, without_padding
 from tlx.ops._runtime.replay import replayed
 
-BODIES = {"wgmma": hopper.plan_matmul, "tcgen05": blackwell.plan_matmul, "mfma": amd.plan_matmul}
+BODIES = {
+    "wgmma": hopper.plan_matmul,
+    "tcgen05": blackwell.plan_matmul,
+    "mfma": amd.plan_matmul,
+    "mma_sync": mma_sync.plan_matmul,
+}
 
 
 def launcher(op: str, planner: Callable[..., Any]) -> Launcher:

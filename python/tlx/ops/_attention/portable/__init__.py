@@ -1,0 +1,1 @@
+"""Attention in ordinary Triton, for whatever a target's own kernels lack."""
