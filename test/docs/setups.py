@@ -56,7 +56,7 @@ def pictures():
     assert names["files"] and all(Path(file).is_file() for file in [*names["files"], "memory.svg"])
 
 
-@example("ops.md", "tlx.ops.attention(")
+@example("attention.md", "tlx.ops.attention(")
 @example("simulator.md", "tlx.ops.attention(q, k, v)")
 def attention():
     q, k, v = halves(3, 1, 1, 40, 64)
@@ -64,12 +64,29 @@ def attention():
     assert_close(names["out"], sdpa(q, k, v))
 
 
-@example("ops.md", "tlx.ops.attention_varlen(")
+@example("attention.md", "tlx.ops.attention_varlen(")
 def packed_attention():
     q, k, v = halves(3, 40, 1, 64)
     offsets = torch.tensor([0, 10, 40], dtype=torch.int32)
     names = yield dict(q=q, k=k, v=v, cu_seqlens_q=offsets, cu_seqlens_k=offsets)
     assert_close(names["out"][10:, 0], sdpa(q[10:, 0], k[10:, 0], v[10:, 0]))
+
+
+@example("attention.md", "score_mod=")
+def own_functions():
+    (q, k, v), table, at = halves(3, 1, 1, 256, 64), torch.randn(1, 9), torch.arange(256)
+    names = yield dict(q=q, k=k, v=v, table=table, documents=at // 130, length=256)
+    bias = table[:, (at[:, None] - at).abs().clamp(max=8)].half()
+    bias = bias.masked_fill(at[:, None] // 130 != at // 130, -torch.inf)
+    assert_close(names["out"], sdpa(q, k, v, bias))
+
+
+@example("attention.md", "activation=")
+def hstu():
+    (q, k, v), offsets = halves(3, 40, 1, 64), torch.tensor([0, 40], dtype=torch.int32)
+    names = yield dict(q=q, k=k, v=v, offsets=offsets, max_length=40)
+    weights = torch.nn.functional.silu(q[:, 0] @ k[:, 0].T / 8).tril() / 40
+    assert_close(names["out"][:, 0], weights @ v[:, 0])
 
 
 @example("ops.md", "tlx.ops.matmul(")

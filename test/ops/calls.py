@@ -36,6 +36,14 @@ def _attention(random, new, device):
     return functools.partial(ops.attention, new(batch, 4, q, 128), *keys, return_lse=True)
 
 
+def _attention_features(random, new, device):
+    batch, q, k = random.choice([1, 3]), *random.choices(LENGTHS[5:], k=2)
+    states = torch.randint(3, (-(-q // 128), -(-k // 128)), device=device)
+    features = {"attn_mask": new(batch, 1, q, k), "sinks": new(2), "block_mask": states}
+    qkv = (new(batch, 2, length, 64) for length in (q, k, k))
+    return functools.partial(ops.attention, *qkv, is_causal=True, align="bottom_right", **features)
+
+
 def _attention_varlen(random, new, device):
     count, rows = random.choice([1, 3, 600]), random.choice(LENGTHS)
     offsets = [_offsets(device, count, rows)] * 2

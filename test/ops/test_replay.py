@@ -128,7 +128,7 @@ def layouts(results):
 
 @pytest.mark.parametrize(
     ("planned", "name"),
-    [("sm90", name) for name in (*OPERATORS, "attention_decode")]
+    [("sm90", name) for name in (*OPERATORS, "attention_decode", "attention_features")]
     + [(chip, name) for chip in ("sm100", "gfx950") for name in ("attention", "matmul")],
     indirect=["planned"],
 )

@@ -137,7 +137,7 @@ def modify_scores(scores: tl.tensor, site: Site, TRANSPOSED: tl.constexpr = Fals
     if hooks.score_mod is not None:
         scaled = scores * (site.scale * _LN_2)
         scaled = directly(hooks.score_mod.held, scaled, *_clamped(at, site.tile), *hooks.score_args)
-        scores = tl.broadcast_to(_from_scaled(scaled, site.scale), scores.shape)
+        scores = _from_scaled(tl.cast(scaled, tl.float32), site.scale).broadcast_to(scores.shape)
     if hooks.attn_mask is not None and not hooks.attn_mask.base.dtype.element_ty.is_floating():
         scores = tl.where(attn_mask.load_block(scores, site, TRANSPOSED) != 0, scores, _HIDDEN)
     if hooks.block_mask is None:

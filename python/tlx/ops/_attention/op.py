@@ -117,7 +117,8 @@ def _run_biased_backward(q: torch.Tensor, k: torch.Tensor, *others: Any) -> Any:
 
 def _sinks_gradient(sinks: Any, out: Any, lse: Any, out_grad: Any, lse_grad: Any) -> torch.Tensor:
     """A sink is a score whose value is zero."""
-    change = -(out * out_grad.float()).sum(3) + (0 if lse_grad is None else lse_grad)
+    products = out * (out_grad.float() if out.dtype == torch.float16 else out_grad)  # For range.
+    change = (0 if lse_grad is None else lse_grad) - products.sum(3, dtype=torch.float32)
     terms = (sinks.float()[:, None] - lse).exp() * change
     return terms.masked_fill(lse == -math.inf, 0).sum((0, 2)).to(sinks.dtype)
 
