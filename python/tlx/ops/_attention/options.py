@@ -119,8 +119,8 @@ class Options(NamedTuple):
             threshold = min(round(chance * 2**32), 2**32 - 1) - 2**31
             made["dropout"] = Dropout(self.seed, threshold, 1 / (1 - chance) if chance < 1 else 0.0)
         if self.activation is not None:
-            functions = map(static, ACTIVATIONS[self.activation])
-            made["activation"] = Activation(*functions, self.activation_scale)
+            function, derivative = map(static, ACTIVATIONS[self.activation])
+            made["activation"] = Activation(function, derivative, self.activation_scale)
         if states := _broadcast(self.block_mask, 4):
             sizes = (static(int(size)) for size in (self.block_queries, self.block_keys))
             made["block_mask"] = BlockMask(states, *sizes)
