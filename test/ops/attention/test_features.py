@@ -34,7 +34,6 @@ def test_combination(device, features):
 
 
 @pytest.mark.sweep
-@pytest.mark.needs("wgmma")
 @pytest.mark.parametrize("seed", range(8))
 def test_random_combination(device, seed):
     check_problem(draw(draw_features(seed), seed, device, longest(device)))
@@ -197,7 +196,7 @@ def test_each_call_has_its_own_function_and_tensors(device):
     def attend(reach, mask_mod):
         return tlx.ops.attention(q, k, v, mask_mod=mask_mod, mask_args=(reach, 2))
 
-    reaches = torch.randint(9, (3, 20), device=device)
+    reaches = torch.randint(9, (20, 3), device=device).T
     index = torch.arange(50, device=device)
     compiled = torch.compile(attend, fullgraph=True, backend="aot_eager")
     for mod in nearby, faraway:

@@ -102,8 +102,16 @@ def settings(
     return {
         "mods": _register(op, *functions, *kinds),
         "numbers": [each for each in args if not torch.is_tensor(each)] or None,
-        "captured": [each.contiguous() for each in args if torch.is_tensor(each)] or None,
+        "captured": [each for each in args if torch.is_tensor(each)] or None,
     }
+
+
+def mapped_with(q: torch.Tensor, captured: Any) -> torch.Tensor:
+    """`q`, mapped by any `vmap` of `captured`, in which list the dispatcher does not look."""
+    for each in captured or ():
+        if torch._C._functorch.is_batchedtensor(each):
+            q = q + each.new_zeros((), dtype=q.dtype)
+    return q
 
 
 def _named(name: str) -> Mods:

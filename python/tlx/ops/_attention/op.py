@@ -224,6 +224,7 @@ def _attend(
     options = options_of(op, q, k, scale, offsets, **features)
     if return_lse and options.activation is not None:
         raise ValueError(f"tlx.ops.{op}: with an activation there is no log-sum-exp to return")
+    q = mods.mapped_with(q, options.captured)
     inputs = q, k, v, options.sinks, options.attn_mask
     trains = torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in inputs)
     out, lse = _forward(q, k, v, bool(return_lse) or trains, *options.settings())

@@ -92,7 +92,7 @@ class Options(NamedTuple):
         """The arguments for a `Launcher`, which looks for no tensors within lists."""
         if not self.captured:
             return self.settings()
-        return *self._replace(captured=None), *self.captured
+        return *self._replace(captured=None), *[each.contiguous() for each in self.captured]
 
     @classmethod
     def unpack(cls, arguments: Sequence[Any]) -> Options:
