@@ -1,5 +1,6 @@
 """Finished kernels for PyTorch tensors, written in the public language only."""
 
+from tlx.ops import _flops
 from tlx.ops._attention.decode.op import attention_decode
 from tlx.ops._attention.op import attention, attention_varlen
 from tlx.ops._dedup.op import dedup_cross_attention
@@ -25,3 +26,5 @@ __all__ = [
     "scaled_matmul",
     "swiglu",
 ]
+
+_flops.register()

@@ -106,12 +106,6 @@ class Options(NamedTuple):
         """Whether the call or PyTorch asks for gradients that are summed in a fixed order."""
         return bool(self.deterministic) or torch.are_deterministic_algorithms_enabled()
 
-    def reads_batch_or_head(self) -> bool:
-        """Whether a result depends on the numbers of its batch entry and head."""
-        tensors = self.alibi_slopes, self.sinks, self.attn_mask, self.seed, self.block_mask
-        descales = self.q_descale, self.k_descale, self.v_descale
-        return any(each is not None for each in (*tensors, *descales, self.mods))
-
     def hooks(self) -> Hooks:
         """The features, as kernels take them."""
         made = {} if self.mods is None else mods.hooks(self.mods, self.numbers, self.captured)

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from tlx.ops._gemm.dense.op import _matmul
-from tlx.ops._gemm.grouped import hopper
+from tlx.ops._gemm.grouped import experts, hopper
 from tlx.ops._gemm.groups import MAX_EXTENT, MAX_GROUPS
 from tlx.ops._gemm.scaled.op import FP8_TYPES, check_operands, count_blocks
 from tlx.ops._runtime import checks, transforms
@@ -161,7 +161,7 @@ def grouped_matmul(
         raise TypeError(f"tlx.ops.{_OP}: out_dtype is {out_dtype}; use None or {a.dtype}")
     _count_groups(a, b, offs)
     if a.dim() == 2:
-        return _grouped_matmul(a, b, offs)
+        return (experts.by_experts if experts.are_sharded(b) else _grouped_matmul)(a, b, offs)
     if b.dim() == 2:
         return _grouped_matmul(b.T, a.mT, offs).T
     return _matmul(a, b, None, None, False)[0]
