@@ -141,6 +141,14 @@ def backend():
     assert_close(names["out"], model(x))
 
 
+@example("pytorch.md", "activate_for_sdpa")
+def eager_sdpa():
+    q, k, v = (halves(1, 2, 32, 64) for _ in range(3))
+    names = yield dict(q=q, k=k, v=v)
+    sdpa = torch.nn.functional.scaled_dot_product_attention
+    assert_close(names["out"], sdpa(q, k, v, is_causal=True))
+
+
 @example("pytorch.md", "register_with_transformers")
 def hugging_face():
     import transformers

@@ -1,4 +1,7 @@
+import functools
+
 import pytest
+import tlx
 import torch
 from functorch.compile import make_boxed_func
 from functorch.compile import min_cut_rematerialization_partition as partition
@@ -38,3 +41,12 @@ def graph_compiler(graphs):
         return torch.compile(function, backend=backend, fullgraph=True, **how)
 
     return compile_with
+
+
+@pytest.fixture
+def compiler(device, graph_compiler):
+    if device == "cpu":
+        return graph_compiler
+    options = {"tlx.replace": "supported"}
+    backend = tlx.pytorch.backend
+    return functools.partial(torch.compile, backend=backend, options=options, fullgraph=True)

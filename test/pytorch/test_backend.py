@@ -1,7 +1,5 @@
 """`backend="tlx"` sends attention and linear layers to `tlx.ops`, or says why not."""
 
-import functools
-
 import pytest
 import tlx
 import torch
@@ -18,15 +16,6 @@ pytestmark = [
     pytest.mark.not_compiled,
     pytest.mark.time_limit(200),  # Inductor compiles.
 ]
-
-
-@pytest.fixture
-def compiler(device, graph_compiler):
-    if device == "cpu":
-        return graph_compiler
-    options = {"tlx.replace": "supported"}
-    backend = tlx.pytorch.backend
-    return functools.partial(torch.compile, backend=backend, options=options, fullgraph=True)
 
 
 ATTENTIONS = {
@@ -53,7 +42,7 @@ def test_attention_is_replaced(compiler, device, name):
 
 LEFT = {
     "float32": (sdpa, {"dtype": torch.float32}),
-    "head_dim must be": (sdpa, {"dim": 32}),
+    "head_dim": (sdpa, {"dim": 264}),
     "depends on an input": (lambda q, k, v: sdpa(q, k, v, k[:1, :1, None, :, 0] > -1), {}),
     "adds a bias": (lambda q, k, v: sdpa(q, k, v, (-ahead(q, k).abs() / 8).to(q.dtype)), {}),
     "not causal or a sliding": (lambda q, k, v: sdpa(q, k, v, ahead(q, k) % 2 == 0), {}),
@@ -69,33 +58,6 @@ def test_attention_is_left_with_a_reason(compiler, device, reason):
     torch.testing.assert_close(out, function(*inputs), atol=2e-2, rtol=2e-2)
     assert [(d.replaced, reason in d.reason) for d in found] == [(False, True)], found
     assert reason in str(found)
-
-
-def spelled_out_gelu(x):
-    return 0.5 * x * (1 + torch.tanh(0.7978845608 * (x + 0.044715 * x**3)))
-
-
-@pytest.mark.parametrize(
-    ("activation", "fused"),
-    [
-        (functional.relu, "bias, relu"),
-        (functional.gelu, "bias, gelu and its input"),
-        (spelled_out_gelu, "bias, gelu_tanh and its input"),
-        (lambda x: x * x.sigmoid(), "bias, silu and its input"),
-        (lambda x: x * (1.702 * x).sigmoid(), "bias"),  # Near GELU, but not it.
-        (lambda x: x.clamp(0, 1000), "bias"),  # ReLU, for all but rare values.
-        (lambda x: functional.silu(x) * x.flip(1), "bias"),  # Inductor fuses these two.
-    ],
-)
-def test_linear_layers(compiler, device, activation, fused):
-    def layer(x, weight, bias):
-        return activation(functional.linear(x, weight, bias))
-
-    shapes = (2, 20, 64), (48, 64), (48,)
-    inputs = [random(*shape, dtype=torch.bfloat16, device=device) / 2 for shape in shapes]
-    found = decide(compiler, layer, inputs, "matmul")
-    assert [decision.replaced for decision in found] == [True] * 3
-    assert found[0].problem == f"bfloat16 [40, 64] @ [64, 48] + {fused}"
 
 
 def test_dynamic_sizes_compile_once(compiler, device):
@@ -129,7 +91,7 @@ def test_models_of_transformers(device, family):
     assert_as_accurate(ours, *references(model, logits))
     assert all(d.replaced for d in found if d.problem.startswith("bfloat16")), found
     assert found[0].problem.endswith("causal, with gradients")
-    assert any("gelu_tanh" in d.problem for d in found) == (family == "gpt2")
+    assert any("tanh" in d.problem for d in found) == (family == "gpt2")
 
 
 @pytest.mark.gpu

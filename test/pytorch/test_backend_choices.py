@@ -24,10 +24,10 @@ def test_a_rounding_to_fp8_is_not_skipped(graph_compiler, simulator):
     def layer(a, b):
         return (a @ b).to(torch.float8_e4m3fn).bfloat16().relu()
 
-    a, b = torch.randn(2, 16, 16).bfloat16()
+    a, b = torch.randint(-4, 5, (2, 16, 16)).bfloat16()
     with tlx.pytorch.decisions() as found:
         assert torch.equal(graph_compiler(layer)(a, b), layer(a, b))
-    assert [decision.problem for decision in found] == ["bfloat16 [16, 16] @ [16, 16]"]
+    assert [decision.problem for decision in found] == ["bfloat16 [16, 16] @ [16, 16], then relu"]
 
 
 def test_a_mask_of_dynamic_size_is_left(graph_compiler, simulator):
@@ -101,7 +101,8 @@ def test_both_ways_are_timed_on_the_same_problem(
         )
         results = {name: tree_leaves(call()) for name, call in calls.items()}
         if "ours" in results:
-            torch.testing.assert_close(*(r[0] for r in results.values()), atol=0.1, rtol=0.02)
+            firsts = (each[0].flatten() for each in results.values())
+            torch.testing.assert_close(*firsts, atol=0.1, rtol=0.02)
         return {"theirs": 1.0, "ours": 0.5 if faster else 2.0}
 
     def block(q, k, v, weight):
@@ -109,6 +110,7 @@ def test_both_ways_are_timed_on_the_same_problem(
         return torch.nn.functional.gelu(additive(q, k, v).transpose(1, 2).flatten(2) @ weight)
 
     monkeypatch.setattr(_choice, "_verdicts", {})
+    monkeypatch.setattr(_choice._graphs, "compiled_runner", _choice._graphs.runner)  # No C++.
     monkeypatch.setattr(_choice, "is_simulating", lambda: False)
     monkeypatch.setattr(torch.cuda, "device", contextlib.nullcontext)
     monkeypatch.setattr(_choice.timing, "device_times", device_times)
@@ -116,6 +118,7 @@ def test_both_ways_are_timed_on_the_same_problem(
     inputs = [*qkv("cpu", 24, 24, heads=(4, 2)), torch.randn(256, 32).bfloat16() / 16]
     with tlx.pytorch.decisions() as found:
         decide(graph_compiler, block, inputs, "attention", policy="faster")
-    assert [(d.replaced, d.speedup) for d in found] == [(faster, 2 if faster else 0.5)] * 4
+    count = 4 if faster else 5  # A product that loses with its epilogue is tried without.
+    assert [(d.replaced, d.speedup) for d in found] == [(faster, 2 if faster else 0.5)] * count
     assert any("tlx" in str(target) for target in graphs[0]) == faster
     assert any("for_cpu" in str(target) or "mm" in str(target) for target in graphs[0]) != faster

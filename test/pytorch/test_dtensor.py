@@ -1,15 +1,20 @@
-"""DTensor's rules for attention and matmul, on two gloo processes that simulate."""
+"""DTensor's rules, and context parallelism, on two gloo processes that simulate."""
 
+import functools
 from types import SimpleNamespace
 
 import pytest
 import tlx
 import torch
 import torch.distributed as dist
+import triton
+import triton.language as tl
 from ops.checks import assert_as_accurate, with_gradients
 from torch.distributed.device_mesh import init_device_mesh
-from torch.distributed.tensor import Partial, Replicate, Shard, distribute_tensor
+from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor
 from torch.distributed.tensor.debug import CommDebugMode
+from torch.distributed.tensor.experimental import context_parallel
+from torch.distributed.tensor.experimental._attention import context_parallel_unshard
 
 WHOLE = Replicate()
 
@@ -87,20 +92,133 @@ def matmul(mesh):
     check(mesh, gelu, shapes, [Shard(1), Shard(0), WHOLE])  # The activation needs the whole sum.
 
 
-def rank_main(rank, store):
+def attention_features(mesh):
+    def biased(q, k, v, bias, sinks):
+        return tlx.ops.attention(q, k, v, bias, sinks=sinks, softcap=2.0)
+
+    shapes = [*[(2, 2, 24, 64)] * 3, (2, 24, 24), (2,)]
+    check(mesh, biased, shapes, [*[Shard(1)] * 3, Shard(0), Shard(0)], Shard(1))
+    check(mesh, biased, shapes, [*[Shard(0)] * 3, WHOLE, WHOLE], Shard(0))
+    check(mesh, biased, shapes, [Shard(2), WHOLE, WHOLE, Shard(1), WHOLE], Shard(2))
+
+    def by_head(q, k, v):
+        limits = q.new_ones(2, dtype=torch.int32)
+        return tlx.ops.attention(q, k, v, mask_mod=before_limit, mask_args=(limits,))
+
+    # A rank would count its heads from 0, so they must be gathered.
+    check(mesh, by_head, shapes[:3], [Shard(1)] * 3)
+
+
+@triton.jit
+def before_limit(b, h, q_idx, kv_idx, limits):
+    return kv_idx <= 8 * h + 8 * tl.load(limits + h)
+
+
+@triton.jit
+def gated(product, gate, scale):
+    return product * gate * scale, product
+
+
+@triton.jit
+def doubled(product):
+    return 2 * product
+
+
+def fused_matmul(mesh):
+    epilogue = tlx.ops.Epilogue(gated, (None, torch.float32))
+    inputs = [torch.randn(shape).half() for shape in ((21, 32), (32, 48), (21, 48), (48,))]
+    expected = tlx.ops.fused_matmul(*inputs[:2], epilogue, *inputs[2:])
+    for placements in ([Shard(0), WHOLE, Shard(0), WHOLE], [WHOLE, Shard(1), Shard(1), Shard(0)]):
+        a, b, *others = map(distribute_tensor, inputs, [mesh] * 4, ([p] for p in placements))
+        results = tlx.ops.fused_matmul(a, b, epilogue, *others)
+        assert [each.placements for each in results] == [(placements[2],)] * 2
+        torch.testing.assert_close([each.full_tensor() for each in results], list(expected))
+    alone = tlx.ops.fused_matmul(a, b, tlx.ops.Epilogue(doubled))
+    assert alone.placements == (Shard(1),)
+    torch.testing.assert_close(alone.full_tensor(), (2 * expected[1]).half())
+
+
+def grouped_matmul(mesh):
+    ends = torch.tensor([5, 5, 19, 30], dtype=torch.int32)
+
+    def experts(a, b):
+        is_split = isinstance(a, DTensor)
+        return tlx.ops.grouped_matmul(
+            a, b, distribute_tensor(ends, mesh, [WHOLE], src_data_rank=None) if is_split else ends
+        )
+
+    shapes = (32, 16), (4, 16, 32)
+    check(mesh, experts, shapes, [WHOLE, Shard(0)], Partial())
+    check(mesh, experts, shapes, [WHOLE, Shard(2)], Shard(1))
+    check(mesh, experts, shapes, [Shard(1), Shard(1)], Partial())
+    a, b = (
+        distribute_tensor(torch.ones(shape).half(), mesh, [p])
+        for shape, p in zip(shapes, (WHOLE, Shard(0)), strict=True)
+    )
+    out = experts(a, b.requires_grad_()).full_tensor()
+    assert torch.autograd.grad(out.sum(), b)[0].placements == (Shard(0),)
+
+
+def decoding(mesh):
+    shapes = (2, 4, 1, 64), *[(2, 2, 32, 64)] * 2, *[(2, 2, 1, 64)] * 2
+    inputs, lengths = [torch.randn(shape).half() for shape in shapes], torch.tensor([3, 20])
+    whole = [tensor.clone() for tensor in inputs]
+    expected = tlx.ops.attention_decode(*whole, cache_seqlens=lengths)
+
+    def decode(of_caches):
+        placements = WHOLE, of_caches, of_caches, WHOLE, WHOLE
+        pairs = zip(inputs, placements, strict=True)
+        tensors = [distribute_tensor(t.clone(), mesh, [p]) for t, p in pairs]
+        used = distribute_tensor(lengths, mesh, [WHOLE])
+        return tlx.ops.attention_decode(*tensors, cache_seqlens=used), tensors[1]
+
+    for placement in (Shard(0), Shard(1)):
+        out, cache = decode(placement)
+        assert out.placements == (placement,) and torch.equal(cache.full_tensor(), whole[1])
+        torch.testing.assert_close(out.full_tensor(), expected, atol=2e-3, rtol=0)
+    with pytest.raises((ValueError, RuntimeError), match="cannot append to caches"):
+        decode(Shard(2))
+
+
+def context_parallelism(mesh):
+    """PyTorch's ring attention, from the op to which SDPA leads on a GPU."""
+    inputs = [torch.randn(1, 2, 32, 64).half() for _ in range(4)]
+    whole = functools.partial(torch.nn.functional.scaled_dot_product_attention, is_causal=True)
+    expected = with_gradients(whole, inputs[:3], inputs[3], torch.float32)
+
+    def ring(*shards):
+        qkv = (DTensor.from_local(shard, mesh, [Shard(2)]) for shard in shards)
+        return torch.ops.aten._scaled_dot_product_flash_attention(*qkv, 0.0, True)[0].to_local()
+
+    tlx.pytorch.activate_for_sdpa()
+    sharded = context_parallel(mesh, buffers=inputs, buffer_seq_dims=[2] * 4)
+    with sharded, tlx.pytorch.decisions() as found:
+        ours = with_gradients(ring, inputs[:3], inputs[3])
+    assert [decision.replaced for decision in found] == [True] * 4
+    ours = context_parallel_unshard(mesh, [t.detach() for t in ours], [2] * 4)
+    torch.testing.assert_close([t.float() for t in ours], list(expected), atol=1e-2, rtol=0)
+
+
+def rank_main(rank, store, parts):
     dist.init_process_group("gloo", f"file://{store}", rank=rank, world_size=2)
     torch.manual_seed(0)
     mesh = init_device_mesh("cpu", (2,))
     with tlx.simulate():
-        attention(mesh)
-        strides_after_a_redistribution(mesh)
-        matmul(mesh)
+        for part in parts:
+            part(mesh)
     dist.destroy_process_group()
 
 
-def test_two_processes(tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    "parts",
+    [
+        (attention, strides_after_a_redistribution, matmul, fused_matmul, context_parallelism),
+        pytest.param((attention_features, decoding, grouped_matmul), marks=pytest.mark.sweep),
+    ],
+)
+def test_two_processes(tmp_path, monkeypatch, parts):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
-    torch.multiprocessing.spawn(rank_main, (tmp_path / "store",), nprocs=2)
+    torch.multiprocessing.spawn(rank_main, (tmp_path / "store", parts), nprocs=2)
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""`tlx.ops` in whole models: a `torch.compile` back end, and attention for transformers."""
+"""`tlx.ops` in whole models: a `torch.compile` back end, and attention for others to call."""
 
 import importlib
 from typing import TYPE_CHECKING
@@ -6,11 +6,23 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from tlx.pytorch._backend import backend
     from tlx.pytorch._decisions import Decision, Decisions, decisions
+    from tlx.pytorch._sdpa import activate_for_sdpa
     from tlx.pytorch._transformers import register_with_transformers
 
-__all__ = ["Decision", "Decisions", "backend", "decisions", "register_with_transformers"]
+__all__ = [
+    "Decision",
+    "Decisions",
+    "activate_for_sdpa",
+    "backend",
+    "decisions",
+    "register_with_transformers",
+]
 
-_HOMES = {"backend": "_backend", "register_with_transformers": "_transformers"}
+_HOMES = {
+    "activate_for_sdpa": "_sdpa",
+    "backend": "_backend",
+    "register_with_transformers": "_transformers",
+}
 
 
 def __getattr__(name: str) -> object:

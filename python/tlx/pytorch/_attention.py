@@ -10,7 +10,7 @@ import torch
 from torch.fx import Node
 
 from tlx.ops._attention import op as ops
-from tlx.pytorch import _graphs, _masks
+from tlx.pytorch import _decisions, _graphs, _masks
 from tlx.pytorch._choice import Candidate, Rewrite
 from tlx.pytorch._graphs import RESHAPES, Builder, Unsuited, aten, value
 
@@ -24,12 +24,29 @@ _BACKWARD_OF = {
 _ALIASES = (aten.alias.default, aten.detach.default)
 
 
-def _real_users(node: Node) -> Iterator[Node]:
+def real_users(node: Node) -> Iterator[Node]:
+    """The users of `node` and of its aliases."""
     for user in node.users:
         if user.target in _ALIASES:
-            yield from _real_users(user)
+            yield from real_users(user)
         else:
             yield user
+
+
+def check_operands(operands: list[Node], trains: bool) -> None:
+    """Require queries, keys and values that `tlx.ops.attention` takes."""
+    q, k, v = map(value, operands)
+    if 0 in _graphs.hints((*q.shape, *k.shape)):
+        raise Unsuited("it is empty")
+    with _graphs.unsuited_if_refused():
+        ops.check_supported(q, k, v, trains)
+
+
+def positive_constant(scale: object) -> float:
+    """`scale`, as the op `tlx::attention` takes it."""
+    if not isinstance(scale, (int, float)) or not 0 < scale < math.inf:
+        raise Unsuited("its scale is not a positive constant")
+    return float(scale)
 
 
 @dataclass(frozen=True)
@@ -70,14 +87,12 @@ class _Attention(Candidate):
     def __init__(self, node: Node) -> None:
         self.node, self._given = node, _graphs.arguments(node)
         self._operands = [self._given[name] for name in ("query", "key", "value")]
-        q, k, _ = map(value, self._operands)
-        dtype = str(q.dtype).removeprefix("torch.")
-        self.problem = f"{dtype} {_graphs.words(q)} on {k.shape[2]} keys"
+        self.problem = _decisions.attention_problem(*map(value, self._operands[:2]))
 
     def _backward(self) -> Node | None:
         """The backward pass, which must be the only use of what the forward pass saves."""
         saved = [n for index, nodes in _graphs.results(self.node).items() if index for n in nodes]
-        users = {user for node in saved for user in _real_users(node)}
+        users = {user for node in saved for user in real_users(node)}
         if len(users) > 1 or any(u.target is not _BACKWARD_OF[self.node.target] for u in users):
             raise Unsuited("the graph uses its log-sum-exp")
         return next(iter(users), None)
@@ -96,27 +111,16 @@ class _Attention(Candidate):
             self.problem += ", causal"
         return left, right
 
-    def _check(self, trains: bool) -> None:
-        q, k, v = map(value, self._operands)
-        if 0 in _graphs.hints((*q.shape, *k.shape)):
-            raise Unsuited("it is empty")
-        try:
-            ops.check_supported(q, k, v, trains)
-        except (TypeError, ValueError) as refusal:
-            raise Unsuited(str(refusal)) from None
-        if self._given["dropout_p"]:
-            raise Unsuited("it has dropout")
-
     def _scale(self) -> float:
         scale = self._given["scale"]
-        scale = int(value(self._operands[0]).shape[3]) ** -0.5 if scale is None else scale
-        if not isinstance(scale, (int, float)) or not 0 < scale < math.inf:
-            raise Unsuited("its scale is not a positive constant")
-        return float(scale)
+        dim = value(self._operands[0]).shape[3]
+        return positive_constant(int(dim) ** -0.5 if scale is None else scale)
 
     def rewrite(self) -> Rewrite:
         backward = self._backward()
-        self._check(backward is not None)
+        check_operands(self._operands, backward is not None)
+        if self._given["dropout_p"]:
+            raise Unsuited("it has dropout")
         bias = self._given.get("attn_bias", self._given.get("attn_mask"))
         settings = self._scale(), *self._band(bias), None, None
         self.problem += ", with gradients" if backward else ""

@@ -16,7 +16,7 @@ from torch._inductor import config as inductor_config
 from torch._inductor.custom_graph_pass import CustomGraphPass
 
 from tlx.compiler import cache_key
-from tlx.pytorch import _attention, _decisions, _linear
+from tlx.pytorch import _attention, _decisions, _flex, _linear
 from tlx.pytorch._choice import Chooser
 from tlx.sim.settings import current_settings, is_simulating
 
@@ -37,7 +37,7 @@ class _SendToOps(CustomGraphPass):
             earlier(graph)
         graph.eliminate_dead_code()
         chooser = Chooser(only_if_faster=self._policy == "faster")
-        for module in (_attention, _linear):
+        for module in (_attention, _flex, _linear):
             for candidate in module.candidates(graph):
                 _decisions.note(chooser.settle(candidate))
 
@@ -73,9 +73,10 @@ def backend(
 ) -> Callable[..., Any]:
     """The back end that `torch.compile(model, backend="tlx")` names.
 
-    It is Inductor, with attention and matrix products sent to `tlx.ops` where they are supported
-    and measure faster. `torch.compile` takes Inductor's modes and options for it, and the option
-    "tlx.replace": "supported" replaces without measuring, and "faster" is the default.
+    It is Inductor, with attention, FlexAttention and matrix products with their epilogues sent to
+    `tlx.ops` where they are supported and measure faster. `torch.compile` takes Inductor's modes
+    and options for it, and the option "tlx.replace": "supported" replaces without measuring, and
+    "faster" is the default.
     """
     chosen = _inductor_options(mode, options or {})
     with contextlib.ExitStack() as stack:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import abc
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -31,6 +31,9 @@ class Rewrite:
     ours: list[Node]  # What to time.
     theirs: list[Node]
     constants: list[Node] = field(default_factory=list)  # Computed once, outside the timing.
+    compiled_rival: bool = False  # Whether Inductor writes kernels for `theirs`.
+    samples: dict[Node, Callable[[], torch.Tensor]] = field(default_factory=dict)  # Not random.
+    key: Hashable = None  # What else the times depend on, besides the problem and the layouts.
 
 
 class Candidate(abc.ABC):
@@ -65,7 +68,10 @@ def _sample(node: Node, generator: torch.Generator) -> torch.Tensor:
     """Random values, as the card's speed depends on them, laid out as `node`'s."""
     shape, strides, offset, dtype, device = _layout(node)
     size = offset + 1 + sum((n - 1) * step for n, step in zip(shape, strides, strict=True))
-    flat = torch.randn(size, generator=generator, dtype=dtype, device=device)
+    if dtype.is_floating_point:
+        flat = torch.randn(size, generator=generator, dtype=torch.half, device=device).to(dtype)
+    else:  # They may be indices.
+        flat = torch.full((size,), dtype == torch.bool, dtype=dtype, device=device)
     return flat.as_strided(shape, strides, offset)
 
 
@@ -86,8 +92,11 @@ def _times(calls: timing.Calls) -> dict[str, float]:
 def _measure(rewrite: Rewrite, device: torch.device, in_cuda_graph: bool) -> _Verdict:
     generator = torch.Generator(device)  # The user's random numbers stay as they were.
     inputs: dict[Node, Any] = {node: _sample(node, generator) for node in rewrite.inputs}
+    for node, make in rewrite.samples.items():
+        inputs[node].copy_(make())
     inputs |= zip(rewrite.constants, _graphs.runner({}, rewrite.constants)(), strict=True)
-    calls = {"theirs": _graphs.runner(inputs, rewrite.theirs)}
+    rival = _graphs.compiled_runner if rewrite.compiled_rival else _graphs.runner
+    calls = {"theirs": rival(inputs, rewrite.theirs)}
     if not in_cuda_graph and timing.device_times(calls, 1, 0)["theirs"] < _MIN_SECONDS:
         return _Verdict(False, "it is too short to gain outside a CUDA graph")
     calls["ours"] = _graphs.runner(inputs, rewrite.ours)
@@ -122,7 +131,7 @@ class Chooser:
             verdict = _Verdict(False, str(reason))
         if verdict.replace:
             for old, new in rewrite.changes.items():
-                old.replace_all_uses_with(new)
+                _graphs.replace(old, new)
         changes = rewrite.changes
         _graphs.erase_unused([*changes, *changes.values(), *rewrite.ours, *rewrite.theirs])
         source = _graphs.source_line(candidate.node)
@@ -140,7 +149,8 @@ class Chooser:
             )
         in_cuda_graph = bool(inductor_config.triton.cudagraphs)
         rivals = tuple(node.target for node in rewrite.theirs)
-        key = candidate.problem, in_cuda_graph, rivals, *map(_layout, rewrite.inputs)
+        settings = in_cuda_graph, rewrite.compiled_rival and inductor_config.max_autotune
+        key = candidate.problem, rewrite.key, settings, rivals, *map(_layout, rewrite.inputs)
         if key not in _verdicts:
             device = _graphs.value(rewrite.inputs[0]).device
             try:

@@ -8,12 +8,14 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 
+import torch
+
 from tlx.host.patching import temporarily
 
 
 @dataclass(frozen=True)
 class Decision:
-    """What `backend="tlx"` did with one attention or matrix product.
+    """What `backend="tlx"`, or eager attention, did with one attention or matrix product.
 
     Attributes:
         op: "attention" or "matmul".
@@ -49,6 +51,21 @@ def _replaced_first(counted: tuple[Decision, int]) -> bool:
     return not counted[0].replaced
 
 
+def type_name(tensor: torch.Tensor) -> str:
+    """A tensor's type as "bfloat16"."""
+    return str(tensor.dtype).removeprefix("torch.")
+
+
+def shape_words(tensor: torch.Tensor) -> str:
+    """A shape as "[2, s1, 64]"."""
+    return f"[{', '.join(map(str, tensor.shape))}]"
+
+
+def attention_problem(q: torch.Tensor, k: torch.Tensor) -> str:
+    """How the `problem` of attention begins."""
+    return f"{type_name(q)} {shape_words(q)} on {k.shape[2]} keys"
+
+
 _open: ContextVar[tuple[Decisions, ...]] = ContextVar("tlx_decisions", default=())
 
 
@@ -56,7 +73,8 @@ _open: ContextVar[tuple[Decisions, ...]] = ContextVar("tlx_decisions", default=(
 def decisions() -> Iterator[Decisions]:
     """Collect the back end's decisions on the graphs that this thread compiles inside the block.
 
-    `torch.compile` compiles at a model's first call, so put that call in the block.
+    `torch.compile` compiles at a model's first call, so put that call in the block. Eager SDPA,
+    after `activate_for_sdpa`, adds a decision at each call.
     """
     collected = Decisions()
     with temporarily(_open, (*_open.get(), collected)):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+import functools
 import operator
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
@@ -10,7 +12,8 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch._guards import detect_fake_mode
+import torch._inductor
+from torch._guards import detect_fake_mode, tracing
 from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 from torch.fx.node import map_arg
@@ -54,9 +57,14 @@ def source_line(node: Node) -> str:
     return next((f"{file}:{n}" for file, n in reversed(frames) if not file.startswith(_TORCH)), "")
 
 
+def is_known(condition: Any) -> bool:
+    """Whether a condition on sizes holds for all that the graph may meet. It adds no guard."""
+    return bool(statically_known_true(condition))
+
+
 def same(first: Sequence[Any], second: Sequence[Any]) -> bool:
     """Whether two shapes are equal for every size that the graph may meet. It adds no guard."""
-    return bool(statically_known_true(sym_eq(tuple(first), tuple(second))))
+    return is_known(sym_eq(tuple(first), tuple(second)))
 
 
 def hints(sizes: Iterable[Any]) -> tuple[int, ...]:
@@ -67,31 +75,40 @@ def hints(sizes: Iterable[Any]) -> tuple[int, ...]:
     return tuple(map(int, found))
 
 
-def words(tensor: torch.Tensor) -> str:
-    """A shape as "[2, s1, 64]"."""
-    return f"[{', '.join(map(str, tensor.shape))}]"
+@contextmanager
+def unsuited_if_refused() -> Iterator[None]:
+    """Makes an operator's refusal the reason to leave an operation."""
+    try:
+        yield
+    except (TypeError, ValueError) as refusal:
+        raise Unsuited(str(refusal)) from None
 
 
 class Builder:
-    """Adds nodes before a given one, whose source line and checkpointing they take over."""
+    """Adds nodes before a given one. They take its source line and checkpointing, or `like`'s."""
 
-    def __init__(self, before: Node) -> None:
-        self._before = before
+    def __init__(self, before: Node, like: Node | None = None) -> None:
+        self._before, self._like = before, like or before
 
     def call(self, target: Any, *args: Any, **kwargs: Any) -> Node:
         """A new node for `target(*args, **kwargs)`."""
         fake_args, fake_kwargs = map_arg((args, kwargs), value)
-        with detect_fake_mode([value(self._before)]), torch.no_grad():
+        with detect_fake_mode([value(self._like)]), torch.no_grad():
             result = target(*fake_args, **fake_kwargs)
         with self._before.graph.inserting_before(self._before):
             node = self._before.graph.call_function(target, args, kwargs)
-        node.meta = {key: fact for key, fact in self._before.meta.items() if key not in _OWN_META}
+        node.meta = {key: fact for key, fact in self._like.meta.items() if key not in _OWN_META}
         node.meta["val"] = result
         return node
 
     def result(self, node: Node, index: int) -> Node:
         """One of `node`'s several results."""
         return self.call(operator.getitem, node, index)
+
+    def size(self, node: Node, dim: int) -> Node | int:
+        """A size of `node`, as an argument of other nodes."""
+        size = value(node).shape[dim]
+        return size if isinstance(size, int) else self.call(aten.sym_size.int, node, dim)
 
     def laid_out(self, node: Node, like: torch.Tensor) -> Node:
         """`node`, or a copy whose dimensions lie in `like`'s order, as later views expect."""
@@ -122,6 +139,19 @@ def between(inputs: Collection[Node], outputs: Iterable[Node]) -> list[Node]:
             found.add(node)
             pending += _operands(node)
     return sorted(found)
+
+
+def _move_users_after(node: Node) -> None:
+    for user in sorted(node.users, reverse=True):
+        if user < node:
+            node.append(user)
+            _move_users_after(user)
+
+
+def replace(old: Node, new: Node) -> None:
+    """Give `new` to the users of `old`, and delay those that come before it."""
+    old.replace_all_uses_with(new)
+    _move_users_after(new)
 
 
 def erase_unused(nodes: Iterable[Node]) -> None:
@@ -168,3 +198,22 @@ def runner(inputs: dict[Node, Any], outputs: Sequence[Node]) -> Callable[[], lis
         return [known[node] for node in outputs]
 
     return run
+
+
+def compiled_runner(inputs: dict[Node, Any], outputs: Sequence[Node]) -> Callable[[], list[Any]]:
+    """As `runner`, but with the kernels that Inductor makes of these nodes."""
+    graph = torch.fx.Graph()
+    known: dict[Node, Any] = {node: graph.placeholder(node.name) for node in inputs}
+    for node in between(inputs, outputs):
+        if isinstance(value(node), torch.SymInt):
+            (known[node],) = hints([value(node)])
+        else:
+            known[node] = graph.node_copy(node, known.__getitem__)
+            known[node].meta = {}
+    graph.output([known[node] for node in outputs])
+    module = torch.fx.GraphModule(outputs[0].graph.owning_module, graph)
+    # The pass that calls this must not run again, and the timing captures nothing.
+    options = {"joint_custom_post_pass": None, "triton.cudagraphs": False, "freezing": False}
+    with tracing(None):
+        compiled = torch._inductor.compile(copy.deepcopy(module), list(inputs.values()), options)
+    return functools.partial(compiled, *inputs.values())

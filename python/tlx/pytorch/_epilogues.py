@@ -1,0 +1,186 @@
+"""Finds the pointwise operations after a product that would otherwise be a kernel of their own."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+
+import torch
+from torch.fx import Node
+
+from tlx.pytorch import _graphs
+from tlx.pytorch._graphs import Unsuited, aten, value
+from tlx.pytorch._pointwise.translator import is_copy, name_of, translates
+
+_MAX_MATRICES = 3  # Of the inputs, and of the results. Each takes registers.
+_LIBRARY_CALLS = ("mm", "addmm", "bmm", "baddbmm", "convolution", "_grouped_mm", "_scaled_mm")
+_CONSTANTS = (aten.full.default, aten.scalar_tensor.default)
+_FORWARD = "tlx_in_forward_pass"
+
+Extent = tuple[bool, bool]  # Whether an input varies along the product's rows, and its columns.
+
+
+@dataclass(frozen=True)
+class Region:
+    """What an epilogue computes."""
+
+    members: Collection[Node]  # The product, and elementwise functions of it.
+    inputs: dict[Node, Extent]
+    results: list[Node]  # The product is among them, if anything else still needs it.
+
+
+def mark_passes(graph: torch.fx.Graph) -> None:
+    """Mark the nodes of a joint graph that must run before the gradients arrive."""
+    later: set[Node] = set()
+    for node in graph.nodes:
+        is_tangent = node.op == "placeholder" and str(node.target).startswith("tangents")
+        if is_tangent or not later.isdisjoint(node.all_input_nodes):
+            later.add(node)
+    ends = [*graph.output_node().all_input_nodes, *(n for n in graph.nodes if not n.users)]
+    for node in _graphs.between((), (node for node in ends if node not in later)):
+        node.meta[_FORWARD] = True  # A `Builder` hands it on.
+
+
+def _in_one_pass(first: Node, second: Node) -> bool:
+    return (_FORWARD in first.meta) == (_FORWARD in second.meta)
+
+
+def _is_dense(tensor: torch.Tensor) -> bool:
+    """As `is_contiguous`, which would add guards."""
+    sizes, strides = _graphs.hints(tensor.shape), _graphs.hints(tensor.stride())
+    return all(n == 1 or strides[d] == math.prod(sizes[d + 1 :]) for d, n in enumerate(sizes))
+
+
+def _extent(operand: torch.Tensor, user: torch.Tensor, product: torch.Tensor) -> Extent | None:
+    """How `operand` is broadcast in `user`, which has the product's elements in another shape."""
+    shape = (1,) * (user.dim() - operand.dim()) + tuple(operand.shape)
+    if not _is_dense(operand):
+        return None
+    if _graphs.same(shape, user.shape):
+        return True, True
+    if _graphs.same([operand.numel()], [1]):
+        return False, False
+    for cut in range(user.dim()):
+        if _graphs.same([math.prod(user.shape[cut:])], product.shape[1:]):
+            if _graphs.same(shape, (1,) * cut + tuple(user.shape[cut:])):
+                return False, True
+            if _graphs.same(shape, tuple(user.shape[:cut]) + (1,) * (user.dim() - cut)):
+                return True, False
+    return None
+
+
+def _is_elementwise(node: Node, product: Node) -> bool:
+    """Whether `node` has an element for each of the product's, in the same order."""
+    fake = value(node)
+    if not torch.is_tensor(fake) or fake.device != value(product).device:
+        return False
+    same_count = _graphs.same([fake.numel()], [value(product).numel()])
+    return same_count and translates(node) and _is_dense(fake)
+
+
+def _operands(node: Node) -> list[Node]:
+    return [node.args[0]] if is_copy(node) else node.all_input_nodes
+
+
+def _is_stored(node: Node, in_its_pass: bool = False) -> bool:
+    """Whether Inductor would write `node` to memory for a user, and not fuse the two."""
+    for user in node.users:
+        if user.op == "output":
+            return True
+        if in_its_pass and not _in_one_pass(node, user):
+            continue
+        is_ours = getattr(user.target, "namespace", "") in ("tlx", "higher_order")
+        if is_ours or name_of(user) in _LIBRARY_CALLS or name_of(user).startswith("_scaled_dot"):
+            return True
+        if getattr(user.target, "is_view", False) and _is_stored(user, in_its_pass):
+            return True
+    return False
+
+
+class _Search:
+    """Follows a product through its pass, in the graph's order."""
+
+    def __init__(self, product: Node) -> None:
+        self._product, self._out = product, value(product)
+        self._extents: dict[Node, Extent | None] = {}
+        # Each node that the epilogue could compute, with the inputs that it needs.
+        self._members: dict[Node, dict[Node, Extent]] = {product: {}}
+        self._sources: dict[Node, dict[Node, Extent] | None] = {}
+
+    def _inputs_of(self, node: Node) -> dict[Node, Extent] | None:
+        inputs: dict[Node, Extent] = {}
+        for operand in _operands(node):
+            fake = value(operand)
+            if operand in self._members:
+                inputs |= self._members[operand]
+            elif operand.target in _CONSTANTS and not isinstance(operand.args[-1], Node):
+                continue
+            elif not torch.is_tensor(fake) or fake.device != value(node).device:
+                return None
+            else:
+                extent = _extent(fake, fake if is_copy(node) else value(node), self._out)
+                if not extent or self._extents.setdefault(operand, extent) != extent:
+                    return None
+                inputs |= self._source(operand) if all(extent) else {operand: extent}
+        return inputs
+
+    def _source(self, matrix: Node) -> dict[Node, Extent]:
+        """What to load for `matrix`: the one matrix from which Inductor too would compute it."""
+        if matrix not in self._sources:
+            computed = _is_elementwise(matrix, self._product) and not _is_stored(matrix)
+            self._sources[matrix] = self._inputs_of(matrix) if computed else None
+        inputs = self._sources[matrix] or {}
+        found = [value(node) for node, extent in inputs.items() if all(extent)]
+        if len(found) == 1 and found[0].itemsize <= value(matrix).itemsize:
+            return inputs
+        return {matrix: (True, True)}
+
+    def _grow(self) -> None:
+        """One call will give every result, so its inputs must precede the first other use."""
+        first_use, pending = None, set(self._product.users)
+        while pending:
+            pending.remove(node := min(pending))
+            fits = _in_one_pass(node, self._product) and _is_elementwise(node, self._product)
+            inputs = self._inputs_of(node) if fits else None
+            if inputs is None or (first_use and any(each >= first_use for each in inputs)):
+                first_use = first_use or node
+            else:
+                self._members[node] = inputs
+                pending |= node.users.keys()
+
+    def _needs_product(self, results: list[Node]) -> bool:
+        """Whether the product is still used once `results` are given. Others are recomputed."""
+
+        used: set[Node] = set()
+        for node in (node for node in reversed(self._members) if node not in results):
+            if any(user not in self._members or user in used for user in node.users):
+                used.add(node)
+        return self._product in used
+
+    def region(self) -> Region | None:
+        self._grow()
+        computed = [node for node in self._members if node is not self._product]
+        results = [node for node in computed if not is_copy(node) and _is_stored(node, True)]
+        inputs = {k: extent for node in results for k, extent in self._members[node].items()}
+        if results and self._needs_product(results):
+            results.append(self._product)
+        if not results or max(len(results), sum(map(all, inputs.values()))) > _MAX_MATRICES:
+            return None
+        return Region(self._members, inputs, results)
+
+
+def after(product: Node) -> Region | None:
+    """The operations that are worth fusing into `product`, if any."""
+    try:
+        return _Search(product).region()
+    except Unsuited:  # Sizes that depend on a tensor's values.
+        return None
+
+
+def operations(product: Node, region: Region) -> Iterator[str]:
+    """The names of what `region` computes."""
+    for node in _graphs.between([product, *region.inputs], region.results):
+        is_aten = getattr(node.target, "namespace", "") == "aten"  # A cast is a primitive.
+        if is_aten and torch.Tag.pointwise in node.target.tags and not is_copy(node):
+            yield name_of(node)

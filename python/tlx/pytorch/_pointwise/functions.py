@@ -1,0 +1,60 @@
+"""PyTorch's pointwise operations that Triton's language lacks, or defines otherwise."""
+
+import triton
+import triton.language as tl
+from triton.language.extra import libdevice
+
+from tlx.ops._runtime.tiles import LOG2_E
+
+# Below this, x is nearer to tanh(x) than the formula is: both err by 2e-5 of it there.
+_TANH_IS_LINEAR = tl.constexpr(2.0**-7)
+
+
+@triton.jit
+def _logistic(exponent: tl.tensor) -> tl.tensor:
+    """1 / (1 + 2^exponent). A root is one instruction, where a division guards its range."""
+    root = tl.rsqrt(1 + tl.exp2(exponent))
+    return root * root
+
+
+@triton.jit
+def sigmoid(x: tl.tensor) -> tl.tensor:
+    return _logistic(x * -LOG2_E)
+
+
+@triton.jit
+def tanh(x: tl.tensor) -> tl.tensor:
+    """Without libdevice's branch, which takes both ways in nearly every warp."""
+    return tl.where(tl.abs(x) < _TANH_IS_LINEAR, x, 1 - 2 * _logistic(x * (2 * LOG2_E)))
+
+
+@triton.jit
+def remainder(x: tl.tensor, y: tl.tensor) -> tl.tensor:
+    """It has the divisor's sign, as in Python."""
+    rest = fmod(x, y)
+    return tl.where((rest != 0) & ((rest < 0) != (y < 0)), rest + y, rest)
+
+
+@triton.jit
+def fmod(x: tl.tensor, y: tl.tensor) -> tl.tensor:
+    """It has the dividend's sign, as in C."""
+    if x.dtype.is_floating():
+        return libdevice.fmod(x, y)
+    else:
+        return x % y
+
+
+@triton.jit
+def floor_divide(x: tl.tensor, y: tl.tensor) -> tl.tensor:
+    if x.dtype.is_floating():
+        return libdevice.rint(tl.div_rn(x - remainder(x, y), y))
+    else:
+        return x // y - ((x % y != 0) & ((x < 0) != (y < 0))).to(x.dtype)
+
+
+@triton.jit
+def trunc_divide(x: tl.tensor, y: tl.tensor) -> tl.tensor:
+    if x.dtype.is_floating():
+        return libdevice.trunc(tl.div_rn(x, y))
+    else:
+        return x // y

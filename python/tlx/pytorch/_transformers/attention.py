@@ -1,0 +1,191 @@
+"""A layer's attention: chooses the call of `tlx.ops` that computes a described mask."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch.nn.functional import pad
+
+from tlx import ops
+from tlx.ops._runtime.transforms import autocast
+from tlx.pytorch._transformers import unsupported
+from tlx.pytorch._transformers.masks import MaskOnlyTlxReads, combined
+
+# Models pass all of their keywords on. These are known to leave attention alone, or are read here.
+_KNOWN = frozenset(
+    (
+        *("cu_seq_lens_k", "cu_seq_lens_q", "indices", "block_indices"),
+        *("max_length_k", "max_length_q", "sliding_window"),
+        *("cache_position", "position_embeddings", "position_ids", "seq_idx"),
+        *("past_key_values", "use_cache", "deterministic"),
+        *("encoder_attention_mask", "encoder_hidden_states"),
+        *("input_ids", "inputs_embeds", "token_type_ids", "mm_token_type_ids"),
+        *("image_sizes", "interpolate_pos_encoding", "pixel_values"),
+        *("labels", "logits_to_keep", "num_items_in_batch", "shift_labels"),
+        *("output_hidden_states", "output_router_logits", "return_dict"),
+    )
+)
+
+Operands = tuple[torch.Tensor, torch.Tensor, torch.Tensor]
+
+
+def _tokens(tensor: torch.Tensor) -> torch.Tensor:
+    """[batch, heads, length, dim] as [batch * length, heads, dim]."""
+    return tensor.transpose(1, 2).flatten(0, 1)
+
+
+def _attend_padded(qkv: Operands, real: torch.Tensor, causal: bool, **options: Any) -> torch.Tensor:
+    """Attend with the real keys moved to the front. No size depends on the mask's values."""
+    q, k, v = qkv
+    (batch, _, queries, _), keys = q.shape, k.shape[2]
+    order = (~real).flatten().to(torch.uint8).argsort(stable=True)
+    starts = pad(real.sum(1).cumsum(0), (1, 0)).int()
+    total = starts.new_full((1,), batch * keys)
+    k, v = _tokens(k)[order], _tokens(v)[order]
+    if not causal:  # A query's position does not matter.
+        q_starts = torch.arange(batch + 2, device=q.device).clamp(max=batch).int() * queries
+        offsets = q_starts, torch.cat([starts, total])
+        return ops.attention_varlen(_tokens(q), k, v, *offsets, **options).unflatten(0, (batch, -1))
+    # Each query moves with its own key. The padding forms two sequences, one without keys and
+    # one without queries, and so takes no work.
+    q = _tokens(q)[order]
+    offsets = torch.cat([starts, total, total]), torch.cat([starts, starts[-1:], total])
+    out = ops.attention_varlen(q, k, v, *offsets, is_causal=True, **options)
+    return out[order.argsort()].unflatten(0, (batch, keys))
+
+
+def _attend_ours(qkv: Operands, mask: MaskOnlyTlxReads, **options: Any) -> torch.Tensor:
+    """The result as [batch, queries, heads, dim]."""
+    q, k, _ = qkv
+    queries, real, pattern = q.shape[2], mask.real, mask.pattern
+    if mask.chunk:
+        options["chunk_size"] = mask.chunk
+    if mask.reach >= 0:
+        options["window_size"] = mask.reach, mask.reach
+    if mask.offsets is not None and pattern is None:
+        packed = *map(_tokens, qkv), mask.offsets, mask.offsets
+        out = ops.attention_varlen(*packed, is_causal=mask.causal, **options)
+        return out.unflatten(0, (q.shape[0], queries))
+    if mask.offsets is not None:
+        pattern = combined(pattern, mask.visible(q.device))
+    elif real is not None:
+        # A window counts padding, so its keys must stay where they are.
+        can_move = pattern is None and mask.reach < 0 and (queries == k.shape[2] or not mask.causal)
+        if can_move and queries > 1:  # For one, moving the keys costs more than their padding.
+            return _attend_padded(qkv, real, mask.causal, **options)
+        pattern = combined(pattern, real[:, None, None])
+    causal = mask.causal and not (queries == 1 and mask.reach < 0)
+    if (mask.causal or mask.reach >= 0) and queries != k.shape[2]:
+        options["align"] = "bottom_right"
+    return ops.attention(*qkv, pattern, is_causal=causal, **options).transpose(1, 2)
+
+
+def _attend_in_pytorch(qkv: Operands, mask: MaskOnlyTlxReads, **options: Any) -> torch.Tensor:
+    q, k, _ = qkv
+    rules = (
+        mask.chunk,
+        mask.real,
+        mask.offsets,
+        mask.pattern,
+        *map(options.get, ("softcap", "sinks")),
+    )
+    is_plain = mask.reach < 0 and all(rule is None for rule in rules)
+    if is_plain and (q.shape[2] == k.shape[2] or not mask.causal):
+        return unsupported.attention(*qkv, None, is_causal=mask.causal, **options).transpose(1, 2)
+    dense = combined(mask.pattern, mask.visible(q.device))
+    return unsupported.attention(*qkv, dense, **options).transpose(1, 2)
+
+
+def _chosen_keys(
+    module: Any, mask: MaskOnlyTlxReads, device: torch.device, details: dict[str, Any]
+) -> torch.Tensor | None:
+    """The keys that an indexer chose. Models put them in the mask only for "sdpa" and "eager"."""
+    if (indices := details.get("indices")) is not None:
+        unseen = indices.new_zeros((*indices.shape[:2], mask.shape[3]), dtype=torch.bool)
+        return unseen.scatter(-1, indices.long(), True)[:, None]
+    if (blocks := details.get("block_indices")) is None:
+        return None
+    if not hasattr(getattr(module, "indexer", None), "build_block_mask"):
+        raise ValueError(
+            'attn_implementation="tlx" got block_indices, but the layer has no indexer that says '
+            'which keys they stand for; use attn_implementation="sdpa" or "eager"'
+        )
+    every_key = torch.ones((), dtype=torch.bool, device=device)
+    how = mask.shape[3], torch.half, device, None
+    return module.indexer.build_block_mask(blocks, every_key, *how) == 0
+
+
+def _mask_of(
+    given: Any, shape: tuple[int, int, int, int], causal: bool, details: dict[str, Any]
+) -> MaskOnlyTlxReads:
+    if torch.is_tensor(given):
+        if given.dim() == 2:  # As models give it to "flash_attention_2".
+            return MaskOnlyTlxReads(shape, shape[3], causal, real=given.bool())
+        return MaskOnlyTlxReads(shape, shape[3], pattern=given)
+    mask = MaskOnlyTlxReads(shape, shape[3], causal) if given is None else given
+    if mask.shape[3] != shape[3]:
+        raise ValueError(
+            f'attn_implementation="tlx" got a mask for {mask.shape[3]} keys on a layer with '
+            f'{shape[3]}; use attn_implementation="sdpa" or "eager"'
+        )
+    ends = details.get("cu_seq_lens_q")
+    if ends is not None and mask.real is None and len(ends) > shape[0] + 1:
+        if shape[2] != shape[3]:
+            raise ValueError(
+                f'attn_implementation="tlx" got cu_seq_lens_q with {shape[2]} queries on '
+                f"{shape[3]} keys; pack sequences only where each token has a query and a key"
+            )
+        return mask._replace(offsets=ends.int())
+    return mask
+
+
+def attend(
+    module: torch.nn.Module,
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor,
+    attention_mask: MaskOnlyTlxReads | torch.Tensor | None,
+    dropout: float = 0.0,
+    scaling: float | None = None,
+    is_causal: bool | None = None,
+    softcap: float | None = None,
+    s_aux: torch.Tensor | None = None,
+    position_bias: torch.Tensor | None = None,
+    output_attentions: bool = False,
+    **details: Any,
+) -> tuple[torch.Tensor, None]:
+    """A function of transformers' `AttentionInterface`."""
+    if output_attentions:
+        unsupported.warn('gives no weights for output_attentions; use attn_implementation="eager"')
+    for name, given in details.items():
+        if given is not None and name not in _KNOWN:
+            unsupported.warn(f'ignores the argument {name}, as "sdpa" does')
+    q, k, v = autocast(query, key, value)
+    (batch, _, queries, dim), keys, value_dim = q.shape, k.shape[2], v.shape[3]
+    causal = getattr(module, "is_causal", True) if is_causal is None else is_causal
+    mask = _mask_of(attention_mask, (batch, 1, queries, keys), causal, details)
+    if (
+        added := combined(position_bias, _chosen_keys(module, mask, q.device, details))
+    ) is not None:
+        mask = mask._replace(pattern=combined(mask.pattern, added[..., : mask.keys]))
+    if mask.keys != keys:
+        k, v = k[:, :, : mask.keys], v[:, :, : mask.keys]
+    options: dict[str, Any] = {"scale": dim**-0.5 if scaling is None else scaling}
+    if dropout:
+        options["dropout_p"] = dropout
+    if softcap is not None:
+        options["softcap"] = softcap
+    if s_aux is not None:
+        options["sinks"] = s_aux
+    trains = torch.is_grad_enabled() and (q.requires_grad or k.requires_grad or v.requires_grad)
+    dims = unsupported.padded_dims(q.device, q.dtype, int(dim), int(value_dim), trains)
+    if dims is None:
+        out = _attend_in_pytorch((q, k, v), mask, **options)
+    elif dims == (dim, value_dim):
+        out = _attend_ours((q, k, v), mask, **options)
+    else:
+        q, k = (pad(tensor, (0, dims[0] - dim)) for tensor in (q, k))
+        qkv = q, k, pad(v, (0, dims[1] - value_dim))
+        out = _attend_ours(qkv, mask, **options)[..., :value_dim]
+    return out.contiguous(), None

@@ -1,0 +1,101 @@
+"""`backend="tlx"` fuses the pointwise operations after a product, in both passes."""
+
+import pytest
+import tlx
+import torch
+from ops.checks import assert_as_accurate, random, with_gradients
+from torch.nn import functional
+from torch.utils.checkpoint import checkpoint
+
+from pytorch.functions import decide
+
+pytestmark = [
+    pytest.mark.needs("wgmma"),
+    pytest.mark.not_compiled,
+    pytest.mark.time_limit(200),  # Inductor compiles.
+]
+
+
+def operands(device, *shapes):
+    return [random(*shape, dtype=torch.bfloat16, device=device) / 2 for shape in shapes]
+
+
+def fusions(found):
+    assert all(decision.replaced for decision in found), found
+    return [decision.problem.partition(", then ")[2] for decision in found]
+
+
+def spelled_out_gelu(x):
+    return 0.5 * x * (1 + torch.tanh(0.7978845608 * (x + 0.044715 * x**3)))
+
+
+@pytest.mark.parametrize(
+    ("after", "fused"),
+    [
+        (lambda y, x: y.relu(), "relu"),
+        (lambda y, x: spelled_out_gelu(y), "mul, pow, add, tanh, keeping the product"),
+        (lambda y, x: y * x[0, 0, :48].exp() + x.sum(2, True), "mul, add, keeping the product"),
+        (lambda y, x: y.masked_fill(x[..., :48] > 0, 2).view(40, 2, 24), "where"),
+        (lambda y, x: functional.silu(y) * y.flip(1), ""),  # Inductor fuses these two.
+        (lambda y, x: (y + 1).square().mean(2), ""),  # And these.
+    ],
+)
+def test_linear_layers(compiler, device, after, fused):
+    def layer(x, weight, bias):
+        scale = x * 1  # Before the product, as an epilogue's inputs may be.
+        return after(functional.linear(x, weight, bias), scale)
+
+    found = decide(compiler, layer, operands(device, (2, 20, 64), (48, 64), (48,)), "matmul")
+    assert fusions(found)[0] == fused
+
+
+def swiglu(x, gate, up, down):
+    return x + (functional.silu(x @ gate) * (x @ up)) @ down
+
+
+def test_a_swiglu_leaves_no_pointwise_kernel_in_either_pass(compiler, device, graphs):
+    inputs = operands(device, (2, 20, 32), (32, 48), (32, 48), (48, 32))
+    found = fusions(decide(compiler, swiglu, inputs, "matmul"))
+    assert found[:3] == ["neg, exp, add, div, mul, keeping the product", "", "add"]
+    assert sum("sigmoid" in each for each in found) == 1
+    assert not [
+        op for graph in graphs for op in graph if torch.Tag.pointwise in getattr(op, "tags", ())
+    ]
+
+
+@pytest.mark.sweep
+def test_with_checkpoints_and_dynamic_sizes(compiler, device):
+    compiled = compiler(lambda *t: checkpoint(swiglu, *t, use_reentrant=False), dynamic=True)
+    with tlx.pytorch.decisions() as found:
+        for length in (20, 9):
+            inputs = operands(device, (2, length, 32), (32, 48), (32, 48), (48, 32))
+            grad = torch.randn_like(inputs[0])
+            results = [with_gradients(f, inputs, grad) for f in (compiled, swiglu)]
+            assert_as_accurate(*results, with_gradients(swiglu, inputs, grad, torch.float32))
+    assert len(found) == 9 and "keeping the product" in fusions(found)[0]
+
+
+def test_an_input_that_needs_the_product_is_not_fused(compiler, device):
+    def layer(a, b):
+        product = a @ b
+        return product * product.cumsum(1)
+
+    inputs = operands(device, (24, 32), (32, 16))
+    assert fusions(decide(compiler, layer, inputs, "matmul", trains=False)) == [""]
+
+
+def test_the_experts_of_a_mixture(compiler, device):
+    ends = torch.tensor([16, 16, 48], dtype=torch.int32, device=device)
+
+    def experts(x, weights):
+        return torch._grouped_mm(x, weights.mT, ends)
+
+    found = decide(compiler, experts, operands(device, (48, 32), (3, 16, 32)), "matmul")
+    assert [(d.replaced, d.problem.endswith("grouped")) for d in found] == [(True, True)] * 3
+
+
+@pytest.mark.gpu
+def test_inductors_kernels_are_the_rival(compiler, device):
+    inputs = operands(device, (8192, 512), (512, 2048))
+    found = decide(compiler, lambda a, b: (a @ b).relu() * 3, inputs, "matmul", False, options=None)
+    assert "then relu, mul" in found[0].problem and 0.3 < found[0].speedup < 3, found
