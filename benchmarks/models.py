@@ -1,14 +1,13 @@
-"""Whole models from transformers under `backend="tlx"` and under Inductor's default.
+"""Training steps of whole models under `backend="tlx"`, and under Inductor with `max-autotune`.
 
-Each case compiles in a process of its own, and then has the GPU to itself. It exits with 1 if a
-result is wrong, or if `backend="tlx"` is slower than the default by more than the noise.
+Each model compiles in a process of its own, and then has the GPU to itself. It exits with 1 if a
+result is wrong, or if `backend="tlx"` is slower than Inductor by more than the noise.
 """
 
 from __future__ import annotations
 
 import argparse
 import copy
-import itertools
 import multiprocessing
 import statistics
 import sys
@@ -19,67 +18,43 @@ from typing import Any
 
 import tlx
 import torch
-import transformers
+from architectures import MODELS
 from tlx import timing
 
-NO_DROPOUT = {"attn_pdrop": 0, "resid_pdrop": 0, "embd_pdrop": 0}
-# The layers of Llama 3 8B and of GPT-2 medium, and each model's tokens a step.
-MODELS = {
-    "llama": (
-        {"hidden_size": 4096, "intermediate_size": 14336, "num_key_value_heads": 8}
-        | {"num_attention_heads": 32, "num_hidden_layers": 4, "max_position_embeddings": 8192},
-        8192,
-    ),
-    "gpt2": ({"n_embd": 1024, "n_head": 16, "n_layer": 6, "n_positions": 8192} | NO_DROPOUT, 16384),
-}
-# Each one's attention in transformers, and its back end.
-CONTENDERS = {
-    "default": ("sdpa", "inductor"),
-    "tlx": ("sdpa", tlx.pytorch.backend),
-    "causal": ("causal", "inductor"),
-    "attention": ("tlx", "inductor"),
-}
 NOISE = 0.02
 ROUNDS = 8
 
 
-def causal_attention(module: Any, q: Any, k: Any, v: Any, *_: Any, **options: Any) -> Any:
-    """SDPA at its best. Under torch.compile, transformers' own gives it a mask instead."""
-    if q.dtype == torch.float32:  # No fp32 kernel takes grouped heads.
-        k, v = (t.repeat_interleave(q.shape[1] // k.shape[1], 1) for t in (k, v))
-    out = torch.nn.functional.scaled_dot_product_attention(
-        q, k, v, is_causal=True, scale=options.get("scaling"), enable_gqa=q.shape[1] != k.shape[1]
-    )
-    return out.transpose(1, 2).contiguous(), None
-
-
-def stepper(model: Any, tokens: Any, trains: bool, attention: str, backend: Any) -> Callable:
-    """A function that gives the logits and, in training, each parameter's gradient."""
-
-    def forward() -> Any:
-        out = model(tokens, labels=tokens if trains else None)
-        return out.logits.detach(), out.loss
-
-    run = torch.compile(forward, backend=backend, dynamic=False) if backend else forward
+def stepper(model: Any, attention: str, **how: Any) -> Callable:
+    """A function that gives the logits and each parameter's gradient. It compiles, given `how`."""
+    run = torch.compile(model, dynamic=False, fullgraph=True, **how) if how else model
 
     def step() -> list[torch.Tensor]:
-        model.config._attn_implementation = attention
-        with torch.set_grad_enabled(trains):
-            logits, loss = run()
-        return [logits, *(torch.autograd.grad(loss, list(model.parameters())) if trains else ())]
+        logits, loss = run(attention)
+        return [logits, *torch.autograd.grad(loss, list(model.parameters()))]
 
     return step
 
 
-def worst_error(model: Any, tokens: Any, trains: bool, steps: dict[str, Callable]) -> float:
+def contenders(model: Any, mode: str) -> dict[str, Callable]:
+    """Inductor's step, and then ours with each of the model's ways to compute attention."""
+    steps = {"inductor": stepper(model, model.ATTENTIONS[0], backend="inductor", mode=mode)}
+    for attention in model.ATTENTIONS:
+        steps[f"tlx/{attention}"] = stepper(
+            model, attention, backend=tlx.pytorch.backend, mode=mode
+        )
+    return steps
+
+
+def worst_error(model: Any, steps: dict[str, Callable]) -> float:
     """Our largest error against fp32, over the logits and every gradient, relative to eager's."""
-    exact = stepper(copy.deepcopy(model).float(), tokens, trains, "causal", None)()
+    exact = stepper(copy.deepcopy(model).float(), "reference")()
 
     def errors(step: Callable) -> torch.Tensor:
         return torch.stack([(x - y).norm() for x, y in zip(step(), exact, strict=True)])
 
-    eager = errors(stepper(model, tokens, trains, "sdpa", None))
-    return float(torch.stack([errors(steps[name]) / eager for name in ("tlx", "attention")]).max())
+    eager = errors(stepper(model, "reference"))
+    return max(float((errors(steps[name]) / eager).max()) for name in steps if name != "inductor")
 
 
 def milliseconds(steps: dict[str, Callable]) -> dict[str, float]:
@@ -111,60 +86,55 @@ def take_turns_at_timing(gpu: Any) -> None:
     timing.device_times = alone
 
 
-def run_case(case: tuple[str, int, bool], gpu: Any, compiled: Any) -> tuple[dict, float, str]:
-    family, length, trains = case
-    steps = {}
+def run_case(name: str, mode: str, gpu: Any, compiled: Any) -> tuple[dict, float, str]:
     try:
         take_turns_at_timing(gpu)
-        tlx.pytorch.register_with_transformers()
-        transformers.AttentionInterface.register("causal", causal_attention)
-        sizes, count = MODELS[family]
         torch.manual_seed(0)
         with torch.device("cuda"):
-            config = transformers.AutoConfig.for_model(family, **sizes)
-            model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
-            tokens = torch.randint(config.vocab_size, (count // length, length))
+            model = MODELS[name]()
+        steps = contenders(model, mode)
         with tlx.pytorch.decisions() as decisions:
-            for name, how in CONTENDERS.items():
-                steps[name] = stepper(model.train(trains), tokens, trains, *how)
-                steps[name]()
+            for step in steps.values():
+                step()
                 torch.cuda.empty_cache()
     except Exception:  # The compiler's own exceptions cannot be pickled.
         raise RuntimeError(traceback.format_exc()) from None
     finally:
         compiled.wait()
     with gpu:
-        result = milliseconds(steps), worst_error(model, tokens, trains, steps), str(decisions)
+        result = milliseconds(steps), worst_error(model, steps), str(decisions)
         torch.cuda.empty_cache()
     return result
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--jobs", type=int, default=4, help="cases at once; each takes about 15 GB")
+    parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
+    parser.add_argument("--mode", default="max-autotune-no-cudagraphs", help="of torch.compile")
+    parser.add_argument(
+        "--jobs",
+        type=int,
+        default=1,
+        help="models at once; each takes up to 30 GB, and they disturb Inductor's autotuning",
+    )
     parser.add_argument("--decisions", action="store_true", help="print what was replaced")
     args = parser.parse_args()
-    cases = list(itertools.product(MODELS, (4096, 8192), (False, True)))
     context, failed = multiprocessing.get_context("spawn"), False
-    print(torch.cuda.get_device_name(), torch.__version__, transformers.__version__)
-    print("model length step: ms of", *CONTENDERS, "| tlx's speed-up over default, causal | error")
-    for wave in (cases[at : at + args.jobs] for at in range(0, len(cases), args.jobs)):
+    print(torch.cuda.get_device_name(), torch.__version__, args.mode)
+    for wave in (args.models[at : at + args.jobs] for at in range(0, len(args.models), args.jobs)):
         with context.Manager() as manager, ProcessPoolExecutor(len(wave), context) as pool:
             shared = manager.Lock(), manager.Barrier(len(wave))
-            running = [pool.submit(run_case, case, *shared) for case in wave]
-            for (family, length, trains), future in zip(wave, running, strict=True):
+            running = [pool.submit(run_case, name, args.mode, *shared) for name in wave]
+            for name, future in zip(wave, running, strict=True):
                 if future.exception():
-                    print(f"{family} {length} failed: {future.exception()}")
+                    print(f"{name} failed: {future.exception()}")
                     failed = True
                     continue
                 times, error, decisions = future.result()
-                default, causal = (times[name] / times["tlx"] for name in ("default", "causal"))
-                failed |= default < 1 - NOISE or not error <= 2
-                print(
-                    f"{family} {length} {'training' if trains else 'forward'}:",
-                    *(f"{ms:.2f}" for ms in times.values()),
-                    f"| {default:.3f} {causal:.3f} | {error:.2f}",
-                )
+                stock = times.pop("inductor")
+                failed |= stock / max(times.values()) < 1 - NOISE or not error <= 2
+                ours = (f"{way} {ms:.2f} ms ({stock / ms:.3f} x)" for way, ms in times.items())
+                print(f"{name}: inductor {stock:.2f} ms", *ours, f"error {error:.2f}", sep=", ")
                 if args.decisions:
                     print(decisions)
     return int(failed)

@@ -1,0 +1,56 @@
+"""transformers' eager `generate` with `attn_implementation="tlx"`, and with "sdpa".
+
+The model has four layers of Llama 3 8B, with random bf16 weights. Times include the host's.
+"""
+
+from __future__ import annotations
+
+import argparse
+import time
+from typing import Any
+
+import tlx
+import torch
+import transformers
+from architectures import CONFIGS
+
+NEW_TOKENS = 32
+
+
+def seconds(model: Any, attention: str, tokens: torch.Tensor, real: torch.Tensor) -> float:
+    model.set_attn_implementation(attention)
+    counts = {"min_new_tokens": NEW_TOKENS, "max_new_tokens": NEW_TOKENS}
+    torch.cuda.synchronize()
+    start = time.perf_counter()
+    model.generate(tokens, attention_mask=real, do_sample=False, pad_token_id=0, **counts)
+    torch.cuda.synchronize()
+    return time.perf_counter() - start
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--lengths", type=int, nargs="+", default=[128, 1024, 4096, 16384])
+    parser.add_argument("--rounds", type=int, default=5)
+    args = parser.parse_args()
+    tlx.pytorch.register_with_transformers()
+    with torch.device("cuda"):
+        config = transformers.LlamaConfig(**CONFIGS["llama"], max_position_embeddings=1 << 17)
+        model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).eval()
+    print(torch.cuda.get_device_name(), torch.__version__, transformers.__version__)
+    for batch in (1, 4):  # The second has left padding.
+        for length in args.lengths:
+            tokens = torch.randint(1, config.vocab_size, (batch, length), device="cuda")
+            padding = torch.arange(batch, device="cuda")[:, None] * length // 8
+            real = (torch.arange(length, device="cuda") >= padding).long()
+            rounds = [
+                [seconds(model, attention, tokens, real) for attention in ("sdpa", "tlx")]
+                for _ in range(args.rounds)
+            ]
+            sdpa, ours = (min(times) * 1e3 for times in zip(*rounds, strict=True))
+            print(
+                f"{batch} x {length}: sdpa {sdpa:.1f} ms, tlx {ours:.1f} ms ({sdpa / ours:.2f} x)"
+            )
+
+
+if __name__ == "__main__":
+    main()
