@@ -34,18 +34,18 @@ def spelled_out_gelu(x):
     [
         (lambda y, x: y.relu(), "relu"),
         (lambda y, x: spelled_out_gelu(y), "mul, pow, add, tanh, keeping the product"),
-        (lambda y, x: y * x[0, 0, :48].exp() + x.sum(2, True), "mul, add, keeping the product"),
-        (lambda y, x: y.masked_fill(x[..., :48] > 0, 2).view(40, 2, 24), "where"),
+        (lambda y, x: y * x[0, 0].exp() + x.sum(2, True), "mul, add, keeping the product"),
+        (lambda y, x: y.masked_fill(x[:, :1].sum((0, 1)) > 0, 2).view(40, 2, 24), "where"),
         (lambda y, x: functional.silu(y) * y.flip(1), ""),  # Inductor fuses these two.
+        (lambda y, x: y * (x + x.flip(1)), ""),  # And these.
         (lambda y, x: (y + 1).square().mean(2), ""),  # And these.
     ],
 )
 def test_linear_layers(compiler, device, after, fused):
     def layer(x, weight, bias):
-        scale = x * 1  # Before the product, as an epilogue's inputs may be.
-        return after(functional.linear(x, weight, bias), scale)
+        return after(functional.linear(x, weight, bias), x)
 
-    found = decide(compiler, layer, operands(device, (2, 20, 64), (48, 64), (48,)), "matmul")
+    found = decide(compiler, layer, operands(device, (2, 20, 48), (48, 48), (48,)), "matmul")
     assert fusions(found)[0] == fused
 
 
@@ -82,6 +82,21 @@ def test_an_input_that_needs_the_product_is_not_fused(compiler, device):
 
     inputs = operands(device, (24, 32), (32, 16))
     assert fusions(decide(compiler, layer, inputs, "matmul", trains=False)) == [""]
+
+
+def test_an_input_that_is_overwritten_is_not_read_again(compiler, device):
+    def layer(a, b, c, state):
+        gate = state.sigmoid()
+        state.add_(5)
+        return ((a @ b) * gate) @ c
+
+    *inputs, state = operands(device, (24, 16), (16, 32), (32, 16), (24, 32))
+    grad, compiled = torch.randn_like(inputs[0]), compiler(layer)
+    ours, theirs, exact = (
+        with_gradients(lambda *t, f=f: f(*t, state.to(t[0].dtype, copy=True)), inputs, grad, dtype)
+        for f, dtype in ((compiled, None), (layer, None), (layer, torch.float32))
+    )
+    assert_as_accurate(ours, theirs, exact)
 
 
 def test_the_experts_of_a_mixture(compiler, device):

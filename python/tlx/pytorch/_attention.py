@@ -10,6 +10,7 @@ import torch
 from torch.fx import Node
 
 from tlx.ops._attention import op as ops
+from tlx.ops._runtime import checks
 from tlx.pytorch import _decisions, _graphs, _masks
 from tlx.pytorch._choice import Candidate, Rewrite
 from tlx.pytorch._graphs import RESHAPES, Builder, Unsuited, aten, value
@@ -39,6 +40,7 @@ def check_operands(operands: list[Node], trains: bool) -> None:
     if 0 in _graphs.hints((*q.shape, *k.shape)):
         raise Unsuited("it is empty")
     with _graphs.unsuited_if_refused():
+        checks.check_tensors("attention", checks.HALF_TYPES, q=q)  # FP8 gives another type.
         ops.check_supported(q, k, v, trains)
 
 

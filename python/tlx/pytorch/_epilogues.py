@@ -98,6 +98,11 @@ def _is_stored(node: Node, in_its_pass: bool = False) -> bool:
     return False
 
 
+def _base(node: Node) -> Node:
+    """The node whose memory `node` views."""
+    return _base(node.args[0]) if getattr(node.target, "is_view", False) else node
+
+
 class _Search:
     """Follows a product through its pass, in the graph's order."""
 
@@ -132,9 +137,19 @@ class _Search:
             self._sources[matrix] = self._inputs_of(matrix) if computed else None
         inputs = self._sources[matrix] or {}
         found = [value(node) for node, extent in inputs.items() if all(extent)]
-        if len(found) == 1 and found[0].itemsize <= value(matrix).itemsize:
+        # The forward pass may overwrite its own inputs, after it has computed `matrix` from them.
+        lasts = _in_one_pass(matrix, self._product) or all(
+            _base(n).op != "placeholder" for n in inputs
+        )
+        if len(found) == 1 and found[0].itemsize <= value(matrix).itemsize and lasts:
             return inputs
         return {matrix: (True, True)}
+
+    def _is_in_memory(self, matrix: Node) -> bool:
+        """Whether reading `matrix` takes no kernel that Inductor would have fused away."""
+        base = _base(matrix)
+        is_fused = torch.Tag.pointwise in getattr(base.target, "tags", ()) and not _is_stored(base)
+        return not (is_fused and _in_one_pass(base, self._product))
 
     def _grow(self) -> None:
         """One call will give every result, so its inputs must precede the first other use."""
@@ -143,7 +158,11 @@ class _Search:
             pending.remove(node := min(pending))
             fits = _in_one_pass(node, self._product) and _is_elementwise(node, self._product)
             inputs = self._inputs_of(node) if fits else None
-            if inputs is None or (first_use and any(each >= first_use for each in inputs)):
+            if inputs is None or not all(
+                (not first_use or each < first_use)
+                and (not all(extent) or self._is_in_memory(each))
+                for each, extent in inputs.items()
+            ):
                 first_use = first_use or node
             else:
                 self._members[node] = inputs

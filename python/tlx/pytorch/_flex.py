@@ -125,8 +125,8 @@ class _Flex(Candidate):
         return found[0] if found else None
 
     def _block_lists(self) -> list[Node]:
-        if not all(isinstance(size, int) for size in self._block_size):
-            raise Unsuited("its block size is dynamic")
+        # Even if it is dynamic, it is a constant of the kernel, as it is of Inductor's.
+        self._block_size = [int(value(n)) if isinstance(n, Node) else n for n in self._block_size]
         if self._block_size == [_NO_BLOCKS] * 2:
             return []
         lists = [node for node in self._all_lists[:4] if node is not None]
