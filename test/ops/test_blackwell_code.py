@@ -39,7 +39,9 @@ def test_matmul(launches, m, n, dtype, names):
     ("dim", "causal", "dtype"), [(128, True, torch.float16), (64, False, torch.bfloat16)], ids=str
 )
 def test_attention(launches, dim, causal, dtype):
-    problem = attention.problem((1, 1, 256, dim), causal, False, dtype, "cpu")
+    problem = attention.problem(
+        attention.Workload(batch=1, heads=1, length=256, head_dim=dim, causal=causal), dtype, "cpu"
+    )
     sass = sass_of(problem, dtype, launches, "blackwell_attention")
     names = ["UTCHMMA gdesc", "UTCHMMA tmem", "UTCBAR", "LDTM", "STTM", "UTMALDG", "USETMAXREG"]
     assert [name for name in names if name not in sass] == []

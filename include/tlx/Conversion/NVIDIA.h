@@ -73,7 +73,7 @@ protected:
   Value specialRegister(const Twine &name);
   Value threadInTask();
   Value isFirstThread() { return b.equal(threadInTask(), 0); }
-  Value isFirstWarp() { return b.unsignedLess(threadInTask(), warpSize); }
+  Value isFirstWarp();
   /// The warp's number in its task, in a form that ptxas knows to be uniform.
   Value warpInTask();
   /// The address field of a descriptor of the matrix `buffer`.

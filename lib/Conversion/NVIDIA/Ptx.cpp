@@ -110,6 +110,13 @@ Value NvidiaLowering::threadInTask() {
                task ? task.getStartWarp() * warpSize : 0);
 }
 
+/// For Blackwell, ptxas votes on this before each copy that it predicates.
+Value NvidiaLowering::isFirstWarp() {
+  if (warpsAt(current) == 1 && !kernel.target->has("wgmma"))
+    return b.constant(1, 1);
+  return b.unsignedLess(threadInTask(), warpSize);
+}
+
 Value NvidiaLowering::warpInTask() {
   Ptx code(b, b.getI32Type());
   code << "shfl.sync.idx.b32 $0, " + code[b.udiv(threadInTask(), warpSize)] +

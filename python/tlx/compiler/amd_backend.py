@@ -210,9 +210,19 @@ class Compilation:
                 return done.stdout
         return str(stock(llvm_ir, metadata))
 
+    def _with_sums_in_vgprs(self, text: str, llvm_ir: str) -> tuple[str, list[str]]:
+        """The better assembly, and its switches. This LLVM puts each MFMA's result into AGPRs, from
+        which all other arithmetic must copy it."""
+        switches = [amd_options.SUMS_IN_VGPRS]
+        other = amd_options.assembly_with(switches, llvm_ir, self.options) or text
+        costs = [(amdgcn.facts(x)["spill_bytes"], amdgcn.moves_in_loops(x)) for x in (other, text)]
+        return (other, switches) if costs[0] < costs[1] else (text, [])
+
     def amdgcn(self, stock: Stage, llvm_ir: Any, metadata: dict[str, Any]) -> Any:
         honoured = amd_options.needed_switches(self.options)
         text = self._assembly(stock, llvm_ir, metadata, honoured)
+        if self.uses_tlx and TRITON < (3, 7) and not honoured and amdgcn.moves_in_loops(text):
+            text, honoured = self._with_sums_in_vgprs(text, llvm_ir)
         for name, switch in amd_options.llvm_switches(self.options, self.uses_tlx).items():
             changed = amd_options.assembly_with([*honoured, switch], llvm_ir, self.options)
             if changed is None or changed == text:

@@ -8,6 +8,12 @@ from typing import Any
 _REGISTER_BYTES = 4
 
 
+def moves_in_loops(assembly: str) -> int:
+    """How many instructions in loops only move a value to or from an AGPR."""
+    blocks = re.split(r"^(?=\.LBB|; %bb)", assembly, flags=re.M)
+    return sum(block.count("v_accvgpr_") for block in blocks if re.search(r"Loop:? Header", block))
+
+
 def facts(assembly: str) -> dict[str, Any]:
     """The fields of the report that the assembly gives. `registers` counts VGPRs and AGPRs."""
     fields = dict(re.findall(r"^\s+\.(vgpr_count|vgpr_spill_count):\s+(\d+)", assembly, re.M))

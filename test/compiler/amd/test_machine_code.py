@@ -5,10 +5,18 @@ import inspect
 import re
 
 import pytest
+import tlx
 import torch
+import triton.language as tl
 from language.amd import test_primitives as amd
 from ops import test_amd as amd_ops
-from support.launches import AMD_TUTORIALS, simulated_and_compiled, targets_of, tutorial_check
+from support.launches import (
+    AMD_TUTORIALS,
+    simulated_and_compiled,
+    targets_of,
+    tutorial,
+    tutorial_check,
+)
 from tlx.ops._gemm.dense.op import launch_matmul
 from tlx.targets import TARGETS
 
@@ -202,3 +210,10 @@ def test_address_hints_move_addresses_into_the_loop(target):
     assert fresh_addresses(own, "ds_read") > fresh_addresses(plain, "ds_read")
     assert fresh_addresses(grouped, "ds_read") > fresh_addresses(plain, "ds_read")
     assert fresh_addresses(late, "ds_write") > fresh_addresses(plain, "ds_write")
+
+
+@pytest.mark.targets("gfx950")
+def test_a_softmax_copies_no_scores_out_of_agprs(target):
+    kernel = tutorial(23)["attention_kernel"]
+    compiled = tlx.compile(kernel, *[tl.float16] * 4, 1024, 0.1, 128, 128, 64, target=target)
+    assert not count(main_loop(disassemble(compiled)), "v_accvgpr")

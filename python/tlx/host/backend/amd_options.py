@@ -21,6 +21,7 @@ _SWITCHES = {
     "regclass_priority_trumps_globalness": "greedy-regclass-priority-trumps-globalness",
     "sink_insts_to_avoid_spills": "sink-insts-to-avoid-spills",
 }
+SUMS_IN_VGPRS = "amdgpu-mfma-vgpr-form"  # The default from Triton 3.7 on.
 _NO_POST_SCHEDULER = "TRITON_DISABLE_POST_MISCHED"
 # The function attributes that limit resources, with how many integers each takes.
 _LIMITS = {
@@ -109,7 +110,7 @@ def needed_switches(options: Any) -> list[str]:
     """Before Triton 3.7, LLVM gives an MFMA's result AGPRs even where it may have none."""
     allowed = dict(getattr(options, "llvm_fn_attrs", ())).get("amdgpu-agpr-alloc", "")
     has_none = allowed.split(",")[-1].strip() == "0"
-    return ["amdgpu-mfma-vgpr-form"] * (has_none and TRITON < (3, 7))
+    return [SUMS_IN_VGPRS] * (has_none and TRITON < (3, 7))
 
 
 def kernel_name(llvm_ir: str) -> str:
