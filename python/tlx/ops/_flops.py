@@ -89,6 +89,7 @@ def register() -> None:
     counts(ops.dedup_cross_attention_backward, _dedup(5))
     for op in (ops.matmul, ops.scaled_matmul, ops.quantized_matmul):
         counts(op, product)
+    counts(ops.microscaled_matmul, lambda out, a, *rest: product(out, a) << (rest[-1] == "e2m1"))
     counts(ops.fused_matmul, lambda results, a, bs, *_: len(bs) * product(results, a))
     for op in (ops.grouped_matmul, ops.scaled_grouped_matmul, ops._grouped_matmul_between):
         counts(op, lambda _, a, b, *others: 2 * math.prod(a.shape) * b.shape[-1])

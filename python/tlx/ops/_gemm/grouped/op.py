@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from tlx.ops._gemm.dense.op import _matmul
-from tlx.ops._gemm.grouped import experts, hopper
+from tlx.ops._gemm.grouped import blackwell, experts, hopper
 from tlx.ops._gemm.groups import MAX_EXTENT, MAX_GROUPS
 from tlx.ops._gemm.scaled.op import FP8_TYPES, check_operands, count_blocks
 from tlx.ops._runtime import checks, transforms
@@ -17,7 +17,9 @@ from tlx.ops._runtime.plan import ALIGNMENT, without_padding
 from tlx.ops._runtime.replay import replayed
 
 _OP = "grouped_matmul"
-launch_grouped_matmul = Launcher(_OP, wgmma=hopper.plan_grouped_matmul)
+launch_grouped_matmul = Launcher(
+    _OP, wgmma=hopper.plan_grouped_matmul, tcgen05=blackwell.plan_grouped_matmul
+)
 launch_scaled_grouped_matmul = Launcher(f"scaled_{_OP}", wgmma=hopper.plan_scaled_grouped_matmul)
 
 

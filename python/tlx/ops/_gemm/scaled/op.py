@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from tlx.ops._gemm.promotion import BLOCK
-from tlx.ops._gemm.scaled import hopper
+from tlx.ops._gemm.scaled import blackwell, hopper, microscaled
 from tlx.ops._runtime import checks, transforms
 from tlx.ops._runtime.launch import Launcher
 from tlx.ops._runtime.plan import without_padding
@@ -16,7 +16,9 @@ from tlx.ops._runtime.replay import replayed
 _OP = "scaled_matmul"
 FP8_TYPES = (torch.float8_e4m3fn, torch.float8_e5m2)
 _OUT_TYPES = (*checks.HALF_TYPES, torch.float32)
-launch_scaled_matmul = Launcher(_OP, wgmma=hopper.plan_scaled_matmul)
+launch_scaled_matmul = Launcher(
+    _OP, wgmma=hopper.plan_scaled_matmul, tcgen05=blackwell.plan_scaled_matmul
+)
 
 
 def count_blocks(extent: int) -> int:
@@ -101,11 +103,15 @@ def scaled_matmul(
             should be a transposed view; a matrix that lies otherwise is copied first.
         scale_a, scale_b: fp32. Row-wise, [M, 1] and [1, N], where either may be a single element;
             or by blocks of 1 x 128 and 128 x 128, [M, ⌈K/128⌉] and [⌈K/128⌉, ⌈N/128⌉].
+            With tensor memory they may be `float8_e8m0fnu`, one for every 32 terms: [M, K/32] and
+            [K/32, N]. Both matrices may then be `float4_e2m1fn_x2`, [M, K/2] and [K/2, N].
         bias: [N], in `out_dtype`.
         out_dtype: bf16, fp16 or fp32.
         use_fast_accum: Leave the whole sum to the tensor cores, which keep fewer bits than fp32.
             Without effect under block scales.
     """
+    if getattr(scale_a, "dtype", None) == torch.float8_e8m0fnu:
+        return microscaled.matmul(a, b, scale_a, scale_b, bias, out_dtype)
     check_operands(_OP, a, b, scale_a, scale_b, out_dtype)
     checks.check_matrices(_OP, a, b)
     _has_block_scales(a, b, scale_a, scale_b)
