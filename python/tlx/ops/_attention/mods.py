@@ -1,15 +1,14 @@
-"""Carries users' jit functions through `torch.library`, whose schemas have only a name for them."""
+"""Checks a user's `score_mod` and `mask_mod`, and carries them through the ops' schemas."""
 
 from __future__ import annotations
 
-import hashlib
 import inspect
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
-import triton
 
+from tlx.ops._runtime.jit_functions import constant_result, name_of, named
 from tlx.ops._runtime.static import static
 from tlx.ops._runtime.transforms import NoGradientError, refuse_gradients
 
@@ -21,44 +20,41 @@ _LEADING = {
 }
 
 
-class Mods(NamedTuple):
-    """The functions, and for each of their own arguments whether it is a tensor or a number."""
+class _Mods(NamedTuple):
+    """The functions' names, and for each of their own arguments "t" (tensor) or "n" (number).
 
-    score_mod: Any
-    score_grad: Any
-    mask_mod: Any
-    score_tensors: tuple[bool, ...]
-    mask_tensors: tuple[bool, ...]
+    With commas between them, these are the `mods` of `Options`. What is absent is empty.
+    """
 
-
-_REGISTERED: dict[str, Mods] = {}
-
-
-def _register(op: str, *fields: Any) -> str:
-    """The name of `Mods(*fields)`, which their sources decide."""
-    mods = Mods(*fields)
-    parts = [mods.score_tensors, mods.mask_tensors]
-    for name, leading in _LEADING.items():
-        if (function := getattr(mods, name)) is None:
-            parts.append(())
-            continue
-        count = len(mods.mask_tensors if name == "mask_mod" else mods.score_tensors)
-        signature = inspect.signature(function.fn)
-        try:
-            signature.bind(*range(len(leading) + count))
-        except TypeError:
-            raise TypeError(
-                f"tlx.ops.{op}: {name} is {function.__name__}{signature}; it must take "
-                f"({', '.join(leading)}) and then the {count} of {name.partition('_')[0]}_args"
-            ) from None
-        parts.append(function.cache_key)
-    key = hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
-    _REGISTERED[key] = mods
-    return key
+    score_mod: str
+    score_grad: str
+    mask_mod: str
+    score_args: str
+    mask_args: str
 
 
-# `torch.compiler.assume_constant_result`, which would import Dynamo.
-vars(_register)["_dynamo_marked_constant"] = True
+@constant_result
+def _signature_error(role: str, name: str, count: int) -> str:
+    function, leading = named("attention", name), _LEADING[role]
+    signature = inspect.signature(function.fn)
+    try:
+        signature.bind(*range(len(leading) + count))
+    except TypeError:
+        return (
+            f"{role} is {function.__name__}{signature}; it must take "
+            f"({', '.join(leading)}) and then the {count} of {role.partition('_')[0]}_args"
+        )
+    return ""
+
+
+def _checked_name(op: str, role: str, function: Any, args: Sequence[Any]) -> str:
+    if function is None:
+        return ""
+    if (name := name_of(function)) is None:
+        raise TypeError(f"tlx.ops.{op}: {role} must be a function with @triton.jit")
+    if error := _signature_error(role, name, len(args)):
+        raise TypeError(f"tlx.ops.{op}: {error}")
+    return str(name)
 
 
 def _check_args(op: str, device: torch.device, name: str, args: Any, function: Any) -> None:
@@ -89,18 +85,20 @@ def settings(
     """The fields of `Options` for these arguments of `attention`, checked."""
     _check_args(op, device, "score", score_args, score_mod)
     _check_args(op, device, "mask", mask_args, mask_mod)
-    functions = score_mod, score_grad, mask_mod
-    for name, function in zip(_LEADING, functions, strict=True):
-        if function is not None and not isinstance(function, triton.JITFunction):
-            raise TypeError(f"tlx.ops.{op}: {name} must be a function with @triton.jit")
     if score_mod is None and score_grad is not None:
         raise ValueError(f"tlx.ops.{op}: score_grad is given without a score_mod")
     if score_mod is None and mask_mod is None:
         return {}
-    kinds = [tuple([torch.is_tensor(each) for each in args]) for args in (score_args, mask_args)]
+    fields = [
+        _checked_name(op, "score_mod", score_mod, score_args),
+        _checked_name(op, "score_grad", score_grad, score_args),
+        _checked_name(op, "mask_mod", mask_mod, mask_args),
+    ]
+    for own in (score_args, mask_args):
+        fields.append("".join(["t" if torch.is_tensor(each) else "n" for each in own]))
     args = (*score_args, *mask_args)
     return {
-        "mods": _register(op, *functions, *kinds),
+        "mods": ",".join(fields),
         "numbers": [each for each in args if not torch.is_tensor(each)] or None,
         "captured": [each for each in args if torch.is_tensor(each)] or None,
     }
@@ -114,30 +112,22 @@ def mapped_with(q: torch.Tensor, captured: Any) -> torch.Tensor:
     return q
 
 
-def _named(name: str) -> Mods:
-    """The functions that `settings` gave this name."""
-    if name not in _REGISTERED:
-        raise ValueError(
-            "tlx.ops.attention: this process has not seen the score_mod or mask_mod of this graph; "
-            "first call tlx.ops.attention once with the same functions"
-        )
-    return _REGISTERED[name]
-
-
-def check_gradient(name: str) -> None:
+def check_gradient(text: str) -> None:
     """Require the derivative of the `score_mod`, if there is one."""
-    if _named(name).score_mod is not None and _named(name).score_grad is None:
+    if (mods := _Mods(*text.split(","))).score_mod and not mods.score_grad:
         raise NoGradientError(
             "tlx.ops.attention needs score_grad for the gradients of a score_mod: a jit function "
             "(grad, score, b, h, q_idx, kv_idx, *score_args), which returns grad for an addition"
         )
 
 
-def hooks(name: str, numbers: Any, captured: Any) -> dict[str, Any]:
+def hooks(text: str, numbers: Any, captured: Any) -> dict[str, Any]:
     """The fields of `Hooks`, from those of `Options`."""
-    mods, sources = _named(name), (iter(numbers or ()), iter(captured or ()))
-    return {
-        **{name: static(getattr(mods, name)) for name in _LEADING},
-        "score_args": tuple([next(sources[is_tensor]) for is_tensor in mods.score_tensors]),
-        "mask_args": tuple([next(sources[is_tensor]) for is_tensor in mods.mask_tensors]),
-    }
+    sources = {"n": iter(numbers or ()), "t": iter(captured or ())}
+    made: dict[str, Any] = {}
+    for role, field in _Mods(*text.split(","))._asdict().items():
+        if role not in _LEADING:
+            made[role] = tuple([next(sources[kind]) for kind in field])
+        elif field:
+            made[role] = static(named("attention", field))
+    return made
