@@ -171,6 +171,8 @@ def faraway(b, h, q_idx, kv_idx, reach, least):
 @pytest.mark.needs("wgmma")
 def test_compiles_as_one_graph(device, monkeypatch):
     monkeypatch.setattr(torch._inductor.config, "fallback_random", True)
+    # As with a GPU, where Dynamo takes a jit function for a kernel.
+    monkeypatch.setattr(torch.utils._triton, "has_triton", lambda **_: True)
     inputs = [*make(device, 20, 50, 64, heads=(1, 1)), torch.randn(50, device=device)]
     inputs += [torch.ones(1, device=device)]
     reach = torch.arange(40, device=device)[::2]
