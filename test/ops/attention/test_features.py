@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 import triton
 import triton.language as tl
+from torch._inductor import config as inductor_config
 from torch.nn.attention.bias import causal_lower_right
 from torch.utils.checkpoint import checkpoint
 
@@ -170,7 +171,6 @@ def faraway(b, h, q_idx, kv_idx, reach, least):
 
 @pytest.mark.needs("wgmma")
 def test_compiles_as_one_graph(device, monkeypatch):
-    monkeypatch.setattr(torch._inductor.config, "fallback_random", True)
     # As with a GPU, where Dynamo takes a jit function for a kernel.
     monkeypatch.setattr(torch.utils._triton, "has_triton", lambda **_: True)
     inputs = [*make(device, 20, 50, 64, heads=(1, 1)), torch.randn(50, device=device)]
@@ -185,7 +185,8 @@ def test_compiles_as_one_graph(device, monkeypatch):
     results = []
     for function in attend, torch.compile(attend, fullgraph=True, backend=backend):
         torch.manual_seed(5)
-        results.append(with_gradients(function, inputs, inputs[0]))
+        with inductor_config.patch(fallback_random=True):  # Or it draws another seed.
+            results.append(with_gradients(function, inputs, inputs[0]))
     torch.testing.assert_close(*results)
 
 
