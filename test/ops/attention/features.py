@@ -163,7 +163,9 @@ def kept_weights(seed, chance, shape, first_batch=0):
         for dim, size in enumerate(shape)
     )
     starts = [_mix((_mix(_mix(s + batch + first_batch)) + head) % 2**32) for s in seed.long()]
-    bits = _mix(((starts[0] + query * 0x9E3779B9) ^ (starts[1] + key * 0xC13FA9A9)) % 2**32)
+    words = (starts[0] | 1) + query * 0x9E3779BA, (starts[1] | 1) + key * 0xC13FA9AA
+    product = (words[0] % 2**32) * (words[1] % 2**32)
+    bits = (product >> 32 ^ product) * 0x85EBCA6B % 2**32
     return (bits ^ 2**31 >= round(chance * 2**32)) / (1 - chance)
 
 

@@ -3,6 +3,7 @@
 Triton gives a tensor's load the layout that coalesces best, and converts it, or what it meets,
 through shared memory. Beside an accumulator that costs barriers, and scratch that a pipelined
 kernel lacks. Inline assembly is elementwise to Triton, and so takes the layout of its users.
+Such a load is pure too, so it may leave a loop, or start before a wait for the tensor cores.
 """
 
 from __future__ import annotations
@@ -30,7 +31,7 @@ def _assembly(semantic: Any, text: str, kinds: str, operands: Any, dtype: Any, p
 def _load(stock: Callable[..., Any], semantic: Any, *args: Any) -> Any:
     loaded = stock(semantic, *args)  # Checks the arguments. Unused, it is erased.
     pointer, mask, other, is_volatile = *args[:3], args[-1]
-    if not _IS_DIRECT.get() or is_volatile or not pointer.type.is_block():
+    if not _IS_DIRECT.get() or is_volatile:
         return loaded
     dtype = loaded.dtype
     bits = max(dtype.primitive_bitwidth, 8)
