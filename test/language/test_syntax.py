@@ -41,6 +41,28 @@ def test_each_copy_of_an_unrolled_allocation_has_its_own_storage(device):
     assert_equal(out, torch.arange(12)[:, None].expand(12, 64))
 
 
+@pytest.mark.parametrize("loop", ["for", "while"])
+def test_a_loop_carries_a_copy_of_what_it_carries(device, loop):
+    @triton.jit
+    def kernel(out, trips, LOOP: tl.constexpr):
+        rows = tlx.local_alloc((64,), tl.int32, 1)
+        tile = (tl.program_id(0), rows[0])
+        previous = tile
+        before = tile[0]
+        if LOOP == "for":
+            for i in range(trips):
+                tl.store(out + i, 10 * before + previous[0])
+                before, previous, tile = previous[0], tile, (tile[0] + 1, tile[1])
+        else:
+            while tile[0] < trips:
+                tl.store(out + tile[0], 10 * before + previous[0])
+                before, previous, tile = previous[0], tile, (tile[0] + 1, tile[1])
+
+    out = blank(device, 5, dtype=torch.int32)
+    kernel[(1,)](out, 5, loop)
+    assert_equal(out, [0, 0, 1, 12, 23])
+
+
 def test_a_conditional_expression_chooses_buffers_and_tuples(device):
     @triton.jit
     def kernel(out):

@@ -41,7 +41,7 @@ def tile_scheduler(k: Writer) -> None:
     counter, counts = (scratch_tile(k, I32, (size,), random=False) for size in (1, 32))
     cta, clusters = f"tl.program_id({k.axis})", f"(tl.num_programs({k.axis}) // {k.cluster})"
     shared = replace(counter, origin=f"{counter.origin} - {cta} * (BYTES // 4)").pointer
-    total = k.let("tiles", f"{clusters} * {rounds}")
+    total = k.let("total", f"{clusters} * {rounds}")
     name = k.let(
         "scheduler", f"tlx.tile_scheduler({shared}, {total}, {consumer.replicas}, {stages})"
     )

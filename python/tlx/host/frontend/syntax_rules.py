@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import ast
 import builtins
+import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
@@ -19,12 +20,16 @@ from tlx.errors import CompileError
 from tlx.host.frontend import generation
 from tlx.host.frontend.markers import current_line
 from tlx.host.patching import temporarily, wraps_method
-from tlx.host.values import handles_of, unwrap
+from tlx.host.values import BaseValue, handles_of, unwrap
 from tlx.host.version import TRITON
 
 _NO_EARLY_EXIT = (
     "a kernel has no `{}`; put the rest of the body under an `if`, or use a `while` loop with a "
     "condition"
+)
+_NOT_CARRIED = (
+    "Triton keeps the first value of `{0}` on every trip if the loop copies it from the variable "
+    "that it started as, and the simulator does not; start it as `{0} = ... + 0`"
 )
 _defines_constant = ContextVar("tlx_defines_constant", default=False)
 _FILLER = "result of a branch"  # No variable has such a name.
@@ -66,6 +71,35 @@ def _visit_for(stock: Callable[..., Any], generator: Any, node: Any) -> None:
     )
     if current and isinstance(counter, tl.tensor) and not is_static:
         current.ended_counters.append(counter.handle)
+
+
+def _find_carries(
+    stock: Callable[..., Any], generator: Any, node: Any, live: Any, **options: Any
+) -> Any:
+    """Triton carries what one trip changes, and so misses a copy of a carried variable's value."""
+    names, handles, types = found = stock(generator, node, live, **options)
+    if not (current := generation.current()) or not current.is_checked:
+        return found
+    assigned = {
+        part.id
+        for statement in node.body
+        for part in ast.walk(statement)
+        if isinstance(part, ast.Name) and isinstance(part.ctx, ast.Store)
+    }
+    carried = {handle.id() for handle in handles}
+    others = assigned - {*names, *options.get("ignore", ())}
+    for name, value in live.items():
+        own = handles_of(value) if name in others and isinstance(value, BaseValue) else []
+        if carried.isdisjoint(handle.id() for handle in own):
+            continue
+        if current.is_tlx:
+            names.append(name)
+            handles.extend(own)
+            types.append(value.type)
+        else:
+            text = functools.partial(_NOT_CARRIED.format, name)
+            current.warn_at_end(current_line(generator, node), "warning.simulation", text)
+    return found
 
 
 def _visit_name(stock: Callable[..., Any], generator: Any, node: ast.Name) -> Any:
@@ -229,6 +263,7 @@ def install() -> None:
     wraps_method(CodeGenerator, "visit_Return", _visit_return)
     wraps_method(CodeGenerator, "visit_While", _visit_loop)
     wraps_method(CodeGenerator, "visit_For", _visit_for)
+    wraps_method(CodeGenerator, "_find_carries", _find_carries)
     wraps_method(CodeGenerator, "visit_Name", _visit_name)
     wraps_method(CodeGenerator, "visit_ListComp", _visit_comprehension)
     wraps_method(CodeGenerator, "visit_IfExp", _visit_choice)
