@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import ast
 import enum
+import functools
 import importlib
 import inspect
 import re
@@ -73,6 +74,20 @@ GPU_TESTS = (
     "test/profiler/test_runs.py",
     "tutorials/*.py",
 )
+# What has run on Hopper under TLX_RUN_AS.
+ELSEWHERE_TESTS = (
+    "test/language/test_dots.py",
+    "test/language/test_pipes.py",
+    "test/support/tiles.py",
+)
+ELSEWHERE_OPERATORS = {
+    "attention",
+    "attention_backward",
+    "attention_varlen",
+    "fused_matmul",
+    "matmul",
+}
+ELSEWHERE = "run on Hopper"
 RUN, SIMULATED, ABSENT = "run on hardware", "compiled and simulated", "absent"
 CHECKING = """\
 ## Checking a GPU
@@ -82,7 +97,7 @@ CHECKING = """\
 | `sm90` | H100, H200 | The tests and benchmarks, on those GPUs |
 | `sm100` | [B200, GB200](blackwell.md) | ptxas, the simulator, and a comparison with Gluon's PTX |
 | `sm103`, `sm110` | B300, GB300; Jetson Thor | The lowering of `sm100`, through ptxas |
-| `sm120`, `sm121` | [RTX 50, RTX PRO; DGX Spark](sm120.md) | ptxas and the simulator |
+| `sm120`, `sm121` | [RTX 50, RTX PRO; DGX Spark](sm120.md) | ptxas, the simulator, and an H100 |
 | `gfx942`, `gfx950` | [MI300; MI350](amd.md) | LLVM's assembler, the simulator and an emulator |
 
 If you have one of these, run this in a checkout and send us `build/report.md`:
@@ -278,6 +293,7 @@ def api_page() -> str:
 # docs/support.md
 
 
+@functools.cache
 def names_used_in(*patterns: str) -> set[str]:
     """What the files that match `patterns` take from `tlx`, or import from Triton's extras."""
     used = set()
@@ -312,6 +328,8 @@ def support(name: str, target: str, on_gpu: set[str]) -> str:
     declared = targets_of(_find(tested))
     if target not in (TARGETS if declared is None else declared):
         return ABSENT
+    if TARGETS[target].runs_on and tested in names_used_in(*ELSEWHERE_TESTS):
+        return ELSEWHERE
     return RUN if target in HARDWARE and tested.rpartition(".")[2] in on_gpu else SIMULATED
 
 
@@ -325,6 +343,8 @@ def operator_support(op: str, target: str) -> str:
     """One cell of the operators' table."""
     if not launch.planner(op, target):
         return ABSENT
+    if TARGETS[target].runs_on and op in ELSEWHERE_OPERATORS:
+        return ELSEWHERE
     return RUN if target in HARDWARE else SIMULATED
 
 
@@ -342,6 +362,7 @@ def support_page() -> str:
         "The names are those of Meta's TLX, with [our own](from-meta-tlx.md#added) beside them.",
         "| Status | Meaning |\n|---|---|\n"
         f"| {RUN} | A kernel that a test runs on that GPU uses the name. |\n"
+        f"| {ELSEWHERE} | As the next, and a test of that target's code has passed on an H100. |\n"
         f"| {SIMULATED} | It compiles for that target and runs in the simulator; no GPU test "
         "runs it there. |\n"
         f"| {ABSENT} | Using it on that target is an error. |",

@@ -84,7 +84,7 @@ def plan_forward(
 ) -> None:
     """Fills `out`, and `lse` unless it is None. `rest` are the `Options`."""
     options, (batch, heads, seqlen_q, head_dim) = Options.unpack(rest), q.shape
-    loads = options.attn_mask is not None or options.mods  # These need more scratch.
+    loads = options.attn_mask is not None or options.mods  # Their loads need more registers.
     if loads or portable.is_needed(q, v, options, tuple(_CONFIGS)):
         return portable.plan_forward(plan, q, k, v, out, lse, *rest)
     config, (q, k, v) = _CONFIGS[int(head_dim)], map(plan.for_tma, (q, k, v))

@@ -28,7 +28,7 @@ class Config(NamedTuple):
 _CONFIGS = {
     portable_forward: {
         64: Config(128, 64, 4, 3),
-        128: Config(128, 64, 8, 2),
+        128: Config(128, 32, 4, 3),
         256: Config(64, 32, 4, 2),
     },
     portable_dq: {64: Config(128, 32, 8, 3), 128: Config(64, 32, 4, 3), 256: Config(32, 32, 4, 2)},
@@ -45,7 +45,7 @@ def choose_config(plan: Plan, kernel: Any, dim: int, options: Options) -> Config
     config = next(config for most, config in _CONFIGS[kernel].items() if dim <= most)
     if plan.target.has("amdgcn"):  # Its waves are twice as wide.
         config = config._replace(warps=4, stages=1)
-    if options.attn_mask is not None or options.mods:  # Their loads take shared memory too.
+    if options.attn_mask is not None or options.mods:  # Their loads take registers too.
         config = config._replace(step=32, stages=1)
     return config
 
