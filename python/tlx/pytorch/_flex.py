@@ -31,7 +31,8 @@ def _is(node: Node, name: str) -> bool:
 class _Captures:
     """What the functions of one call capture: the tensors, and sizes that are not constant."""
 
-    def __init__(self, captured: Sequence[Any]) -> None:
+    def __init__(self, captured: Sequence[Any], scores: Sequence[Any]) -> None:
+        self.scores = scores  # Their shape.
         nodes = dict.fromkeys(each for each in captured if isinstance(each, Node))
         self.tensors = [node for node in nodes if torch.is_tensor(value(node))]
         self._numbers: list[Any] = [node for node in nodes if node not in self.tensors]
@@ -60,18 +61,20 @@ class _Captures:
                 for d, n in enumerate(fake.shape)
             ]
             sizes = [translator.cast(size, index) for size in sizes]
-            found[node] = Captured(pointer, tuple(sizes), translator.step(0, index), type_of(fake))
+            start = translator.step(0, index)
+            found[node] = Captured(pointer, tuple(sizes), start, type_of(fake), tuple(fake.shape))
         return found
 
 
 def _program(name: str, function: Node, buffers: Sequence[Any], captures: _Captures) -> str | None:
     """The hook called `name`, from FlexAttention's graph `function`. None if it does nothing."""
     graph = operator.attrgetter(function.target)(function.graph.owning_module).graph
-    translator = Translator()
+    translator = Translator(of_scores=name != "mask_mod")
     program = translator.program
     floats = {"mask_mod": 0, "score_mod": 1, "score_grad": 2}[name]
     leading = [program.parameter(dtype) for dtype in (*[FLOAT] * floats, *_INDICES)]
     own = [*leading[1:], leading[0]] if name == "score_grad" else leading
+    translator.bounds |= zip(leading[floats:], captures.scores, strict=True)
     meanings = captures.meanings(translator)
     given = [meanings[b] if isinstance(b, Node) else translator.step(b) for b in buffers]
     for placeholder, meaning in zip(
@@ -138,7 +141,10 @@ class _Flex(Candidate):
         return lists
 
     def _settings(self, build: Builder, backward: Node | None) -> _flex_ops.Settings:
-        captures = _Captures([*self._score_buffers, *self._mask_buffers])
+        q, k, _ = map(value, self._operands)
+        captures = _Captures(
+            [*self._score_buffers, *self._mask_buffers], [*q.shape[:3], k.shape[2]]
+        )
         if any(value(t).device != value(self.node)[0].device for t in captures.tensors):
             raise Unsuited("it captures a tensor on another device")
         score_mod = _program("score_mod", self._score_mod, self._score_buffers, captures)

@@ -23,9 +23,15 @@ def sigmoid(x: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def tanh_of_score(x: tl.tensor) -> tl.tensor:
+    """It errs by 1e-6, which is much of a tiny x. Only a score's absolute error matters."""
+    return 1 - 2 * _logistic(x * (2 * LOG2_E))
+
+
+@triton.jit
 def tanh(x: tl.tensor) -> tl.tensor:
     """Without libdevice's branch, which takes both ways in nearly every warp."""
-    return tl.where(tl.abs(x) < _TANH_IS_LINEAR, x, 1 - 2 * _logistic(x * (2 * LOG2_E)))
+    return tl.where(tl.abs(x) < _TANH_IS_LINEAR, x, tanh_of_score(x))
 
 
 @triton.jit

@@ -34,7 +34,7 @@ TEMPLATES = {
     **{name: f"tl.{name}({{0}})" for name in _IN_TL.split()},
     **{name: f"libdevice.{name}({{0}})" for name in _IN_LIBDEVICE.split()},
     **{name: f"libdevice.{name}({{0}}, {{1}})" for name in ("pow", "atan2", "copysign", "hypot")},
-    **{name: f"functions.{name}({{0}})" for name in ("sigmoid", "tanh")},
+    **{name: f"functions.{name}({{0}})" for name in ("sigmoid", "tanh", "tanh_of_score")},
     **{name: f"functions.{name}({{0}}, {{1}})" for name in ("remainder", "fmod")},
     **{name: f"functions.{name}({{0}}, {{1}})" for name in ("floor_divide", "trunc_divide")},
     **{name: f"tl.{name}({{0}}, {{1}}, tl.PropagateNan.ALL)" for name in ("maximum", "minimum")},

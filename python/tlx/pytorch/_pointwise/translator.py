@@ -49,6 +49,7 @@ class Captured(NamedTuple):
     sizes: tuple[int, ...]
     offset: int  # In parts of these sizes.
     dtype: str
+    shape: tuple[Any, ...]  # The sizes again, as the graph knows them.
 
 
 def type_of(fake: Any) -> str:
@@ -74,8 +75,10 @@ def is_copy(node: Node) -> bool:
 class Translator:
     """Adds to `program` the steps that a node needs. `bind` says where the steps begin."""
 
-    def __init__(self) -> None:
+    def __init__(self, of_scores: bool = False) -> None:
         self.program = Program()
+        self._synonyms = _SYNONYMS | ({"tanh": "tanh_of_score"} if of_scores else {})
+        self.bounds: dict[int, Any] = {}  # Steps that are known to lie from 0 up to a size.
         self._known: dict[Node, int | Captured] = {}
 
     def bind(self, node: Node, meaning: int | Captured) -> None:
@@ -137,7 +140,7 @@ class Translator:
         if name.startswith("logical_"):
             dtype = BOOL
         operands = [v for k, v in _graphs.arguments(node).items() if k != "out"]
-        return self._pointwise(_SYNONYMS.get(name, name), dtype, operands)
+        return self._pointwise(self._synonyms.get(name, name), dtype, operands)
 
     def _attribute(self, node: Node) -> int:
         tensor = operator.attrgetter(node.target)(node.graph.owning_module)
@@ -156,15 +159,22 @@ class Translator:
         if any(index is None for index in indices):
             raise Unsuited("it indexes a captured tensor with a slice")
         offset, dtype = part.offset, self.program.step(part.offset)[1]
+        for index, size, known in zip(indices, part.sizes, part.shape, strict=False):
+            bound, at = self.bounds.get(self.step(index)), self.step(index, dtype)
+            if bound is None or not _graphs.is_known(bound <= known):
+                at = self._inside(at, size, dtype)
+            offset = self.program.add(
+                "add", dtype, self.program.add("mul", dtype, offset, size), at
+            )
+        rest = slice(len(indices), None)
+        return part._replace(sizes=part.sizes[rest], offset=offset, shape=part.shape[rest])
+
+    def _inside(self, at: int, size: int, dtype: str) -> int:
+        """An index, wrapped and then clamped: at hidden positions it may be anything."""
         add, zero = self.program.add, self.constant(0, dtype)
-        for index, size in zip(indices, part.sizes, strict=False):
-            at = self.step(index, dtype)
-            at = add("where", dtype, add("lt", BOOL, at, zero), add("add", dtype, at, size), at)
-            # Hidden positions are computed too, and their indices may be anything.
-            last = add("sub", dtype, size, self.constant(1, dtype))
-            at = add("maximum", dtype, add("minimum", dtype, at, last), zero)
-            offset = add("add", dtype, add("mul", dtype, offset, size), at)
-        return part._replace(sizes=part.sizes[len(indices) :], offset=offset)
+        at = add("where", dtype, add("lt", BOOL, at, zero), add("add", dtype, at, size), at)
+        last = add("sub", dtype, size, self.constant(1, dtype))
+        return add("maximum", dtype, add("minimum", dtype, at, last), zero)
 
     def _apply(self, name: str, dtype: str, operands: Sequence[Any]) -> int:
         """An operation whose operands have its result's type."""
