@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar, cast
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+_MAX_CHOICES = 4096
 
 
 class Step(NamedTuple):
@@ -19,6 +23,7 @@ class Steps(list[Step]):
 
     def __init__(self) -> None:
         self._symbols: dict[str, Symbol] = {}
+        self.constants: dict[str, Any] = {}  # The objects that the steps name.
 
     def compute(self, expression: str, value: Any) -> Symbol:
         """A symbol for `expression`, which has `value` in this call."""
@@ -47,6 +52,30 @@ def source_of(number: Any) -> str:
 def is_known(number: Any) -> bool:
     """Whether it is the same in every call that meets the conditions so far."""
     return not isinstance(number, Symbol) or number.is_pinned
+
+
+def choice(function: _Function) -> _Function:
+    """Cache a pure function from plain numbers to a tuple of them, such as a cost model.
+
+    A trace notes only the call and its outcome, not the arithmetic and the comparisons within.
+    """
+    cached = functools.lru_cache(_MAX_CHOICES)(function)
+
+    def choose(*numbers: Any) -> Any:
+        outcome = cached(*map(value_of, numbers))
+        if symbols := [number for number in numbers if not is_known(number)]:
+            steps, name = symbols[0].steps, f"choice{id(cached)}"
+            steps.constants[name] = cached
+            call = steps.compute(f"{name}({', '.join(map(source_of, numbers))})", outcome)
+            steps.require(f"{call.source} == {_literal(outcome)}", True)
+        return outcome
+
+    return cast(_Function, functools.wraps(function)(choose))
+
+
+def _literal(value: Any) -> str:
+    is_tuple = isinstance(value, tuple)
+    return f"({''.join(f'{_literal(each)}, ' for each in value)})" if is_tuple else repr(value)
 
 
 def _arithmetic(function: Callable[..., Any], form: str, neutral: int | None = None) -> Any:

@@ -169,7 +169,7 @@ class Trace:
     def __init__(self, device: torch.device) -> None:
         self.device, self.steps = device, Steps()
         self.actions: list[str] = []
-        self.constants: dict[str, Any] = {}
+        self.constants = self.steps.constants
         self._new: dict[str, Traced] = {}  # For each allocation, the form in which it is made.
         self._used: set[str] = set()
 
