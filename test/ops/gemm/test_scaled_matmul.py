@@ -3,24 +3,35 @@
 import pytest
 import tlx
 import torch
-from tlx.ops._gemm.scaled.configs import choose_config
+from tlx.ops._gemm.scaled.hopper_configs import choose_config
 from tlx.ops._gemm.scaled.op import launch_scaled_matmul
 
 from ops import checks
+from ops.calls import without_replay
 from ops.gemm.scaled_reference import E4M3, E5M2, check, exact, inputs, opcheck
 
 pytestmark = [pytest.mark.needs("wgmma"), pytest.mark.not_compiled]
 simulated = pytest.mark.usefixtures("simulator")
 
 
-@simulated
 @pytest.mark.parametrize(
-    ("scaling", "fast"), [("row", False), ("row", True), ("block", False), ("block", True)]
+    ("scaling", "fast", "sizes", "shape"),
+    [
+        ("block", False, (4096, 4096, 4096), (2, 256, 2, 1)),
+        ("row", True, (4096, 4096, 4096), (2, 256, 2, 1)),
+        ("block", True, (4096, 768, 1024), (2, 192, 1, 1)),
+        ("block", False, (20, 1024, 8192), (1, 32, 1, 4)),
+        pytest.param("row", False, (4096, 4096, 4096), (2, 256, 2, 1), marks=pytest.mark.sweep),
+        pytest.param("row", False, (8, 16384, 4096), (1, 16, 1, 1), marks=pytest.mark.sweep),
+    ],
 )
-def test_wide_tiles_in_pairs_wrap_the_ring(scaling, fast, monkeypatch):
-    monkeypatch.setattr("tlx.ops._gemm.scaled.configs._DEEP", 300)
-    assert choose_config(250, 1000, 300, True, 4)[:4] == (2, 256, 1, 2)
-    check(250, 1000, 300, scaling, "cpu", fast=fast)
+def test_the_tiles_of_other_sizes(device, scaling, fast, sizes, shape, monkeypatch):
+    config = choose_config(*sizes, scaling == "block" or not fast, 132)
+    assert (config.consumers, config.width, config.cluster, config.splits) == shape
+    monkeypatch.setattr("tlx.ops._gemm.scaled.hopper.choose_config", lambda *_: config)
+    m, n = (40, 150) if config.swapped else (250, 600) if device == "cpu" else (4000, 3000)
+    with without_replay():
+        check(m, n, 600, scaling, device, fast=fast)
 
 
 @pytest.mark.parametrize("scaling", ["tensor", "row", "block"])

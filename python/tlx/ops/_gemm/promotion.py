@@ -16,6 +16,8 @@ from tlx.ops._gemm.tile_scheduler import WorkTile
 from tlx.ops._runtime.tiles import ROWS, strips
 
 BLOCK = 128  # What a block scale spans along K, and so a step; and along N.
+_TURN = tl.constexpr(9)  # The first of two named barriers,
+_BOTH = tl.constexpr(256)  # and the threads that meet there.
 
 
 class Scales(NamedTuple):
@@ -100,6 +102,25 @@ def _factors(slot: tl.tuple, CONFIG: tl.tuple) -> tl.tuple:
 
 
 @triton.jit
+def await_turn(CONFIG: tl.tuple, ONLY: tl.constexpr = None) -> None:
+    """Two consumers start their dots in turn, or those would end together and leave a gap.
+
+    Consumer 1 starts by passing the turn, and consumer 0 ends by awaiting it.
+    """
+    me: tl.constexpr = tlx.async_task_replica_id()
+    if CONFIG.promoted and CONFIG.consumers == 2 and (ONLY is None or me == ONLY):
+        tlx.named_barrier_wait(_TURN + me, _BOTH)
+
+
+@triton.jit
+def pass_turn(CONFIG: tl.tuple, ONLY: tl.constexpr = None) -> None:
+    """Let the other consumer start a dot. With `ONLY`, only that consumer does."""
+    me: tl.constexpr = tlx.async_task_replica_id()
+    if CONFIG.promoted and CONFIG.consumers == 2 and (ONLY is None or me == ONLY):
+        tlx.named_barrier_arrive(_TURN + 1 - me, _BOTH)
+
+
+@triton.jit
 def add_step(operands: tlx.Pipe, item: tl.tensor, sums: tl.tuple, CONFIG: tl.tuple) -> tl.tuple:
     """The pieces of this consumer's `sums`, which may be None, plus the product of `item`.
 
@@ -114,7 +135,9 @@ def add_step(operands: tlx.Pipe, item: tl.tensor, sums: tl.tuple, CONFIG: tl.tup
         slot = operands.wait(item)
         left = tlx.local_slice(slot[0], (TOP, 0), (ROWS, CONFIG.block_k))
         right = tlx.local_slice(slot[1], (column, 0), (WIDTH, CONFIG.block_k))
+        await_turn(CONFIG)
         product = tlx.async_dot(left, tlx.local_trans(right))
+        pass_turn(CONFIG)
         if len(slot) > 2 and column == 0:
             factors = _factors(slot, CONFIG)
         pieces = strips(tlx.async_dot_wait(0, product), _piece(WIDTH))

@@ -126,38 +126,25 @@ def _consume(
             if number != work.first:
                 item += work_tile(work, number - work.stride).steps
             tlx.barrier_wait(turns[me], (turn + 1 - me) % 2)
-        if CONFIG.skips and tile.row >= tile.rows:
-            for step in range(tile.steps):
-                operands.wait(item + step)
-                operands.release(item + step)
-            item += tile.steps
-            tile = _own_part(work_tile(work, tl.minimum(number + stride, work.count - 1)), CONFIG)
-        else:
-            accs = _step(operands, item, left, right, None, CONFIG)
-            loaded = hopper_epilogue.fetch_inputs(epilogue, buffers, tile, turn, CUT)
-            following = _own_part(
-                work_tile(work, tl.minimum(number + stride, work.count - 1)), CONFIG
-            )
-            for step in range(1, tile.steps):
-                accs = _step(operands, item + step, left, right, accs, CONFIG)
-                if CUT.held and step <= unstored:
-                    hopper_epilogue.store_held(
-                        epilogue, buffers, held, previous, CUT, step - 1, step
-                    )
-                if step == tl.maximum(tile.steps - _PREFETCH_STEPS, 1):
-                    hopper_epilogue.prefetch_inputs(epilogue, tile, CUT)
-            item += tile.steps
-            if CONFIG.pingpong:
-                tlx.barrier_arrive(turns[1 - me])
-            hopper_epilogue.store_held(
-                epilogue, buffers, held, previous, CUT, tile.steps - 1, unstored
-            )
-            hopper_epilogue.spread_vectors(epilogue, buffers, loaded)
-            accs = [tlx.async_dot_wait(0, acc) for acc in accs]
-            if not CONFIG.promoted:
-                operands.release(item - 1)
-            held = hopper_epilogue.finish_tile(epilogue, buffers, accs, loaded, tile, turn, CUT)
-            previous, tile, turn, unstored = tile, following, turn + 1, CUT.held
+        accs = _step(operands, item, left, right, None, CONFIG)
+        loaded = hopper_epilogue.fetch_inputs(epilogue, buffers, tile, turn, CUT)
+        following = _own_part(work_tile(work, tl.minimum(number + stride, work.count - 1)), CONFIG)
+        for step in range(1, tile.steps):
+            accs = _step(operands, item + step, left, right, accs, CONFIG)
+            if CUT.held and step <= unstored:
+                hopper_epilogue.store_held(epilogue, buffers, held, previous, CUT, step - 1, step)
+            if step == tl.maximum(tile.steps - _PREFETCH_STEPS, 1):
+                hopper_epilogue.prefetch_inputs(epilogue, tile, CUT)
+        item += tile.steps
+        if CONFIG.pingpong:
+            tlx.barrier_arrive(turns[1 - me])
+        hopper_epilogue.store_held(epilogue, buffers, held, previous, CUT, tile.steps - 1, unstored)
+        hopper_epilogue.spread_vectors(epilogue, buffers, loaded)
+        accs = [tlx.async_dot_wait(0, acc) for acc in accs]
+        if not CONFIG.promoted:
+            operands.release(item - 1)
+        held = hopper_epilogue.finish_tile(epilogue, buffers, accs, loaded, tile, turn, CUT)
+        previous, tile, turn, unstored = tile, following, turn + 1, CUT.held
     hopper_epilogue.store_held(epilogue, buffers, held, previous, CUT, 0, unstored)
     tlx.async_descriptor_store_wait(0, read_only=True)
 
@@ -260,6 +247,7 @@ def matmul_kernel(
             num_warps=4, num_regs=232 if CONSUMERS < 3 else 160, replicate=CONSUMERS
         ):
             own = buffers[tlx.async_task_replica_id()]
+            promotion.pass_turn(CONFIG, 1)
             if CONFIG.splits > 1:
                 part = _part_of_tile(work, CONFIG.splits)
                 _consume_part(operands, left, right, epilogue, own, part, CONFIG, CUT)
@@ -267,6 +255,7 @@ def matmul_kernel(
                 for output in tl.static_range(len(epilogue.outputs)):
                     tlx.prefetch(epilogue.outputs[output].target, tensormap=True)
                 _consume(operands, left, right, epilogue, own, turns, work, CONFIG, CUT)
+            promotion.await_turn(CONFIG, 0)
 
 
 def launch(

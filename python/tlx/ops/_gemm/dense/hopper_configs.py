@@ -25,7 +25,6 @@ class Config(NamedTuple):
     pingpong: bool = False  # Whether two consumers take tiles in turn, or all share each.
     splits: int = 1  # CTAs of a cluster that share one tile's steps along K.
     block_k: int = 64
-    skips: bool = False  # Whether a consumer with no rows in a tile leaves out its dots.
     promoted: int = 0  # Unless 0, each step goes to fp32 sums in products of this width.
     eviction: str = ""
     hold: int = 0

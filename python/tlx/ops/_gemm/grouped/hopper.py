@@ -7,8 +7,8 @@ import torch
 from tlx.ops._gemm.dense import hopper
 from tlx.ops._gemm.dense.hopper_configs import Config
 from tlx.ops._gemm.groups import plan_rows, plan_terms
-from tlx.ops._gemm.promotion import BLOCK
 from tlx.ops._gemm.scaled import hopper as scaled
+from tlx.ops._gemm.scaled.hopper_configs import choose_for_groups
 from tlx.ops._runtime.plan import Plan, TensorSpec
 
 
@@ -18,12 +18,28 @@ def result_shape(a: Any, b: Any, offs: Any) -> tuple[int, ...]:
     return shape if len(b.shape) == 3 else (offs.shape[0], *shape)
 
 
+def _choose(plan: Plan, a: TensorSpec, b: TensorSpec, offs: TensorSpec, promotes: bool) -> Config:
+    sizes = offs.shape[0], a.shape[0], b.shape[-1], a.shape[1]
+    return choose_for_groups(*sizes, len(b.shape) == 3, a.dtype.itemsize, promotes, plan.sms)
+
+
+def _row_scales(
+    scale_a: TensorSpec, scale_b: TensorSpec, count: int, m: int, n: int
+) -> list[TensorSpec]:
+    """As they broadcast to [count, m, n]. Where K is cut, each has all groups' in one vector."""
+    down, across, by_rows = scale_a.strides[0], scale_b.strides[-1], len(scale_b.shape) == 2
+    return [
+        scale_a.view((count, m, 1), (0 if by_rows else m * down, down, 0)),
+        scale_b.view((count, 1, n), (scale_b.strides[0] if by_rows else n * across, 0, across)),
+    ]
+
+
 def plan_grouped_matmul(
     plan: Plan, a: TensorSpec, b: TensorSpec, offs: TensorSpec, config: Config | None = None
 ) -> TensorSpec:
     """Gives the result, padded. Nothing is empty."""
     fusion = scaled.plan_scaling(plan, result_shape(a, b, offs), a.dtype, [])
-    config = config or Config(2, 256, skips=len(b.shape) == 3)
+    config = config or _choose(plan, a, b, offs, False)
     # A group may start anywhere only along a dimension that is not the contiguous one.
     if len(b.shape) == 3:
         a = plan.for_tma(a)
@@ -49,19 +65,9 @@ def plan_scaled_grouped_matmul(
     """Gives the result, padded. Nothing is empty."""
     count, (m, k), n = offs.shape[0], a.shape, b.shape[-1]
     by_rows, by_blocks, shape = len(b.shape) == 3, len(scale_b.shape) == 3, result_shape(a, b, offs)
-    config = config or Config(
-        2, 256, block_k=BLOCK, skips=by_rows, promoted=BLOCK * (by_blocks or not use_fast_accum)
-    )
+    config = config or _choose(plan, a, b, offs, by_blocks or not use_fast_accum)
     scales = scaled.block_scales("grouped_matmul", scale_a, scale_b) if by_blocks else ()
-    down, across = scale_a.strides[0], scale_b.strides[-1]
-    factors = (
-        []
-        if by_blocks
-        else [
-            scale_a.view((count, m, 1), (0 if by_rows else m * down, down, 0)),
-            scale_b.view((count, 1, n), (scale_b.strides[0] if by_rows else n * across, 0, across)),
-        ]
-    )
+    factors = [] if by_blocks else _row_scales(scale_a, scale_b, count, m, n)
     if by_rows:
         fusion = scaled.plan_scaling(plan, shape, out_dtype, factors)
         groups = plan_rows(plan, offs, fusion.results[0], config.rows * config.cluster)

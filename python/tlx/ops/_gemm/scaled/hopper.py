@@ -12,7 +12,7 @@ from tlx.ops._gemm.dense.hopper_configs import Config
 from tlx.ops._gemm.dense.operands import swap_last
 from tlx.ops._gemm.epilogue import Fusion, plan_epilogue
 from tlx.ops._gemm.promotion import BLOCK, Scales
-from tlx.ops._gemm.scaled.configs import choose_config
+from tlx.ops._gemm.scaled.hopper_configs import choose_config
 from tlx.ops._runtime import checks
 from tlx.ops._runtime.plan import Plan, TensorSpec
 
