@@ -1,5 +1,7 @@
 """Tiles whose extents are not powers of two: in registers, buffers, copies and pipes."""
 
+import warnings
+
 import pytest
 import tlx
 import torch
@@ -181,6 +183,29 @@ def test_masked_async_load(device):
     x, out = sample(device, 50, 96), blank(device, 64, 96)
     kernel[(1,)](x, out, 50)
     assert_equal(out, torch.nn.functional.pad(x, (0, 0, 0, 14)))
+
+
+@pytest.mark.needs("ptx")
+def test_async_load_into_cut_rows_wider_than_a_piece(device):
+    @triton.jit
+    def kernel(x, out, WIDTH: tl.constexpr):
+        buffer = tlx.local_alloc((48, 128), tl.float16, 1)[0]
+        at = tl.arange(0, 48)[:, None] * 128 + tl.arange(0, WIDTH)
+        for start in tl.static_range(0, 128, WIDTH):
+            tlx.async_load(x + start + at, tlx.local_slice(buffer, [0, start], [48, WIDTH]))
+        tlx.async_load_commit_group()
+        tlx.async_load_wait_group(0)
+        write_matrix(out, tlx.local_load(buffer))
+
+    x = sample(device, 48, 128, dtype=torch.float16)
+    whole, by_windows = (blank(device, 48, 128, dtype=torch.float16) for _ in range(2))
+    with pytest.warns(tlx.KernelWarning, match="through registers"):
+        kernel[(1,)](x, whole, 128)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", tlx.KernelWarning)
+        kernel[(1,)](x, by_windows, 64)
+    assert_equal(whole, x)
+    assert_equal(by_windows, x)
 
 
 BLOCKS = [(64, 96), (176, 64), (48, 128), (24, 40), (320, 32)]

@@ -11,6 +11,7 @@ import triton.language as tl
 from tlx.language import _arguments as check
 from tlx.language._core import emit, kernel, primitive
 from tlx.language.pieces import buffers as pieced
+from tlx.language.pieces import grids
 from tlx.language.types import (
     as_barrier,
     as_buffer,
@@ -74,12 +75,10 @@ def async_load(
     buffer instead; they complete on `barrier`, which must expect them.
     """
     buffer = as_buffer("result", result, allow_pieces=not check.flag("bulk", bulk))
+    copies = [(buffer, src, mask, other)]
     if isinstance(buffer, pieced.PiecedBuffer):
-        options = cache_modifier, eviction_policy, is_volatile, bulk, bulk_size, barrier
-        for piece, pointers, wanted, fill in pieced.each_piece(buffer, src, mask, other):
-            async_load(pointers, piece, wanted, fill, *options)
-        return async_token()
-    check.pointer("src", src)
+        copies = [*pieced.each_piece(buffer, src, mask, other)]
+    check.pointer("src", copies[0][1])
     cache = check.choice("cache_modifier", cache_modifier, ("", ".ca", ".cg", ".cv"))
     policy, volatile = check.eviction(eviction_policy), check.flag("is_volatile", is_volatile)
     target = kernel().target
@@ -113,38 +112,42 @@ def async_load(
         raise ValueError(f"src points to {src.dtype.element_ty}, but result is {buffer.type}")
     if other is not None and mask is None:
         raise ValueError("other needs a mask")
-    shape = check.shape_of(buffer)
-    pointers, wanted = kernel().broadcast(src, shape), check.mask(mask, shape)
-    fill = _fill(other, buffer)
-    if not target.has("amdgcn") and (fill is not None or volatile or cache == ".cv"):
-        needs = "be volatile" if fill is None else "fill with a value other than a literal 0"
-        kernel().warn(
-            f"cp.async cannot {needs}, so this async_load goes through registers and waits for "
-            "its data",
-            code="warning.synchronous",
-        )
-        hints = {"cache_modifier": cache, "eviction_policy": policy or "", "volatile": volatile}
-        if wanted is not None and fill is None:
-            fill = kernel().zeros(shape, buffer.dtype)
-        emit("local_store", buffer, kernel().call(tl.load, pointers, wanted, fill, **hints))
-        return async_token()
     ignored = [f"eviction_policy={policy!r}"] if policy else []
     if cache and not target.has("amdgcn"):
         ignored.append(f"cache_modifier={cache!r}")
-    if ignored:
-        kernel().warn(f"async_load ignores {' and '.join(ignored)} on {kernel().target.name}")
-    emit(
-        "async_load",
-        pointers,
-        buffer,
-        wanted,
-        fill,
-        signalled,
-        cache=cache or None,
-        eviction=policy,
-        is_volatile=volatile,
-    )
+    for piece, pointers, wanted, fill in copies:
+        shape = check.shape_of(piece)
+        pointers, wanted = kernel().broadcast(pointers, shape), check.mask(wanted, shape)
+        fill = _fill(fill, piece)
+        if target.has("ptx") and (needs := _beyond_cp_async(buffer, fill, volatile, cache)):
+            kernel().warn(
+                f"cp.async cannot {needs}, so this async_load goes through registers and waits "
+                "for its data",
+                code="warning.synchronous",
+            )
+            hints = {"cache_modifier": cache, "eviction_policy": policy or "", "volatile": volatile}
+            if wanted is not None and fill is None:
+                fill = kernel().zeros(shape, piece.dtype)
+            emit("local_store", piece, kernel().call(tl.load, pointers, wanted, fill, **hints))
+            continue
+        if ignored:
+            kernel().warn(f"async_load ignores {' and '.join(ignored)} on {target.name}")
+        options = {"cache": cache or None, "eviction": policy, "is_volatile": volatile}
+        emit("async_load", pointers, piece, wanted, fill, signalled, **options)
     return async_token()
+
+
+def _beyond_cp_async(buffer: buffered_tensor, fill: Any, volatile: bool, cache: str) -> str | None:
+    """What a copy into `buffer` needs that NVIDIA's instruction cannot do, if anything."""
+    if fill is not None:
+        return "fill with a value other than a literal 0"
+    if volatile or cache == ".cv":
+        return "be volatile"
+    # Triton no longer knows that pointers are contiguous once their tensor has been cut.
+    is_cut = pieced.first_of(buffer).type.shape != [*grids.piece_of(buffer.type.shape)]
+    if is_cut and buffer.dtype.primitive_bitwidth < 32:
+        return "fill these pieces at once (copy windows of local_slice that are 128 bytes wide)"
+    return None
 
 
 @primitive("async_copy", instead=_STAGED)
