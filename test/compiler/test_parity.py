@@ -234,3 +234,17 @@ def test_a_small_bf16_constant_is_kept_in_a_tlx_kernel_and_named_in_another(laun
     assert "33D7" in tlx.compile(kernel, x).ir["llir"]
     with pytest.warns(tlx.KernelWarning, match="1e-07 as 0.000000"):
         launch(adds_a_small_constant, x)
+
+
+def test_a_copy_that_tritons_loop_would_not_carry_is_named(launch):
+    @triton.jit
+    def kernel(x, trips):
+        position = tl.program_id(0)
+        previous = position
+        for _ in range(trips):
+            tl.store(x + position, previous)
+            previous = position
+            position += 1
+
+    with pytest.warns(tlx.KernelWarning, match="keeps the first value of `previous`"):
+        launch(kernel, torch.zeros(4, dtype=torch.int32), 4)

@@ -13,6 +13,7 @@ import torch
 import triton
 import triton.language as tl
 from support import ROOT
+from support.cases import require_inductor
 
 from profiler import bounded_kernels, profiled_kernels
 
@@ -179,6 +180,7 @@ def test_a_script_with_several_kernels_that_fails(profile):
 
 
 def test_a_kernel_under_torch_compile(profile):
+    require_inductor()
     (kernel,) = profile("compiled").kernels.values()
     assert "waits on ring.full[0]" in kernel["tasks"][1]["activities"]
 
