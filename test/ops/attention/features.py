@@ -117,6 +117,7 @@ FEATURES = {
     "block_mask": _block_mask,
     "activation": _activation,
     "packed": lambda p: None,
+    "whole_blocks": lambda p: None,
 }
 _EXCLUSIVE = [
     {"sinks", "activation"},
@@ -139,6 +140,8 @@ def draw(features, seed, device, longest, **fixed):
     rng, packed = random.Random(seed), "packed" in features
     torch.manual_seed(seed)
     lengths = [tuple(rng.randint(longest // 3, longest) for _ in "qk") for _ in range(2)]
+    if "whole_blocks" in features:
+        lengths = [tuple(max(length - length % 128, 128) for length in pair) for pair in lengths]
     fields = {
         "lengths": [lengths[0], (0, 5), (7, 0), lengths[1]] if packed else lengths[:1] * 2,
         "heads": rng.choice([(2, 1), (2, 2)] if device == "cpu" else [(4, 4), (6, 2), (3, 1)]),

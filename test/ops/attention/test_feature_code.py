@@ -25,7 +25,9 @@ def launches_with(features, dim, target):
 
 @pytest.mark.sweep
 @pytest.mark.parametrize("dim", [64, 128])
-@pytest.mark.parametrize("feature", sorted(FEATURES.keys() - {"packed", "causal", "bottom_right"}))
+@pytest.mark.parametrize(
+    "feature", sorted(FEATURES.keys() - {"packed", "causal", "bottom_right", "whole_blocks"})
+)
 def test_a_feature_spills_nothing_on_hopper(feature, dim):
     for launches in launches_with(["causal", feature], dim, "sm90"):
         for launch in launches:

@@ -20,7 +20,7 @@ pytestmark = pytest.mark.not_compiled  # test_feature_code.py compiles each feat
 COMBINATIONS = [
     "bottom_right causal softcap sinks bias dropout",
     "packed bottom_right window alibi mask_mod activation",
-    "block_mask mask_mod chunk score_mod boolean",
+    "block_mask mask_mod chunk score_mod boolean whole_blocks",
 ]
 
 

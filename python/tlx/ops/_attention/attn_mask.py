@@ -46,16 +46,16 @@ def _elements(
         start, length = site.k_start, tile.k.length
     pointers = masks.address(tensor, at)
     DIM: tl.constexpr = 2 if TRANSPOSED else 3
+    inside = tl.full([1, 1], 1, tl.int1)
     if tensor.VARIES.held[DIM]:
         # As in `masks`: with a thread's own bits apart, each of its columns is a constant.
         own, constant, stride = columns & 6, columns & (~6 & -RUN), tensor.strides[DIM]
+        pointers += own.to(tl.int64) * stride
         # Products that did not change from block to block would each hold two registers.
-        steps = (start + constant if TRANSPOSED else constant).to(tl.int64)
-        return pointers + own.to(
-            tl.int64
-        ) * stride + steps * stride, constant < length - start - own
-    else:
-        return pointers + tl.zeros([1, 1], tl.int32), tl.full([1, 1], 1, tl.int1)
+        pointers += (start + constant if TRANSPOSED else constant).to(tl.int64) * stride
+        if not masks.has_whole_columns(site.params.hooks.granule, block.shape[1]):
+            inside = constant < length - start - own
+    return pointers + tl.zeros([1, 1], tl.int32), inside
 
 
 @triton.jit

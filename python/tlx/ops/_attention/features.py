@@ -13,7 +13,7 @@ from tlx.extra.inline_ptx_lib import tanh_approx_fp32
 from tlx.host.frontend.direct_access import directly
 from tlx.ops._attention import attn_mask, masks, softmax
 from tlx.ops._attention.dropout import is_kept
-from tlx.ops._attention.params import Hooks, Params, Site, WorkTile
+from tlx.ops._attention.params import Hooks, Params, Site
 from tlx.ops._runtime.tiles import LOG2_E
 
 _LN_2 = tl.constexpr(1 / LOG2_E.value)
@@ -40,10 +40,16 @@ def _index(block: tl.tensor, site: Site, TRANSPOSED: tl.constexpr) -> Index:
 
 
 @triton.jit
-def _clamped(at: Index, tile: WorkTile) -> tl.tuple:
+def _clamped(block: tl.tensor, site: Site, TRANSPOSED: tl.constexpr) -> tl.tuple:
     """(batch, head, query, key) within the sequence, so that they may index any tensor."""
-    query = tl.minimum(at.query, tl.maximum(tile.q.length - 1, 0))
-    return at.batch, at.head, query, tl.minimum(at.key, tl.maximum(tile.k.length - 1, 0))
+    batch, head, query, key, _ = _index(block, site, TRANSPOSED)
+    # A clamp would give each of a thread's columns an address of its own, in two registers.
+    WHOLE: tl.constexpr = masks.has_whole_columns(site.params.hooks.granule, block.shape[1])
+    if not (WHOLE and TRANSPOSED):
+        query = tl.minimum(query, tl.maximum(site.tile.q.length - 1, 0))
+    if not WHOLE or TRANSPOSED:
+        key = tl.minimum(key, tl.maximum(site.tile.k.length - 1, 0))
+    return batch, head, query, key
 
 
 @triton.jit
@@ -85,21 +91,21 @@ def _biased(scores: tl.tensor, site: Site, TRANSPOSED: tl.constexpr) -> tl.tenso
 
 
 @triton.jit
-def _apply_mask_mod(scores: tl.tensor, site: Site, at: Index) -> tl.tensor:
+def _mask_mod(scores: tl.tensor, site: Site, TRANSPOSED: tl.constexpr) -> tl.tensor:
+    """Where the `mask_mod`, if any, lets a query see a key."""
     hooks = site.params.hooks
-    if hooks.mask_mod is not None:
-        sees = directly(hooks.mask_mod.held, *_clamped(at, site.tile), *hooks.mask_args)
-        scores = tl.where(sees != 0, scores, _HIDDEN)
-    return scores
+    if hooks.mask_mod is None:
+        return True
+    else:
+        at = _clamped(scores, site, TRANSPOSED)
+        return directly(hooks.mask_mod.held, *at, *hooks.mask_args) != 0
 
 
 @triton.jit
-def _apply_block_mask(
-    scores: tl.tensor, site: Site, at: Index, TRANSPOSED: tl.constexpr
-) -> tl.tensor:
+def _apply_block_mask(scores: tl.tensor, site: Site, TRANSPOSED: tl.constexpr) -> tl.tensor:
     hooks = site.params.hooks
     mask = hooks.block_mask
-    batch, head, query, key = _clamped(at, site.tile)
+    batch, head, query, key = _clamped(scores, site, TRANSPOSED)
     # Where the scores lie in one of the mask's blocks, a scalar decides for them all.
     ONE_ROW: tl.constexpr = mask.QUERIES.held % scores.shape[1 if TRANSPOSED else 0] == 0
     ONE_COLUMN: tl.constexpr = mask.KEYS.held % scores.shape[0 if TRANSPOSED else 1] == 0
@@ -111,10 +117,10 @@ def _apply_block_mask(
     state = attn_mask.load_directly(masks.address(mask.states, block)).to(tl.int32)
     if ONE_ROW and ONE_COLUMN:
         if state <= (0 if hooks.mask_mod is None else 1):
-            scores = tl.where(state <= 0, _HIDDEN, _apply_mask_mod(scores, site, at))
+            scores = tl.where((state > 0) & _mask_mod(scores, site, TRANSPOSED), scores, _HIDDEN)
     else:
-        scores = tl.where(state > 1, scores, _apply_mask_mod(scores, site, at))
-        scores = tl.where(state > 0, scores, _HIDDEN)
+        sees = (state > 1) | (state > 0) & _mask_mod(scores, site, TRANSPOSED)
+        scores = tl.where(sees, scores, _HIDDEN)
     return scores
 
 
@@ -132,18 +138,20 @@ def _apply_band(scores: tl.tensor, site: Site, TRANSPOSED: tl.constexpr) -> tl.t
 @triton.jit
 def modify_scores(scores: tl.tensor, site: Site, TRANSPOSED: tl.constexpr = False) -> tl.tensor:
     """A block of products as the hooks leave it. The band comes after this."""
-    params, hooks, at = site.params, site.params.hooks, _index(scores, site, TRANSPOSED)
+    params, hooks = site.params, site.params.hooks
     scores = _biased(scores, site, TRANSPOSED)
     if hooks.score_mod is not None:
         scaled = scores * (site.scale * _LN_2)
-        scaled = directly(hooks.score_mod.held, scaled, *_clamped(at, site.tile), *hooks.score_args)
+        scaled = directly(
+            hooks.score_mod.held, scaled, *_clamped(scores, site, TRANSPOSED), *hooks.score_args
+        )
         scores = _from_scaled(tl.cast(scaled, tl.float32), site.scale).broadcast_to(scores.shape)
     if hooks.attn_mask is not None and not hooks.attn_mask.base.dtype.element_ty.is_floating():
         scores = tl.where(attn_mask.load_block(scores, site, TRANSPOSED) != 0, scores, _HIDDEN)
-    if hooks.block_mask is None:
-        scores = _apply_mask_mod(scores, site, at)
-    else:
-        scores = _apply_block_mask(scores, site, at, TRANSPOSED)
+    if hooks.block_mask is not None:
+        scores = _apply_block_mask(scores, site, TRANSPOSED)
+    elif hooks.mask_mod is not None:
+        scores = tl.where(_mask_mod(scores, site, TRANSPOSED), scores, _HIDDEN)
     if hooks.block_lists is not None and (params.left is not None or params.right is not None):
         scores = _apply_band(scores, site, TRANSPOSED)
     return scores
@@ -217,7 +225,7 @@ def score_gradient(
 
     Call it once for each query and key: it adds to the gradient of `attn_mask`.
     """
-    hooks, tile, at = site.params.hooks, site.tile, _index(p, site, TRANSPOSED)
+    hooks = site.params.hooks
     dp = _times_factors(_dropped(dp, site, TRANSPOSED), hooks)
     if hooks.activation is None:
         ds = p * (dp - delta)
@@ -226,7 +234,9 @@ def score_gradient(
         ds = tl.where(scores == _HIDDEN, 0.0, dp * slope)
     if hooks.score_mod is not None:
         scaled = _biased(products, site, TRANSPOSED) * (site.scale * _LN_2)
-        ds = directly(hooks.score_grad.held, ds, scaled, *_clamped(at, tile), *hooks.score_args)
+        ds = directly(
+            hooks.score_grad.held, ds, scaled, *_clamped(p, site, TRANSPOSED), *hooks.score_args
+        )
         ds = tl.where(scores == _HIDDEN, 0.0, ds)  # Whatever the derivative is there.
     if hooks.attn_mask_grad is not None:
         attn_mask.add_to_gradient(ds, site, TRANSPOSED)

@@ -25,6 +25,12 @@ def address(tensor: Broadcast, indices: tl.tuple) -> tl.tensor:
     return pointer
 
 
+@triton.constexpr_function
+def has_whole_columns(granule: Any, columns: int) -> bool:
+    """Whether no block of so many columns passes the sequence's end, by `Hooks.granule`."""
+    return granule is not None and granule.held.value % columns == 0
+
+
 @triton.jit
 def queries_and_keys(block: tl.tensor, site: Site, TRANSPOSED: tl.constexpr) -> tl.tuple:
     """Of each element of `block`, to which they broadcast."""
@@ -82,6 +88,8 @@ def key_range(params: Params, tile: WorkTile, BLOCK_M: tl.constexpr) -> tl.tuple
         begin = tl.maximum(_reach_back(params, position, params.left), 0)
         if params.hooks.block_mask is not None:  # Steps from here must not straddle its blocks.
             begin -= begin % params.hooks.block_mask.KEYS.held
+        if params.hooks.granule is not None:  # Nor the end.
+            begin -= begin % params.hooks.granule.held
     if params.right is not None:
         end = tl.minimum(end, _reach_ahead(params, position + (BLOCK_M - 1), params.right))
     return begin, end

@@ -32,6 +32,7 @@ SETTINGS = (
     "Tensor? k_descale=None, Tensor? v_descale=None, bool? deterministic=None, str? mods=None, "
     "Scalar[]? numbers=None, Tensor[]? captured=None"
 )
+_GRANULE = 128  # Most kernels' blocks divide it. Each further one would mean more kernels.
 
 
 def _strides(tensor: Any, rank: int) -> tuple[Any, ...]:
@@ -134,7 +135,11 @@ class Options(NamedTuple):
     def keywords(self, q: Any, k: Any) -> dict[str, Any]:
         """The arguments that every kernel takes: `Params`' fields."""
         sizes = q.shape[1] // k.shape[1], q.shape[2], k.shape[2]
-        return Params(*sizes, self.left, self.right, self.hooks())._asdict()
+        hooks = self.hooks()
+        loads = (self.attn_mask is not None or self.captured) and self.cu_seqlens_q is None
+        if loads and q.shape[2] % _GRANULE == 0 and k.shape[2] % _GRANULE == 0:
+            hooks = hooks._replace(granule=static(_GRANULE))
+        return Params(*sizes, self.left, self.right, hooks)._asdict()
 
     def with_block_lists(
         self, plan: Plan, q: Any, k: Any, block: tuple[int, int], of_keys: bool = False

@@ -66,6 +66,7 @@ class Hooks(NamedTuple):
     block_lists: Any = None  # Without them every block is loaded, and `block_mask` only masks.
     dropout: Any = None
     activation: Any = None
+    granule: Any = None  # A `static` divisor of both lengths, for hooks that load by index.
 
 
 class Params(NamedTuple):
