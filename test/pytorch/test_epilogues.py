@@ -4,6 +4,8 @@ import pytest
 import tlx
 import torch
 from ops.checks import assert_as_accurate, random, with_gradients
+from tlx.ops._gemm.dense import fused
+from tlx.pytorch import _linear
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
@@ -30,7 +32,7 @@ def spelled_out_gelu(x):
 
 
 @pytest.mark.parametrize(
-    ("after", "fused"),
+    ("after", "words"),
     [
         (lambda y, x: y.relu(), "relu"),
         (lambda y, x: spelled_out_gelu(y), "mul, pow, add, tanh, keeping the product"),
@@ -41,12 +43,12 @@ def spelled_out_gelu(x):
         (lambda y, x: (y + 1).square().mean(2), ""),  # And these.
     ],
 )
-def test_linear_layers(compiler, device, after, fused):
+def test_linear_layers(compiler, device, after, words):
     def layer(x, weight, bias):
         return after(functional.linear(x, weight, bias), x)
 
     found = decide(compiler, layer, operands(device, (2, 20, 48), (48, 48), (48,)), "matmul")
-    assert fusions(found)[0] == fused
+    assert fusions(found)[0] == words
 
 
 def swiglu(x, gate, up, down):
@@ -73,6 +75,20 @@ def test_with_checkpoints_and_dynamic_sizes(compiler, device):
             results = [with_gradients(f, inputs, grad) for f in (compiled, swiglu)]
             assert_as_accurate(*results, with_gradients(swiglu, inputs, grad, torch.float32))
     assert len(found) == 9 and "keeping the product" in fusions(found)[0]
+
+
+@pytest.mark.sweep
+def test_a_graph_from_inductors_cache_brings_its_epilogue(simulator, monkeypatch):
+    inputs, counts = operands("cpu", (24, 32), (32, 16)), torch._dynamo.utils.counters
+    for _ in range(2):
+        torch._dynamo.reset()
+        monkeypatch.setattr(fused, "_EPILOGUES", {})  # As in a new process.
+        _linear._epilogue.cache_clear()
+        hits = counts["inductor"]["fxgraph_cache_hit"]
+        out = torch.compile(lambda a, b: (a @ b).relu(), backend=tlx.pytorch.backend)(*inputs)
+        torch.testing.assert_close(out, torch.mm(*inputs).relu())
+    assert counts["inductor"]["fxgraph_cache_hit"] == hits + 1 and fused._EPILOGUES
+    _linear._epilogue.cache_clear()
 
 
 def test_an_input_that_needs_the_product_is_not_fused(compiler, device):
