@@ -239,8 +239,8 @@ def test_fp32_is_left_to_pytorch_with_a_warning(simulator, name, kind):
 
 
 @torch.no_grad()
-def test_an_unknown_argument_is_named(simulator):
-    with pytest.warns(RuntimeWarning, match="ignores the argument key_decay"):
+def test_an_unknown_argument_is_refused(simulator):
+    with pytest.raises(ValueError, match="key_decay, which it does not know"):
         on_tlx(tiny_model("llama", "cpu"))(TOKENS, key_decay=0.5)
 
 

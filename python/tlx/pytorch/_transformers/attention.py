@@ -13,13 +13,16 @@ from tlx.pytorch._transformers import unsupported
 from tlx.pytorch._transformers.masks import MaskOnlyTlxReads, combined
 
 # Models pass all of their keywords on. These are known to leave attention alone, or are read here.
+# Any other is refused: a model may give it only to implementations other than "sdpa" and "eager".
 _KNOWN = frozenset(
     (
         *("cu_seq_lens_k", "cu_seq_lens_q", "indices", "block_indices"),
         *("max_length_k", "max_length_q", "sliding_window"),
         *("cache_position", "position_embeddings", "position_ids", "seq_idx"),
         *("past_key_values", "use_cache", "deterministic"),
-        *("encoder_attention_mask", "encoder_hidden_states"),
+        *("encoder_attention_mask", "encoder_hidden_states", "encoder_outputs"),
+        *("decoder_attention_mask", "decoder_input_ids", "decoder_inputs_embeds"),
+        *("decoder_position_ids", "cache_params"),
         *("input_ids", "inputs_embeds", "token_type_ids", "mm_token_type_ids"),
         *("image_sizes", "interpolate_pos_encoding", "pixel_values"),
         *("labels", "logits_to_keep", "num_items_in_batch", "shift_labels"),
@@ -160,7 +163,10 @@ def attend(
         unsupported.warn('gives no weights for output_attentions; use attn_implementation="eager"')
     for name, given in details.items():
         if given is not None and name not in _KNOWN:
-            unsupported.warn(f'ignores the argument {name}, as "sdpa" does')
+            raise ValueError(
+                f'attn_implementation="tlx" does not support the argument {name}, which it does '
+                'not know; use attn_implementation="sdpa" or "eager"'
+            )
     q, k, v = autocast(query, key, value)
     (batch, _, queries, dim), keys, value_dim = q.shape, k.shape[2], v.shape[3]
     causal = getattr(module, "is_causal", True) if is_causal is None else is_causal
