@@ -5,25 +5,9 @@ from typing import Any
 import triton
 import triton.language as tl
 
-from tlx.host.frontend.direct_access import directly
 from tlx.ops._attention import masks
 from tlx.ops._attention.params import Broadcast, Site
-
-
-@triton.jit
-def _load(pointers: tl.tensor, mask: tl.tensor) -> tl.tensor:
-    return tl.load(pointers) if mask is None else tl.load(pointers, mask, 0)
-
-
-@triton.jit
-def load_directly(pointers: tl.tensor, mask: tl.tensor = None) -> tl.tensor:
-    """`tl.load`, with zeros where `mask` is false, that needs no change of layout."""
-    return directly(_load, pointers, mask)
-
-
-@triton.jit
-def _add(pointers: tl.tensor, values: tl.tensor, mask: tl.tensor) -> None:
-    tl.atomic_add(pointers, values, mask, sem="relaxed")
+from tlx.ops._runtime.direct import add_directly, load_directly
 
 
 @triton.constexpr_function
@@ -81,7 +65,7 @@ def add_to_gradient(ds: tl.tensor, site: Site, TRANSPOSED: tl.constexpr) -> None
     query, key = masks.queries_and_keys(ds, site, TRANSPOSED)
     pointers, _ = _elements(grad, site, ds, TRANSPOSED)
     if grad.VARIES.held[2]:
-        directly(_add, pointers, ds, (query < tile.q.length) & (key < tile.k.length))
+        add_directly(pointers, ds, (query < tile.q.length) & (key < tile.k.length))
     else:
         sums = tl.sum(tl.where(query < tile.q.length, ds, 0.0), 1 if TRANSPOSED else 0, True)
-        _add(pointers, sums, key < tile.k.length)
+        tl.atomic_add(pointers, sums, key < tile.k.length, sem="relaxed")

@@ -8,8 +8,8 @@ in wyhash. Products run on the wider of the GPU's two integer pipes, where shift
 import triton
 import triton.language as tl
 
-from tlx.ops._attention.attn_mask import load_directly
 from tlx.ops._attention.params import Dropout
+from tlx.ops._runtime.direct import load_directly
 
 # 2^32 over the golden and the plastic ratio. They are even, so that no word is ever 0.
 _QUERY_STEP, _KEY_STEP = tl.constexpr(0x9E3779BA), tl.constexpr(0xC13FA9AA)

@@ -10,10 +10,10 @@ import triton
 import triton.language as tl
 
 from tlx.extra.inline_ptx_lib import tanh_approx_fp32
-from tlx.host.frontend.direct_access import directly
 from tlx.ops._attention import attn_mask, masks, softmax
 from tlx.ops._attention.dropout import is_kept
 from tlx.ops._attention.params import Hooks, Params, Site
+from tlx.ops._runtime.direct import directly, load_directly
 from tlx.ops._runtime.tiles import LOG2_E
 
 _LN_2 = tl.constexpr(1 / LOG2_E.value)
@@ -73,9 +73,7 @@ def modify_at(scores: tl.tensor, hooks: Hooks, at: Index, scale: tl.tensor) -> t
     if hooks.softcap is not None:
         scores = _capped(scores, hooks, scale) * (hooks.softcap * LOG2_E / scale)
     if hooks.alibi_slopes is not None:
-        slope = attn_mask.load_directly(masks.address(hooks.alibi_slopes, (at.batch, at.head))).to(
-            tl.float32
-        )
+        slope = load_directly(masks.address(hooks.alibi_slopes, (at.batch, at.head))).to(tl.float32)
         scores -= slope * (LOG2_E / scale) * tl.abs((at.position - at.key).to(tl.float32))
     return scores
 
@@ -114,7 +112,7 @@ def _apply_block_mask(scores: tl.tensor, site: Site, TRANSPOSED: tl.constexpr) -
     if ONE_COLUMN:
         key = tl.minimum(site.k_start, site.tile.k.length - 1)
     block = (batch, head, query // mask.QUERIES.held, key // mask.KEYS.held)
-    state = attn_mask.load_directly(masks.address(mask.states, block)).to(tl.int32)
+    state = load_directly(masks.address(mask.states, block)).to(tl.int32)
     if ONE_ROW and ONE_COLUMN:
         if state <= (0 if hooks.mask_mod is None else 1):
             scores = tl.where((state > 0) & _mask_mod(scores, site, TRANSPOSED), scores, _HIDDEN)

@@ -107,6 +107,11 @@ class Options(NamedTuple):
         """Whether the call or PyTorch asks for gradients that are summed in a fixed order."""
         return bool(self.deterministic) or torch.are_deterministic_algorithms_enabled()
 
+    def loads_directly(self) -> bool:
+        """Whether the hooks load tensors, which forbids a plan to begin with a dependent launch."""
+        tensors = self.alibi_slopes, self.attn_mask, self.seed, self.block_mask
+        return bool(self.captured) or any(each is not None for each in tensors)
+
     def hooks(self) -> Hooks:
         """The features, as kernels take them."""
         made = {} if self.mods is None else mods.hooks(self.mods, self.numbers, self.captured)
