@@ -51,7 +51,7 @@ OFFSETS = torch.tensor([0, 4], dtype=torch.int32)
         (lambda ops: ops.attention(Q.float(), Q, Q), "q is torch.float32; use torch.float16 or"),
         (lambda ops: ops.attention(Q, Q.bfloat16(), Q), "k is torch.bfloat16 on cpu; they must"),
         (lambda ops: ops.attention(Q[0], Q[0], Q[0]), r"must be \[batch, heads, length, head_dim"),
-        (lambda ops: ops.attention(*[Q[..., :32]] * 3), "head_dim must be one of"),
+        (lambda ops: ops.attention(*[Q[..., :36]] * 3), "must be a multiple of 8, up to 256"),
         (lambda ops: ops.attention(Q, Q[:, :3], Q[:, :3]), "heads must be a multiple"),
         (lambda ops: ops.attention(Q, Q, Q, window_size=5), r"must be \(left, right\)"),
         (lambda ops: ops.attention(Q, Q, Q, scale=float("nan")), "must be finite"),

@@ -15,6 +15,7 @@ from tlx.ops._attention.pointwise import ACTIVATIONS
 from tlx.ops._runtime import checks
 
 MAX_POSITIONS = 2**29  # A position plus a window stays far inside 32 bits.
+FP8 = torch.float8_e4m3fn
 _FLOAT_TYPES = (torch.float32, *checks.HALF_TYPES)
 _STATE_TYPES = (torch.bool, torch.int8, torch.uint8, torch.int32, torch.int64)
 _LOWER_RIGHT = 2  # Of `torch.nn.attention.bias.CausalVariant`, whose module imports Dynamo.
@@ -104,6 +105,17 @@ def _activation(op: str, name: Any, factor: Any, has_sinks: bool) -> dict[str, A
     return {"activation": name, "activation_scale": float(factor)}
 
 
+def _descales(op: str, q: Any, descales: Any, activation: Any, **sizes: Any) -> dict[str, Any]:
+    if q.dtype == FP8 and activation is not None:
+        raise ValueError(f"tlx.ops.{op}: an activation's weights do not fit {FP8}; use bf16")
+    named = dict(zip(("q_descale", "k_descale", "v_descale"), descales, strict=True))
+    for name, tensor in named.items():
+        if tensor is not None and q.dtype != FP8:
+            raise ValueError(f"tlx.ops.{op}: {name} is for {FP8}, but q is {q.dtype}")
+        _check_broadcasts(op, q, name, tensor, [torch.float32], 0, **sizes)
+    return named
+
+
 def _causal_bias(op: str, q: Any, k: Any, bias: Any) -> str:
     """The alignment of `causal_upper_left` or `causal_lower_right`."""
     made, lengths = (bias.seq_len_q, bias.seq_len_kv), (q.shape[2], k.shape[2])
@@ -134,6 +146,7 @@ def options_of(
     block_size: Any = None,
     activation: Any = None,
     activation_scale: Any = 1.0,
+    descales: Sequence[Any] = (None, None, None),
     deterministic: bool = False,
     **functions: Any,
 ) -> Options:
@@ -174,6 +187,7 @@ def options_of(
         attn_mask=attn_mask,
         deterministic=True if deterministic else None,
         **_activation(op, activation, activation_scale, sinks is not None),
+        **_descales(op, q, descales, activation, **rows, kv_heads=k.shape[1]),
         **_block_mask(op, q, k, block_mask, block_size),
         **mods.settings(op, q.device, **functions),
         **_dropout(op, q, dropout_p),

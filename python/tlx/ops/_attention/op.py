@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from tlx.ops._attention import amd, blackwell, mma_sync, mods
-from tlx.ops._attention.arguments import MAX_POSITIONS, options_of
+from tlx.ops._attention.arguments import FP8, MAX_POSITIONS, options_of
 from tlx.ops._attention.decode.plan import plan_attention
 from tlx.ops._attention.hopper.backward_plan import plan_backward
 from tlx.ops._attention.hopper.forward_plan import plan_forward
@@ -19,7 +19,7 @@ from tlx.ops._runtime.launch import Launcher, check_device, planner, target_of
 from tlx.ops._runtime.replay import replayed
 
 _AXES = ("batch", "heads", "length", "head_dim")
-_HEAD_DIMS = (64, 128, 256)
+_MAX_HEAD_DIM = 256
 _BACKWARD_HEAD_DIMS = (64, 128)
 _SAVED = "Tensor q, Tensor k, Tensor v, Tensor out, Tensor lse, Tensor out_grad, Tensor? lse_grad"
 
@@ -38,18 +38,26 @@ launch_backward = Launcher(
 )
 
 
-def _dense_like(tensor: torch.Tensor) -> torch.Tensor:
+def _dense_like(tensor: torch.Tensor, dim: int | None = None, dtype: Any = None) -> torch.Tensor:
     """An uninitialized tensor that is [batch, position, head, dim] in memory if `tensor` is."""
-    batch, heads, length, dim = tensor.shape
+    (batch, heads, length), dim = tensor.shape[:3], tensor.shape[3] if dim is None else dim
     if tensor.stride(1) < tensor.stride(2):
-        return tensor.new_empty((batch, length, heads, dim)).transpose(1, 2)
-    return tensor.new_empty(tensor.shape)
+        return tensor.new_empty((batch, length, heads, dim), dtype=dtype).transpose(1, 2)
+    return tensor.new_empty((batch, heads, length, dim), dtype=dtype)
 
 
 def _empty_results(
     q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, with_lse: bool, *_: Any
 ) -> tuple[torch.Tensor, torch.Tensor]:
-    return _dense_like(q), q.new_empty(q.shape[:3] if with_lse else (0,), dtype=torch.float32)
+    out = _dense_like(q, v.shape[3], torch.bfloat16 if q.dtype == FP8 else q.dtype)
+    return out, q.new_empty(q.shape[:3] if with_lse else (0,), dtype=torch.float32)
+
+
+def _check_kernel(q: torch.Tensor) -> None:
+    """Require a GPU that has a forward kernel for `q`'s type."""
+    check_device("attention", q.device)
+    if q.dtype == FP8 and planner("attention", target := target_of(q.device)) is not plan_attention:
+        raise TypeError(f"tlx.ops.attention has {FP8} only on Hopper, not on {target}; use bf16")
 
 
 def _run_forward(
@@ -62,6 +70,7 @@ def _run_forward(
         return out.zero_(), lse.fill_(-math.inf)
     if not options.scale > 0:
         raise ValueError(f"torch.ops.tlx.attention needs a positive scale, not {options.scale}")
+    _check_kernel(q)
     launch = launch_forward if options.cu_seqlens_q is None else launch_varlen
     launch(q, k, v, out, lse if with_lse else None, *options.pack())
     return out, lse
@@ -73,11 +82,13 @@ def _empty_gradients(
     return _dense_like(q), _dense_like(k), _dense_like(v)
 
 
-def _check_gradients(q: torch.Tensor) -> None:
+def _check_gradients(q: torch.Tensor, v: torch.Tensor) -> None:
     """Require a GPU and a head dim that have a backward kernel."""
     check_device("attention", q.device)
+    if q.dtype == FP8:
+        raise transforms.NoGradientError(f"tlx.ops.attention has no gradients for {FP8}")
     is_hopper = planner("attention_backward", target_of(q.device)) is plan_backward
-    if is_hopper and q.shape[3] not in _BACKWARD_HEAD_DIMS:
+    if is_hopper and (q.shape[3] not in _BACKWARD_HEAD_DIMS or v.shape[3] != q.shape[3]):
         raise transforms.NoGradientError(
             f"tlx.ops.attention has gradients for head_dim 64 and 128, not {q.shape[3]}"
         )
@@ -88,7 +99,7 @@ def _run_backward(
 ) -> Any:
     options = Options(*others[4:])._replace(attn_mask_grad=mask_grad)
     out, lse, out_grad, lse_grad = others[:4]
-    _check_gradients(q)
+    _check_gradients(q, v)
     if options.mods is not None:
         mods.check_gradient(options.mods)
     grads = _empty_gradients(q, k, v)
@@ -186,13 +197,13 @@ _biased_gradients = transforms.define_op(
 def _check_shapes(
     op: str, axes: tuple[str, ...], q: torch.Tensor, k: torch.Tensor, v: torch.Tensor
 ) -> None:
-    checks.check_tensors(op, checks.HALF_TYPES, q=q, k=k, v=v)
-    if q.dim() != len(axes) or k.dim() != len(axes) or k.shape != v.shape:
-        rule = f"each must be [{', '.join(axes)}], with k and v alike"
+    checks.check_tensors(op, (*checks.HALF_TYPES, FP8), q=q, k=k, v=v)
+    if q.dim() != len(axes) or k.dim() != len(axes) or k.shape[:-1] != v.shape[:-1]:
+        rule = f"each must be [{', '.join(axes)}], with k and v alike but for head_dim"
     elif q.shape[-1] != k.shape[-1] or (axes[0] == "batch" and q.shape[0] != k.shape[0]):
-        rule = "they must agree in all but heads and length"
-    elif q.shape[-1] not in _HEAD_DIMS:
-        rule = f"head_dim must be one of {_HEAD_DIMS}"
+        rule = "q and k must agree in all but heads and length"
+    elif not all(0 < dim <= _MAX_HEAD_DIM and dim % 8 == 0 for dim in (q.shape[-1], v.shape[-1])):
+        rule = f"head_dim must be a multiple of 8, up to {_MAX_HEAD_DIM}"
     elif q.shape[1] != k.shape[1] and (not k.shape[1] or q.shape[1] % k.shape[1]):
         rule = "q's heads must be a multiple of k's"
     elif max(q.shape[axes.index("length")], k.shape[axes.index("length")]) > MAX_POSITIONS:
@@ -205,15 +216,19 @@ def _check_shapes(
 def check_supported(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, trains: bool) -> None:
     """Raise what `attention`, and with `trains` its backward pass, would for these tensors."""
     _check_shapes("attention", _AXES, q, k, v)
-    check_device("attention", q.device)
+    _check_kernel(q)
     if trains:
-        _check_gradients(q)
+        _check_gradients(q, v)
 
 
 def _either(short: str, first: Any, long: str, second: Any) -> Any:
     if (first is None) == (second is None):
         raise TypeError(f"tlx.ops.attention needs the tensor {long} (or {short}), once")
     return second if first is None else first
+
+
+def _autocast(*qkv: Any) -> Any:
+    return qkv if getattr(qkv[0], "dtype", None) == FP8 else transforms.autocast(*qkv)
 
 
 def _attend(
@@ -257,6 +272,9 @@ def attention(
     block_size: int | tuple[int, int] = (128, 128),
     activation: str | None = None,
     activation_scale: float = 1.0,
+    q_descale: torch.Tensor | None = None,
+    k_descale: torch.Tensor | None = None,
+    v_descale: torch.Tensor | None = None,
     deterministic: bool = False,
     return_lse: bool = False,
     query: torch.Tensor | None = None,
@@ -269,9 +287,11 @@ def attention(
     `alibi_slopes`, `attn_mask` and `score_mod` in that order. A query that sees no key gives zeros.
 
     Args:
-        q: [batch, heads, q_len, head_dim], fp16 or bf16, with head_dim 64, 128 or 256. Strided
-            views need no copy while their rows are contiguous and 16-byte aligned.
-        k, v: [batch, kv_heads, kv_len, head_dim]; `heads` is a multiple of `kv_heads`.
+        q: [batch, heads, q_len, head_dim], fp16, bf16 or float8_e4m3fn; `head_dim` is a multiple
+            of 8 up to 256. Strided views need no copy while their rows are contiguous and 16-byte
+            aligned. FP8 gives a bf16 result, has no gradients, and is for Hopper.
+        k, v: [batch, kv_heads, kv_len, head_dim]; `heads` is a multiple of `kv_heads`. `v` may have
+            a `head_dim` of its own, which is the result's.
         attn_mask: Broadcasts to [batch, heads, q_len, kv_len]. A boolean one is true where a query
             sees a key. A floating one is added to the scaled scores, and has a gradient.
         dropout_p: The chance that a weight is dropped. It follows `torch.manual_seed`.
@@ -294,12 +314,14 @@ def attention(
         block_size: The (queries, keys) of those blocks.
         activation: "silu", "relu", "sigmoid" or "identity". In place of the softmax, the weights
             are then activation(score) · activation_scale, and 0 where a key is hidden.
+        q_descale, k_descale, v_descale: fp32, broadcastable to [batch, kv_heads]: what FP8 values
+            are multiplied by. If that of q times that of k is negative, the result is NaN.
         deterministic: Sum gradients in a fixed order, as `torch.use_deterministic_algorithms` asks.
         return_lse: Also return each query's log-sum-exp of scores: fp32 [batch, heads, q_len].
         query, key, value: SDPA's names for `q`, `k` and `v`.
     """
     q, k = _either("q", q, "query", query), _either("k", k, "key", key)
-    qkv = transforms.autocast(q, k, _either("v", v, "value", value))
+    qkv = _autocast(q, k, _either("v", v, "value", value))
     _check_shapes("attention", _AXES, *qkv)
     if not enable_gqa and qkv[1].shape[1] not in (1, qkv[0].shape[1]):
         rule = "with enable_gqa=False they must have as many heads"
@@ -324,6 +346,7 @@ def attention(
         mask_args=mask_args,
         activation=activation,
         activation_scale=activation_scale,
+        descales=(q_descale, k_descale, v_descale),
         deterministic=deterministic,
     )
     return (out, lse) if return_lse else out
@@ -353,6 +376,9 @@ def attention_varlen(
     mask_args: tuple[Any, ...] = (),
     activation: str | None = None,
     activation_scale: float = 1.0,
+    q_descale: torch.Tensor | None = None,
+    k_descale: torch.Tensor | None = None,
+    v_descale: torch.Tensor | None = None,
     deterministic: bool = False,
     return_lse: bool = False,
 ) -> Any:
@@ -369,7 +395,7 @@ def attention_varlen(
         return_lse: Also return the log-sum-exps, as fp32 [heads, total_q].
     """
     op = "attention_varlen"
-    q, k, v = transforms.autocast(q, k, v)
+    q, k, v = _autocast(q, k, v)
     _check_shapes(op, ("length", "heads", "head_dim"), q, k, v)
     named = {"cu_seqlens_q": cu_seqlens_q, "cu_seqlens_k": cu_seqlens_k}
     checks.check_companions(op, [torch.int32], q.device, **named)
@@ -393,6 +419,7 @@ def attention_varlen(
         mask_args=mask_args,
         activation=activation,
         activation_scale=activation_scale,
+        descales=(q_descale, k_descale, v_descale),
         deterministic=deterministic,
     )
     out = out.transpose(1, 2).squeeze(0)

@@ -137,6 +137,10 @@ class Options(NamedTuple):
             **made,
         )
 
+    def descales(self) -> list[Broadcast | None]:
+        """Those of q, k and v, as kernels take them."""
+        return [_broadcast(each, 2) for each in (self.q_descale, self.k_descale, self.v_descale)]
+
     def keywords(self, q: Any, k: Any) -> dict[str, Any]:
         """The arguments that every kernel takes: `Params`' fields."""
         sizes = q.shape[1] // k.shape[1], q.shape[2], k.shape[2]
@@ -180,4 +184,6 @@ def positive_scale(op: str, q: torch.Tensor, scale: float | None) -> tuple[torch
     scale = q.shape[-1] ** -0.5 if scale is None else float(scale)
     if not -math.inf < scale < math.inf:  # torch.compile cannot trace `isfinite`.
         raise ValueError(f"tlx.ops.{op}: scale is {scale}; it must be finite")
+    if not scale > 0 and q.dtype.itemsize == 1:
+        raise ValueError(f"tlx.ops.{op}: scale is {scale}; with {q.dtype} it must be positive")
     return (q, scale) if scale > 0 else (-q, -scale) if scale else (q * 0, 1.0)

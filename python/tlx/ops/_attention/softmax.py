@@ -9,7 +9,6 @@ from tlx.ops._attention.params import Params, WorkTile
 # size on that would show in fp16 weights, so the maximum is subtracted before scaling.
 LARGE_EXPONENT = tl.constexpr(4096.0)
 NO_SCORE = tl.constexpr(-3.4028234663852886e38)  # Finite, so that a masked row has no inf - inf.
-_MANTISSA = tl.constexpr(0x7FFFFF)
 _LN_2 = tl.constexpr(0.6931471805599453)
 
 
@@ -36,23 +35,6 @@ def online_softmax(scores: tl.tensor, row_max: tl.tensor, scale: tl.tensor) -> t
     """A block's weights, and only then what `update_max` gives: their dot can start sooner."""
     new_max = tl.maximum(row_max, tl.max(scores, 1))
     return exponentiate(scores, new_max, scale), new_max, tl.exp2((row_max - new_max) * scale)
-
-
-@triton.jit
-def exponent_terms(row_max: tl.tensor, scale: tl.tensor, TOP: tl.constexpr) -> tl.tuple:
-    """Each row's factor and shift, with which a weight is 2^(score * factor - shift).
-
-    That is one multiply-add, and `row_max` itself weighs about 2^TOP. The shift's rounding is
-    common to a row, and cancels. Where it could overflow the weights, the scores are so large
-    that neighbouring floats already weigh next to nothing. There the factor is the next power of
-    two, whose products are exact.
-    """
-    LIMIT: tl.constexpr = 2.0**22 if TOP else 2.0**27
-    bits = (scale.to(tl.int32, bitcast=True) + _MANTISSA) & ~_MANTISSA
-    is_huge = tl.abs(row_max * scale) > LIMIT
-    factor = tl.where(is_huge, bits.to(tl.float32, bitcast=True), scale)
-    shift = tl.maximum(row_max * factor, NO_SCORE)
-    return factor, tl.where(is_huge, shift, shift - TOP) if TOP else shift
 
 
 @triton.jit

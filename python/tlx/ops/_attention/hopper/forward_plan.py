@@ -2,73 +2,153 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any, NamedTuple
 
+import triton.language as tl
+
 from tlx.ops._attention.hopper.forward import attention_forward
-from tlx.ops._attention.hopper.tiling import schedule, tiles_of
+from tlx.ops._attention.hopper.forward_producer import Config
+from tlx.ops._attention.hopper.tiling import queue_work, tiles_of
 from tlx.ops._attention.options import Options
 from tlx.ops._runtime.plan import Plan, TensorSpec
 from tlx.ops._runtime.registers import DOTS_COPY_REGISTERS
 from tlx.ops._runtime.tiles import LOG2_E, ROWS
 
 _ROWS: int = ROWS.value
+_SHARED_BYTES = 225 << 10  # For tiles. The other 2 KB are for barriers and Triton's scratch.
+_TILE_REGISTERS = 192  # Of a consumer's 240. The rest hold statistics, masks and addresses.
 _MAX_WASTE = 1 / 8  # About what four consumers gain over two.
+_SPECULATED_KEYS = 384  # Fewer leave no block between a tile's first and last ones.
 
 
-class Config(NamedTuple):
-    """The forward kernel's compile-time choices."""
+class Dims(NamedTuple):
+    """The tiles' head dims, which TMA pads with zeros, and the bytes of an element."""
 
-    consumers: int
-    registers: int
-    block_n: int
-    stages: tuple[int, int, int]  # Of Q, K and V.
-    q_in_registers: bool
+    qk: int
+    v: int
+    size: int
+
+    @classmethod
+    def of(cls, q: TensorSpec, v: TensorSpec) -> Dims:
+        """Rows are whole pieces of 64 bytes, and a V that is transposed is one piece."""
+        size = q.dtype.itemsize
+        qk, own = (int(t.shape[3]) + -int(t.shape[3]) % (64 // size) for t in (q, v))
+        return cls(qk, own if size == 2 else 1 << (own - 1).bit_length(), size)
+
+    def registers(self, config: Config) -> int:
+        """A consumer's, for its output, scores, weights and queries."""
+        operands = config.block_n + self.qk * config.q_in_registers
+        return (self.v + config.block_n) // 2 + operands * self.size // 8
+
+    def shared_bytes(self, config: Config) -> int:
+        """Those of all pipes and staging buffers."""
+        own = config.q_stages * self.qk * self.size + config.store_n * 2
+        streamed = config.k_stages * self.qk + (config.v_stages + config.raw_stages) * self.v
+        return config.consumers * _ROWS * own + config.block_n * streamed * self.size
 
 
-def choose_config(q: TensorSpec, options: Options, sms: int) -> Config:
-    """The forward kernel's tiles for a problem."""
-    batch, heads, seqlen_q, head_dim = q.shape
-    if head_dim == 256:  # The output takes 128 registers, which leaves room for 64 keys.
-        return Config(2, 240, 64, (1, 2, 2), q_in_registers=False)
-    # At head dim 64 the exponentials take as long as the products, and more consumers hide more
-    # of them. But their taller tiles must fill the GPU, and a mask or a sequence's end wastes
-    # up to a tile's height of work in each.
-    tall = Config(4, 112, 64, (2, 4, 4), q_in_registers=False)
-    height = tall.consumers * _ROWS
-    length = seqlen_q // (options.cu_seqlens_q.shape[0] - 1 if options.cu_seqlens_q else 1)
-    reach = min(length, length if options.left is None else options.left)
+def _is_heavy(options: Options) -> bool:
+    """Whether hooks need about a register of their own for each score."""
+    hooks = options.attn_mask, options.mods, options.dropout_p
+    return any(each is not None for each in hooks)
+
+
+def _widest(dims: Dims, options: Options) -> Config:
+    """Two consumers, with as many keys as fit beside the fewest buffers."""
+    widths = [128, 96, 64] if dims.size == 2 and options.block_mask is None else [128, 64]
+    if _is_heavy(options) or (options.block_mask is not None and options.block_keys % 128):
+        widths = [64, 32] if _is_heavy(options) else [64]
+    raw_stages = 1 if dims.size == 1 else 0
+    configs = [Config(2, 240, width, 1, 2, 2, 32, False, raw_stages) for width in widths]
+    for config in configs:
+        spare = config.block_n if _is_heavy(options) else 0
+        fits = dims.registers(config) + spare <= _TILE_REGISTERS
+        if fits and dims.shared_bytes(config) <= _SHARED_BYTES:
+            return config
+    return configs[-1]
+
+
+def _filled(config: Config, dims: Dims) -> Config:
+    """`config` with the spare shared memory given out, first where it gains most."""
+    piece = dims.v & -dims.v
+    changes = [
+        {"store_n": min(piece, 64)},
+        {"q_stages": 1 if config.q_in_registers else 2},
+        {"k_stages": 3},
+        {"raw_stages": 2 if config.raw_stages else 0},
+        {"store_n": min(piece, 128)},
+        {"store_n": dims.v},
+        {"v_stages": 3},
+        {"k_stages": 4, "v_stages": 4},
+    ]
+    for change in changes:
+        if dims.shared_bytes(larger := config._replace(**change)) <= _SHARED_BYTES:
+            config = larger
+    return config
+
+
+def choose_config(q: TensorSpec, k: TensorSpec, dims: Dims, options: Options, sms: int) -> Config:
+    """The kernel's tiles for a problem."""
+    batch, heads, seqlen_q, _ = q.shape
+    sequences = options.cu_seqlens_q.shape[0] - 1 if options.cu_seqlens_q else 1
+    length, reach = seqlen_q // sequences, k.shape[2] // sequences
+    if options.left is not None:
+        reach = min(reach, options.left + (reach if options.right is None else options.right))
+    is_plain = not _is_heavy(options) and options.block_mask is None
+    # A tile of several heads has fewer positions, so masks and sequences' ends waste less of it.
+    group = heads // k.shape[1] if options.block_mask is None else 1
+    sharing = 4 if group % 4 == 0 else 2 if group % 2 == 0 else 1
+
+    # At small head dims the exponentials take as long as the products, and more consumers hide
+    # more of them. But their taller tiles must fill the GPU, and waste little.
+    height = 4 * _ROWS // sharing
     masked = options.left is not None or options.right is not None
-    waste = height / max(reach, 1) if masked else -length % height / max(length, 1)
-    fills = batch * heads * seqlen_q >= height * sms
-    if head_dim == 64 and fills and length >= height and waste <= _MAX_WASTE:
-        return tall
-    if head_dim == 128 and DOTS_COPY_REGISTERS:
-        return Config(2, 240, 128, (2, 2, 2), q_in_registers=False)
-    return Config(2, 240, 128, (1, 3, 2), q_in_registers=True)
+    ragged = masked or options.cu_seqlens_q is not None
+    waste = height / max(min(length, reach), 1) if ragged else -length % height / max(length, 1)
+    is_small = max(dims.qk, dims.v) <= 64 and dims.size == 2
+    if (
+        is_small
+        and is_plain
+        and waste <= _MAX_WASTE
+        and batch * heads * seqlen_q >= 4 * _ROWS * sms
+    ):
+        config = Config(4, 112, 64, 1, 2, 2, 32, False)
+    else:
+        config = _widest(dims, options)
+        held = config._replace(q_in_registers=True)
+        # A packed batch's tiles are in ordinary registers, where a dense one's are in uniform ones.
+        has_room = is_plain and options.cu_seqlens_q is None and not DOTS_COPY_REGISTERS
+        if has_room and dims.registers(held) <= _TILE_REGISTERS:
+            config = held
+    is_softmax = options.activation is None
+    speculates = is_plain and is_softmax and dims.size == 2 and reach > _SPECULATED_KEYS
+    config = config._replace(heads=math.gcd(sharing, config.consumers), speculates=speculates)
+    return _filled(config, dims)
 
 
 def plan_forward(
     plan: Plan, q: TensorSpec, k: TensorSpec, v: TensorSpec, out: TensorSpec, lse: Any, *rest: Any
 ) -> None:
     """Fills `out`, and `lse` unless it is None. `rest` are the `Options`."""
-    options, head_dim, (q, k, v) = Options.unpack(rest), q.shape[3], map(plan.for_tma, (q, k, v))
-    config = choose_config(q, options, plan.sms)
-    block_m, block_n = config.consumers * _ROWS, config.block_n
-    scheduler = schedule(plan, options, options.cu_seqlens_q, block_m, out, lse=lse)
+    options, dims, (q, k, v) = Options.unpack(rest), Dims.of(q, v), map(plan.for_tma, (q, k, v))
+    config = choose_config(q, k, dims, options, plan.sms)
+    block_m, block_n = config.consumers // config.heads * _ROWS, config.block_n
+    lengths = q.shape[2], k.shape[2]
+    queue = queue_work(plan, options, (config.heads, block_m), lengths, out, lse=lse)
     options = options.with_block_lists(plan, q, k, (block_m, block_n))
     on_diagonal = options.right == 0 and not options.bottom_right and block_n % block_m == 0
     plan.launch(
         attention_forward,
-        (min(scheduler.batch_heads * scheduler.tiles, plan.sms),),
-        tiles_of(q, options, _ROWS, head_dim),
-        *(tiles_of(each, options, block_n, head_dim) for each in (k, v)),
-        tiles_of(out, options, _ROWS, min(head_dim, 128)),
-        *(lse, *scheduler[:-1]),
+        queue.pop("grid"),
+        tiles_of(q, options, _ROWS, dims.qk),
+        tiles_of(k, options, block_n, dims.qk),
+        tiles_of(v, options, block_n, dims.v),
+        tiles_of(out, options, _ROWS, config.store_n),
+        *(lse, *options.descales()),
+        **queue,
         **options.keywords(q, k),
         scale=options.scale * LOG2_E.value,
-        CONSUMERS=config.consumers,
-        REGISTERS=config.registers,
-        STAGES=config.stages,
+        CONFIG=Config._make(map(tl.constexpr, config)),
         CUTS_SEVERAL=options.right is not None and not on_diagonal,
-        Q_IN_REGISTERS=config.q_in_registers,
     )

@@ -1,0 +1,142 @@
+"""The producer of Hopper's forward kernel, and what it shares with the consumers."""
+
+from typing import Any, NamedTuple
+
+import triton
+import triton.language as tl
+
+from tlx import language as tlx
+from tlx.ops._attention import masks
+from tlx.ops._attention.params import Params, WorkTile
+from tlx.ops._attention.varlen import coordinates
+from tlx.ops._attention.work_queue import WorkQueue, draw_number, first_number, tile_at
+from tlx.ops._runtime.tiles import ROWS
+
+
+class Config(NamedTuple):
+    """The kernel's compile-time choices."""
+
+    consumers: int
+    registers: int
+    block_n: int
+    q_stages: int
+    k_stages: int
+    v_stages: int
+    store_n: int  # Columns of a staging buffer.
+    q_in_registers: bool
+    raw_stages: int = 0  # Of an 8-bit V before its transpose; at most 2.
+    heads: int = 1  # Query heads of one KV head that share a tile.
+    speculates: bool = False
+
+
+class Pipes(NamedTuple):
+    q: tlx.Pipe
+    k: tlx.Pipe
+    v: tlx.Pipe
+    raw_v: Any  # None, unless V has 8 bits.
+
+
+@triton.jit
+def tile_and_blocks(
+    queue: WorkQueue, params: Params, number: tl.tensor, CONFIG: tl.constexpr
+) -> tl.tuple:
+    """A tile, and the indices of its first and last blocks of keys."""
+    BLOCK_M: tl.constexpr = CONFIG.consumers // CONFIG.heads * ROWS
+    tile = tile_at(queue, params, number, BLOCK_M)
+    first, last = masks.key_blocks(params, tile, BLOCK_M, CONFIG.block_n)
+    return tile, first, last
+
+
+@triton.jit
+def share(tile: WorkTile, consumer: tl.constexpr, CONFIG: tl.constexpr) -> WorkTile:
+    """A consumer's 64 queries of a tile."""
+    head = tile.head * CONFIG.heads + consumer % CONFIG.heads
+    start = tile.start + consumer // CONFIG.heads * ROWS
+    return WorkTile(tile.batch, head, tile.sequence, tile.number, start, tile.q, tile.k)
+
+
+@triton.jit
+def _load_queries(
+    desc: tl.tensor_descriptor,
+    pipe: tlx.Pipe,
+    tile: WorkTile,
+    step: tl.tensor,
+    CONFIG: tl.constexpr,
+) -> None:
+    """Without a `pipe`, only into L2."""
+    for consumer in tl.static_range(CONFIG.consumers):
+        own = share(tile, consumer, CONFIG)
+        at = coordinates(desc, own.batch, own.head, own.q, own.start)
+        if pipe is None:
+            tlx.async_descriptor_prefetch_tensor(desc, at)
+        else:
+            pipe.load(step * CONFIG.consumers + consumer, (desc, at))
+
+
+@triton.jit
+def _transpose_values(pipes: Pipes, item: tl.tensor) -> None:
+    """Hand an 8-bit V on with its keys along the rows, in the order of `as_operand`."""
+    raw = pipes.raw_v.wait(item)
+    split = tlx.local_reshape(raw, (raw.shape[0] // 16, 2, 4, 2, raw.shape[1]))
+    reordered = tlx.local_reshape(tlx.local_trans(split, (0, 2, 1, 3, 4)), raw.shape)
+    tlx.local_transpose(pipes.v.acquire(item), reordered)
+    pipes.raw_v.release(item)
+    pipes.v.commit(item)
+
+
+@triton.jit
+def as_operand(p: tl.tensor, dtype: tl.constexpr) -> tl.tensor:
+    """Weights as a dot takes them from registers.
+
+    Of 16 columns, a thread has two pairs as scores, but four neighbours as an 8-bit operand. So
+    the keys are reordered, here and in V, and no weight changes threads.
+    """
+    if dtype.primitive_bitwidth == 8:
+        fours = p.reshape(ROWS, p.shape[1] // 16, 2, 4, 2).permute(0, 1, 3, 2, 4)
+        even, odd = (
+            fours.split()
+        )  # Joining puts them in neighbouring registers, as they are packed.
+        p = tl.join(tl.join(*even.split()), tl.join(*odd.split())).reshape(p.shape)
+    return p.to(dtype)
+
+
+@triton.jit
+def produce(
+    descs: tl.tuple, pipes: Pipes, queue: WorkQueue, params: Params, CONFIG: tl.constexpr
+) -> None:
+    """Stream each tile's Q, and its K and V from the last block to the first."""
+    q_desc, k_desc, v_desc = descs
+    # A single buffer that the dots read comes free only after the last tile's last scores.
+    Q_IS_LATE: tl.constexpr = not CONFIG.q_in_registers and CONFIG.q_stages == 1
+    number, step, item = first_number(), 0, 0
+    v_at = (0,) * len(v_desc.block_shape)  # V runs one block behind K.
+    while number < queue.count:
+        tile, first, last = tile_and_blocks(queue, params, number, CONFIG)
+        kv_head = tile.head * CONFIG.heads // params.group
+        if Q_IS_LATE:
+            _load_queries(q_desc, None, tile, step, CONFIG)
+        for index in range(last, first - 1, -1):
+            k_start = masks.block_at(params, tile, index) * CONFIG.block_n
+            k_at = coordinates(k_desc, tile.batch, kv_head, tile.k, k_start)
+            pipes.k.load(item, (k_desc, k_at))
+            if not Q_IS_LATE and index == last:
+                _load_queries(q_desc, pipes.q, tile, step, CONFIG)
+            if pipes.raw_v is None:
+                if item > 0:
+                    pipes.v.load(item - 1, (v_desc, v_at))
+                v_at = k_at
+            else:
+                if item >= CONFIG.raw_stages:
+                    _transpose_values(pipes, item - CONFIG.raw_stages)
+                pipes.raw_v.load(item, (v_desc, k_at))
+            if Q_IS_LATE and index == last:
+                _load_queries(q_desc, pipes.q, tile, step, CONFIG)
+            if index == tl.minimum(first + 1, last):  # Late, to balance; but before it is needed.
+                number = draw_number(queue, step)
+            item += 1
+        step += 1
+    if pipes.raw_v is not None:
+        for late in range(tl.maximum(item - CONFIG.raw_stages, 0), item):
+            _transpose_values(pipes, late)
+    elif item > 0:
+        pipes.v.load(item - 1, (v_desc, v_at))

@@ -1,0 +1,140 @@
+"""Hopper's forward kernel: head dims, FP8, the softmax's paths, and the order of packed tiles."""
+
+import pytest
+import tlx
+import torch
+from tlx.ops._attention.op import launch_forward, launch_varlen
+
+from ops.attention.reference import check_dense, make, reference
+from ops.checks import assert_compiles_cleanly, launches_of, random
+
+pytestmark = [pytest.mark.needs("wgmma"), pytest.mark.not_compiled]
+FP8 = torch.float8_e4m3fn
+
+
+def relative_error(ours, exact):
+    return ((ours.double() - exact).norm() / exact.norm()).item()
+
+
+@pytest.mark.parametrize(("dim", "v_dim"), [(8, 8), (88, 96), (192, 128), (168, 200)])
+def test_head_dims(device, dim, v_dim):
+    q, k, _ = make(device, 150, 450, dim, heads=(2, 1))
+    v = random(1, 1, 450, v_dim, dtype=q.dtype, device=device)
+    check_dense([q, k, v], gradients=False, is_causal=dim > 100, align="bottom_right")
+
+
+@pytest.mark.parametrize("spread", [1, 3, 6])
+def test_error_beside_that_of_exact_maxima(device, spread):
+    """A stale maximum would round the largest weight, and add a third on wide scores."""
+    q, k, v = make(device, 128, 1024, 128, heads=(1, 1), dtype=torch.bfloat16)
+    q *= spread
+    scores = q.double() @ k.double().mT * 128**-0.5
+    running = scores.unflatten(3, (8, 128)).amax(4).cummax(3)[0].repeat_interleave(128, 3)
+    weights = (scores - running).exp().bfloat16() * (running - scores.logsumexp(3, True)).exp()
+    online, exact = (weights @ v.double()).bfloat16(), scores.softmax(3) @ v.double()
+    assert relative_error(tlx.ops.attention(q, k, v), exact) < 1.1 * relative_error(online, exact)
+
+
+@pytest.mark.parametrize("rows", [slice(None), slice(70, 71)], ids=["all", "one"])
+def test_rows_whose_scores_are_all_negative(device, rows):
+    q, k, v = make(device, 128, 1024, 128, heads=(1, 1), dtype=torch.bfloat16)
+    q *= 3
+    q[..., 0], k[..., 0] = 0, torch.linspace(-8, -64, 1024, device=device)
+    q[:, :, rows, 0] = 64
+    check_dense([q, k, v], gradients=False)
+
+
+def quantized(tensor, kv_heads):
+    """FP8 values, their descale for each batch entry and KV head, and what they stand for."""
+    sizes = torch.rand(tensor.shape[0], kv_heads, 1, device=tensor.device) + 0.5
+    groups = tensor.float().reshape(*sizes.shape[:2], -1) * sizes
+    descale = groups.abs().amax(2, True) / 448
+    values = (groups / descale).to(FP8)
+    return (
+        values.view(tensor.shape),
+        descale[..., 0],
+        (values.double() * descale).view(tensor.shape),
+    )
+
+
+@pytest.mark.parametrize(("dim", "is_causal"), [(128, False), (256, True), (72, True)])
+def test_fp8(device, dim, is_causal):
+    inputs = make(device, 140, 330, dim, heads=(4, 2), batch=2)
+    values, descales, exact = zip(*(quantized(t, 2) for t in inputs), strict=True)
+    named = dict(zip(("q_descale", "k_descale", "v_descale"), descales, strict=True))
+    out, lse = tlx.ops.attention(*values, is_causal=is_causal, return_lse=True, **named)
+    assert out.dtype == torch.bfloat16
+    assert relative_error(out, reference(*exact, is_causal=is_causal)) < 0.03
+    scores = exact[0] @ exact[1].repeat_interleave(2, 1).mT * dim**-0.5
+    if not is_causal:
+        torch.testing.assert_close(lse.double(), scores.logsumexp(3), atol=5e-3, rtol=0)
+
+
+def test_fp8_descales_of_packed_sequences(device):
+    x = random(300, 1, 128, dtype=FP8, device=device)
+    offsets = torch.tensor([0, 100, 230, 300], dtype=torch.int32, device=device)
+    descale = torch.tensor([[0.25], [0.0], [-1.0]], device=device)
+    out = tlx.ops.attention_varlen(x, x, x, offsets, offsets, q_descale=descale)[:, 0]
+    first = x[:100, 0].double()[None, None]
+    assert relative_error(out[:100], reference(first / 4, first, first)[0, 0]) < 0.03
+    assert relative_error(out[100:230], x[100:230, 0].double().mean(0).expand(130, -1)) < 0.01
+    assert out[230:].isnan().all()
+
+
+@pytest.mark.parametrize(
+    ("dtype", "options", "message"),
+    [
+        (FP8, {"scale": -1.0}, "it must be positive"),
+        (FP8, {"activation": "relu"}, "weights do not fit"),
+        (FP8, {"v_descale": torch.ones(3)}, r"broadcastable to \[batch, kv_heads\]"),
+        (FP8, {"k_descale": torch.ones(1).half()}, "use torch.float32"),
+        (torch.float16, {"q_descale": torch.ones(1)}, "q_descale is for torch.float8_e4m3fn"),
+    ],
+)
+def test_fp8_refusals(dtype, options, message):
+    x = torch.zeros(1, 2, 32, 64).to(dtype)
+    with tlx.simulate(), pytest.raises((TypeError, ValueError), match=message):
+        tlx.ops.attention(x, x, x, **options)
+
+
+def test_fp8_has_no_gradients_and_needs_hopper():
+    x = torch.zeros(1, 1, 32, 64).to(FP8).requires_grad_()
+    with tlx.simulate(), pytest.raises(ValueError, match=r"no gradients for torch\.float8"):
+        tlx.ops.attention(x, x, x).sum().backward()
+    with tlx.simulate(target="sm100"), pytest.raises(TypeError, match="only on Hopper"):
+        tlx.ops.attention(x, x, x)
+
+
+@pytest.mark.parametrize("sequences", [5, pytest.param(1100, marks=pytest.mark.sweep)])
+def test_the_work_list_has_each_tile_once(device, sequences):
+    lengths = torch.randint(0, 300, (sequences,)).tolist()
+    offsets = torch.tensor([0, *lengths], dtype=torch.int32).cumsum(0).int().to(device)
+    q = torch.empty(1, 3, sum(lengths), 128, dtype=torch.float16, device=device)
+    arguments = q, q, q, q, None, 1.0, None, 0, offsets, offsets
+    plan = launch_varlen.plan(*arguments)
+    plan.launches[0].run(tensors := plan.allocate(arguments))
+    (count, counter, *_), *entries = tensors[-1].tolist()
+    listed = [tuple(entry[:3]) for entry in entries[:count]]
+    tiles = [(s, tile) for s, length in enumerate(lengths) for tile in range(-(-length // 128))]
+    assert counter == 0 and sorted(listed) == [(h, *tile) for h in range(3) for tile in tiles]
+    order = [lengths[sequence] for _, sequence, _ in listed]
+    assert sequences > 1024 or order == sorted(order, reverse=True)
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("is_packed", [False, True])
+@pytest.mark.parametrize("band", [(None, None), (900, 0)], ids=str)
+@pytest.mark.parametrize(
+    ("dtype", "dim", "v_dim"),
+    [
+        *((torch.bfloat16, dim, dim) for dim in (64, 96, 128, 160, 192, 256)),
+        *((torch.bfloat16, 192, 128), (FP8, 128, 128), (FP8, 256, 256)),
+    ],
+    ids=str,
+)
+def test_no_spills(dtype, dim, v_dim, band, is_packed):
+    q, v = (torch.empty(1, 4, 8192, d, dtype=dtype, device="meta") for d in (dim, v_dim))
+    offsets = torch.empty(3, dtype=torch.int32, device="meta") if is_packed else None
+    results = v.bfloat16(), q[..., 0].float()
+    launches = launches_of(launch_forward, q, q, v, *results, 1.0, *band, offsets, offsets)
+    assert_compiles_cleanly(launches[-1])
