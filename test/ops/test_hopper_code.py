@@ -37,7 +37,11 @@ def test_attention_backward_code(dim):
 
 def test_matmul_code():
     a = half(1024, 1024)
-    assert_lean_main_loops(*launches_of(launch_matmul, a, a, None, None, False))
+    (launch,) = launches_of(launch_matmul, a, a, None, None, False)
+    assert_compiles_cleanly(launch)
+    # All that passes through shared memory between the dots is the two strips held from the last
+    # tile, each in four stores.
+    assert [*map(memory_trips, main_loops(launch.compile().ir["sass"]))] == [8, 8]
     assert_compiles_cleanly(*launches_of(launch_matmul, a.T, a.T, a[0], "gelu", True))
 
 

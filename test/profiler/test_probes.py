@@ -161,7 +161,7 @@ def test_probes_neither_spill_nor_serialize_attention():
 
 @pytest.mark.parametrize("target", ["sm90", "sm100"])
 def test_matmul_in_clusters(target):
-    (launch,) = launch_matmul.plan(*half(2, 512, 512), None, None, False, target=target).launches
+    (launch,) = launch_matmul.plan(*half(2, 4096, 4096), None, None, False, target=target).launches
     assert launch.options["ctas_per_cga"] == (2, 1, 1)
     (outside, *tasks), compiled = probed(launch.compile)
     assert outside == {"waits on the cluster barrier", "waits on the previous launch"}

@@ -18,12 +18,19 @@ def _gate(gate, up):
 
 
 @triton.jit
+def _slopes(acc, first, second):
+    return acc * first, acc * second
+
+
+@triton.jit
 def _everything(acc, by_row, by_column, keep, one, number):
     scaled = acc * by_row + by_column
     return tl.where(keep, scaled, one) * number, scaled / 64, by_column > 0
 
 
 RESIDUAL = tlx.ops.Epilogue(_residual)
+SLOPES = tlx.ops.Epilogue(_slopes, (None, None))
+VECTORS = tlx.ops.Epilogue(_residual)  # Its residual is one value for each row.
 GATE = tlx.ops.Epilogue(_gate, (None, torch.float32))
 EVERYTHING = tlx.ops.Epilogue(_everything, (torch.float32, torch.float8_e4m3fn, torch.bool))
 
@@ -35,6 +42,8 @@ def _like_everything(acc, by_row, by_column, keep, one, number):
 
 _REFERENCES = {
     RESIDUAL: lambda acc, bias, residual: (acc + bias + residual,),
+    VECTORS: lambda acc, bias, residual: (acc + bias + residual,),
+    SLOPES: lambda acc, first, second: (acc * first, acc * second),
     GATE: lambda gate, up: (F.silu(gate) * up, gate),
     EVERYTHING: _like_everything,
 }
@@ -56,8 +65,11 @@ def arguments(device, epilogue, m, n, k, batch=(), layout="nt"):
     a, b = operand(m, k, layout[0]), operand(k, n, layout[1])
     if epilogue is GATE:
         return a, (b, operand(k, n, layout[1])), epilogue
-    if epilogue is RESIDUAL:
-        return a, b, epilogue, integers(device, n), integers(device, *batch, m, n)
+    if epilogue is SLOPES:
+        return a, b, epilogue, *integers(device, 2, *batch, m, n)
+    if epilogue in (RESIDUAL, VECTORS):
+        residual = integers(device, *batch, m, n if epilogue is RESIDUAL else 1)
+        return a, b, epilogue, integers(device, n), residual
     by_row = integers(device, *batch, m, 1, dtype=torch.float32)
     by_column = integers(device, n, dtype=torch.int32)
     return a, b, epilogue, by_row, by_column, integers(device, m, n) > 0, integers(device), 0.5

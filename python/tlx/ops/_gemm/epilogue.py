@@ -89,6 +89,12 @@ def _is_tuple(value: Any) -> bool:
 
 
 @triton.jit
+def as_tuple(value: tl.tensor) -> tl.tuple:
+    """`value` if it is a tuple, or else a tuple of it."""
+    return value if _is_tuple(value) else (value,)
+
+
+@triton.jit
 def _as_output(output: Output, values: tl.tensor, SHAPE: tl.constexpr) -> tl.tensor:
     if output.is_bool:
         values = values != 0
@@ -98,8 +104,7 @@ def _as_output(output: Output, values: tl.tensor, SHAPE: tl.constexpr) -> tl.ten
 @triton.jit
 def apply(epilogue: EpilogueArgs, products: tl.tuple, values: tl.tuple) -> tl.tuple:
     """A strip of each output, from that of each product and the inputs' values there."""
-    given = epilogue.function(*products, *values, *epilogue.numbers)
-    results = given if _is_tuple(given) else (given,)
+    results = as_tuple(epilogue.function(*products, *values, *epilogue.numbers))
     tl.static_assert(
         len(results) == len(epilogue.outputs),
         "the epilogue must return one value for each of its out_dtypes",

@@ -1,8 +1,8 @@
 """Runs an epilogue on Hopper with its traffic hidden under the dots.
 
-A consumer's accumulators are in its registers, so its tensor cores idle during the epilogue. It
-therefore fetches the inputs while a tile is summed, and holds the outputs that its staging buffers
-have no room for in registers, to store them while the next tile is summed.
+A consumer's accumulators are in its registers, so its tensor cores idle during the epilogue. The
+inputs therefore arrive while a tile is summed. Outputs for which the staging buffers have no room
+are held in registers, and stored while the next tile is summed.
 """
 
 from dataclasses import replace
@@ -18,6 +18,7 @@ from tlx.ops._gemm.epilogue import (
     Input,
     alloc_staging,
     apply,
+    as_tuple,
     is_tile,
     load_input,
     store_by_tma,
@@ -43,14 +44,23 @@ class Buffers(NamedTuple):
     """One consumer's shared memory."""
 
     staging: tl.tuple
-    inputs: tl.tuple  # For each: a pipe of strips, a vector's buffer, or None for a scalar.
+    vectors: tl.tuple  # For each input: its buffer, or 0 if it is no vector.
+    fetched: tlx.Pipe  # Of strips of the inputs that are tiles, or 0 if none is.
 
 
 @triton.jit
-def _alloc_input(given: Input, CUT: Strips) -> tl.tensor:
-    if given.by_row and given.by_column:
-        return tlx.pipe(CUT.fetched, given.source)
-    elif given.by_row or given.by_column:
+def tile_inputs(epilogue: EpilogueArgs) -> tl.tuple:
+    """The descriptors of the inputs that vary along both rows and columns."""
+    descs: tl.tuple = ()
+    for number in tl.static_range(len(epilogue.inputs)):
+        if epilogue.inputs[number].by_row and epilogue.inputs[number].by_column:
+            descs += (epilogue.inputs[number].source,)
+    return descs
+
+
+@triton.jit
+def _alloc_vector(given: Input, CUT: Strips) -> tlx.buffered_tensor:
+    if given.by_row != given.by_column:
         LENGTH: tl.constexpr = (
             CUT.blocks * ROWS if given.by_column == CUT.swapped else CUT.across * CUT.width
         )
@@ -62,14 +72,15 @@ def _alloc_input(given: Input, CUT: Strips) -> tl.tensor:
 @triton.jit
 def alloc_buffers(epilogue: EpilogueArgs, CUT: Strips) -> Buffers:
     """Call it once for each consumer, ahead of the tasks."""
-    inputs = [_alloc_input(given, CUT) for given in epilogue.inputs]
-    return Buffers(alloc_staging(epilogue, CUT.staged), inputs)
+    vectors = [_alloc_vector(given, CUT) for given in epilogue.inputs]
+    fetched = tlx.pipe(CUT.fetched, *tile_inputs(epilogue)) if CUT.fetched else 0
+    return Buffers(alloc_staging(epilogue, CUT.staged), vectors, fetched)
 
 
 @triton.jit
-def strip_at(tile: WorkTile, CUT: Strips, STRIP: tl.constexpr) -> WorkTile:
+def strip_at(tile: WorkTile, CUT: Strips, strip: tl.tensor) -> WorkTile:
     """Where a strip of a consumer's `tile` lies in the result."""
-    at = shifted(tile, STRIP // CUT.across * ROWS, STRIP % CUT.across * CUT.width)
+    at = shifted(tile, strip // CUT.across * ROWS, strip % CUT.across * CUT.width)
     return transposed(at) if CUT.swapped else at
 
 
@@ -95,18 +106,44 @@ def cut(accs: tl.tuple, CUT: Strips) -> tl.tuple:
 
 
 @triton.jit
-def _fetch_strip(desc: tl.tensor_descriptor, pipe: tlx.Pipe, item: tl.tensor, at: WorkTile) -> None:
-    pipe.load(item, (desc, coordinates(desc, at, at.row, at.column)))
+def _sources(epilogue: EpilogueArgs, tile: WorkTile, CUT: Strips, strip: tl.tensor) -> tl.tuple:
+    at = strip_at(tile, CUT, strip)
+    return [(desc, coordinates(desc, at, at.row, at.column)) for desc in tile_inputs(epilogue)]
 
 
 @triton.jit
-def _fetch_input(
-    given: Input, buffer: tlx.Pipe, tile: WorkTile, turn: tl.tensor, CUT: Strips
+def prefetch_strip(
+    epilogue: EpilogueArgs, tile: WorkTile, CUT: Strips, strip: tl.tensor, CONSUMERS: tl.constexpr
+) -> None:
+    """For the producer: bring that strip of every consumer's inputs into L2."""
+    for consumer in tl.static_range(CONSUMERS):
+        sources = _sources(epilogue, shifted(tile, consumer * CUT.blocks * ROWS, 0), CUT, strip)
+        for number in tl.static_range(len(sources)):
+            tlx.async_descriptor_prefetch_tensor(*sources[number])
+
+
+@triton.jit
+def fetch_strips(
+    epilogue: EpilogueArgs,
+    buffers: tl.tuple,
+    tile: WorkTile,
+    turn: tl.tensor,
+    CUT: Strips,
+    first: tl.tensor,
+    end: tl.tensor,
+) -> None:
+    """For the producer: load these strips of its tile number `turn` into all the `buffers`."""
+    for strip in range(first, end):
+        for consumer in tl.static_range(len(buffers)):
+            sources = _sources(epilogue, shifted(tile, consumer * CUT.blocks * ROWS, 0), CUT, strip)
+            buffers[consumer].fetched.load(turn * (CUT.blocks * CUT.across) + strip, *sources)
+
+
+@triton.jit
+def _load_small(
+    given: Input, buffer: tlx.buffered_tensor, tile: WorkTile, CUT: Strips
 ) -> tl.tensor:
     if given.by_row and given.by_column:
-        first = turn * (CUT.blocks * CUT.across)
-        for strip in tl.static_range(CUT.fetched):
-            _fetch_strip(given.source, buffer, first + strip, strip_at(tile, CUT, strip))
         return 0
     elif given.by_row or given.by_column:
         along = tl.arange(0, buffer.shape[0])
@@ -116,30 +153,14 @@ def _fetch_input(
 
 
 @triton.jit
-def fetch_inputs(
-    epilogue: EpilogueArgs, buffers: Buffers, tile: WorkTile, turn: tl.tensor, CUT: Strips
+def load_small_inputs(
+    epilogue: EpilogueArgs, buffers: Buffers, tile: WorkTile, CUT: Strips
 ) -> tl.tuple:
-    """Start on the inputs of the consumer's tile number `turn`. Gives those bound for registers."""
-    loaded: tl.tuple = ()
-    for number in tl.static_range(len(epilogue.inputs)):
-        loaded += (_fetch_input(epilogue.inputs[number], buffers.inputs[number], tile, turn, CUT),)
-    return loaded
-
-
-@triton.jit
-def _prefetch_input(given: Input, tile: WorkTile, CUT: Strips) -> None:
-    if given.by_row and given.by_column:
-        for strip in tl.static_range(CUT.fetched, CUT.blocks * CUT.across):
-            at = strip_at(tile, CUT, strip)
-            offsets = coordinates(given.source, at, at.row, at.column)
-            tlx.async_descriptor_prefetch_tensor(given.source, offsets)
-
-
-@triton.jit
-def prefetch_inputs(epilogue: EpilogueArgs, tile: WorkTile, CUT: Strips) -> None:
-    """Bring the strips that have no buffer yet into L2."""
-    for number in tl.static_range(len(epilogue.inputs)):
-        _prefetch_input(epilogue.inputs[number], tile, CUT)
+    """Start loading a tile's vectors and scalars."""
+    return [
+        _load_small(epilogue.inputs[number], buffers.vectors[number], tile, CUT)
+        for number in tl.static_range(len(epilogue.inputs))
+    ]
 
 
 @triton.jit
@@ -147,36 +168,44 @@ def spread_vectors(epilogue: EpilogueArgs, buffers: Buffers, loaded: tl.tuple) -
     """Put the vectors where every thread finds its columns. Call it before the last dot's wait."""
     for number in tl.static_range(len(loaded)):
         if epilogue.inputs[number].by_row != epilogue.inputs[number].by_column:
-            tlx.local_store(buffers.inputs[number], loaded[number])
+            tlx.local_store(buffers.vectors[number], loaded[number])
 
 
 @triton.jit
-def _read_input(
-    given: Input,
-    buffer: tlx.Pipe,
-    loaded: tl.tensor,
-    tile: WorkTile,
+def _read_vector(
+    given: Input, buffer: tlx.buffered_tensor, CUT: Strips, STRIP: tl.constexpr
+) -> tl.tensor:
+    if given.by_column == CUT.swapped:
+        window = tlx.local_slice(buffer, (STRIP // CUT.across * ROWS,), (ROWS,))
+    else:
+        window = tlx.local_slice(buffer, (STRIP % CUT.across * CUT.width,), (CUT.width,))
+    return tl.expand_dims(tlx.local_load(window), 0 if given.by_column else 1)
+
+
+@triton.jit
+def _read_inputs(
+    epilogue: EpilogueArgs,
+    buffers: Buffers,
+    loaded: tl.tuple,
     turn: tl.tensor,
     CUT: Strips,
     STRIP: tl.constexpr,
-) -> tl.tensor:
-    COUNT: tl.constexpr = CUT.blocks * CUT.across
-    if given.by_row and given.by_column:
-        item = turn * COUNT + STRIP
-        values = tlx.local_load(buffer.wait(item))
-        buffer.release(item)
-        if STRIP + CUT.fetched < COUNT:
-            ahead = strip_at(tile, CUT, STRIP + CUT.fetched)
-            _fetch_strip(given.source, buffer, item + CUT.fetched, ahead)
-    elif given.by_row or given.by_column:
-        if given.by_column == CUT.swapped:
-            window = tlx.local_slice(buffer, (STRIP // CUT.across * ROWS,), (ROWS,))
+) -> tl.tuple:
+    tiles: tl.tuple = ()
+    if CUT.fetched:
+        item = turn * (CUT.blocks * CUT.across) + STRIP
+        tiles = [tlx.local_load(tile) for tile in as_tuple(buffers.fetched.wait(item))]
+        buffers.fetched.release(item)
+    values: tl.tuple = ()
+    for number in tl.static_range(len(loaded)):
+        if epilogue.inputs[number].by_row and epilogue.inputs[number].by_column:
+            value, tiles = tiles[0], tiles[1:]
+        elif epilogue.inputs[number].by_row or epilogue.inputs[number].by_column:
+            value = _read_vector(epilogue.inputs[number], buffers.vectors[number], CUT, STRIP)
         else:
-            window = tlx.local_slice(buffer, (STRIP % CUT.across * CUT.width,), (CUT.width,))
-        values = tl.expand_dims(tlx.local_load(window), 0 if given.by_column else 1)
-    else:
-        values = loaded
-    return widened(given, values)
+            value = loaded[number]
+        values += (widened(epilogue.inputs[number], value),)
+    return values
 
 
 @triton.jit
@@ -193,10 +222,7 @@ def finish_tile(
     products = cut(accs, CUT)
     held: tl.tuple = ()
     for strip in tl.static_range(len(products)):
-        values: tl.tuple = ()
-        for number in tl.static_range(len(loaded)):
-            own = buffers.inputs[number], loaded[number]
-            values += (_read_input(epilogue.inputs[number], *own, tile, turn, CUT, strip),)
+        values = _read_inputs(epilogue, buffers, loaded, turn, CUT, strip)
         outputs = apply(epilogue, products[strip], values)
         if strip < len(products) - CUT.held:
             store_by_tma(epilogue, buffers.staging, outputs, strip_at(tile, CUT, strip), strip)

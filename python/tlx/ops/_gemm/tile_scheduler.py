@@ -40,10 +40,13 @@ def tile_scheduler(
 @triton.jit
 def locate(tiles: TileScheduler, tile: tl.tensor) -> tl.tuple:
     """A tile's row and column among the tiles."""
-    top = tile // (tiles.group * tiles.tiles_n) * tiles.group
-    height = tl.minimum(tiles.group, tiles.tiles_m - top)
-    within = tile - top * tiles.tiles_n
-    return top + within % height, within // height
+    row, column = tile, 0
+    if tiles.tiles_n > 1:  # A short kernel would spend a twentieth of its time on the divisions.
+        top = tile // (tiles.group * tiles.tiles_n) * tiles.group
+        height = tl.minimum(tiles.group, tiles.tiles_m - top)
+        within = tile - top * tiles.tiles_n
+        row, column = top + within % height, within // height
+    return row, column
 
 
 @triton.jit
@@ -157,6 +160,17 @@ def work_tile(work: Schedule, number: tl.tensor) -> WorkTile:
 
 
 @triton.jit
+def part_of_tile(work: Schedule, SPLITS: tl.constexpr) -> WorkTile:
+    """This CTA's first tile. Where `SPLITS` CTAs share one, with only its own steps."""
+    if SPLITS == 1:
+        return work_tile(work, tl.minimum(work.first, work.count - 1))
+    else:
+        tile, rank = work_tile(work, tl.program_id(0) // SPLITS), tl.program_id(0) % SPLITS
+        begin, end = tile.steps * rank // SPLITS, tile.steps * (rank + 1) // SPLITS
+        return WorkTile(*tile[:5], begin, end - begin)
+
+
+@triton.jit
 def shifted(tile: WorkTile, down: tl.tensor, right: tl.tensor) -> WorkTile:
     """The part of `tile` that starts so many rows and columns in."""
     return WorkTile(tile.batch, tile.row + down, tile.column + right, *tile[3:])
@@ -193,3 +207,12 @@ def count_tiles(m: int, n: int, block_m: int, block_n: int, cluster: int = 1) ->
 def persistent_grid(tiles: int, ctas: int, cluster: int = 1) -> tuple[int]:
     """Whole clusters, of at most `ctas` CTAs in all, each with a tile."""
     return (min(tiles, ctas // cluster) * cluster,)
+
+
+def balanced_grid(tiles: int, ctas: int, cluster: int = 1) -> tuple[int]:
+    """The fewest CTAs that take no more waves than `ctas` would, so that the last wave is full.
+
+    They are an even number, which keeps neighbouring tiles on neighbouring multiprocessors.
+    """
+    waves = -(-tiles // (ctas // cluster))
+    return ((-(-tiles // waves) * cluster + 1) // 2 * 2,)

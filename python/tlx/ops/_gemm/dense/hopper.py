@@ -1,4 +1,4 @@
-"""The persistent GEMM kernel on Hopper. `hopper_configs` says what its variants are for.
+"""The persistent GEMM kernel on Hopper. `hopper_costs` chooses among its variants.
 
 A producer streams tiles of both operands through one pipe, to consumers that each sum some blocks
 of 64 rows. The kernel multiplies a left operand by a right one: those are A and B, or, where they
@@ -13,15 +13,23 @@ import triton.language as tl
 
 from tlx import language as tlx
 from tlx.ops._gemm import hopper_epilogue, promotion, split_k
-from tlx.ops._gemm.dense.hopper_configs import Config, choose_config, share_memory
-from tlx.ops._gemm.dense.operands import Operand, offsets, plan_operand
-from tlx.ops._gemm.epilogue import EpilogueArgs, Fusion, evaluate, store_by_pointers
+from tlx.ops._gemm.dense.hopper_configs import Config, footprint, share_memory
+from tlx.ops._gemm.dense.hopper_costs import Problem, choose_config
+from tlx.ops._gemm.dense.operands import (
+    Operand,
+    is_transposed,
+    offsets,
+    plan_operand,
+)
+from tlx.ops._gemm.epilogue import EpilogueArgs, Fusion
 from tlx.ops._gemm.groups import cut_into
 from tlx.ops._gemm.hopper_epilogue import Strips
 from tlx.ops._gemm.tile_scheduler import (
     Groups,
     Schedule,
     WorkTile,
+    balanced_grid,
+    part_of_tile,
     persistent_grid,
     schedule,
     shifted,
@@ -31,21 +39,23 @@ from tlx.ops._gemm.tile_scheduler import (
 from tlx.ops._runtime.plan import Plan, TensorSpec
 from tlx.ops._runtime.tiles import ROWS
 
-_PREFETCH_STEPS = tl.constexpr(6)  # Before a tile's end: some 2 µs, which is memory's latency.
+_MAX_SPACING = tl.constexpr(3)  # Steps between two prefetches of the epilogue's inputs.
 
 
 @triton.jit
-def _load_tile(
+def _load_steps(
     operands: tlx.Pipe,
     item: tl.tensor,
     left: Operand,
     right: Operand,
     scales: tl.tuple,
     tile: WorkTile,
+    steps: tl.tuple,
     CONFIG: Config,
 ) -> None:
+    """The range `steps` of a tile whose first step is `item`."""
     firsts = promotion.locate_scales(scales, tile, operands.buffers(0), CONFIG)
-    for step in range(tile.steps):
+    for step in range(steps[0], steps[1]):
         k = (tile.first_step + step) * CONFIG.block_k
         lefts = [(desc, offsets(desc, tile, tile.row, k, left.k_major)) for desc in left.descs]
         rights = [
@@ -56,12 +66,52 @@ def _load_tile(
 
 
 @triton.jit
+def _produce(
+    operands: tlx.Pipe,
+    left: Operand,
+    right: Operand,
+    scales: tl.tuple,
+    epilogue: EpilogueArgs,
+    buffers: tl.tuple,
+    work: Schedule,
+    CONFIG: Config,
+    CUT: Strips,
+    STAGES: tl.constexpr,
+) -> None:
+    """Load the operands of this CTA's tiles, and the inputs of their epilogues."""
+    COUNT: tl.constexpr = CUT.blocks * CUT.across
+    item, turn = 0, 0
+    for number in range(work.first, work.count, work.stride):
+        tile, done = work_tile(work, number), 0
+        if CUT.fetched and CUT.fetched < COUNT and turn > 0:
+            # The last tile's remaining strips wait for its epilogue, so the pipe is filled first.
+            done = tl.minimum(tile.steps, STAGES)
+            _load_steps(operands, item, left, right, scales, tile, (0, done), CONFIG)
+            last = work_tile(work, number - work.stride)
+            hopper_epilogue.fetch_strips(epilogue, buffers, last, turn - 1, CUT, CUT.fetched, COUNT)
+        if CUT.fetched:  # All CTAs want their inputs at once, so memory starts on them early.
+            spacing = tl.minimum(tl.cdiv(tile.steps, COUNT), _MAX_SPACING)
+            for strip in range(COUNT):
+                due = tl.maximum(tile.steps - (COUNT - strip) * spacing, done)
+                _load_steps(operands, item, left, right, scales, tile, (done, due), CONFIG)
+                hopper_epilogue.prefetch_strip(epilogue, tile, CUT, strip, CONFIG.consumers)
+                done = due
+        _load_steps(operands, item, left, right, scales, tile, (done, tile.steps), CONFIG)
+        if CUT.fetched:
+            end = CUT.fetched if number + work.stride < work.count else COUNT
+            hopper_epilogue.fetch_strips(epilogue, buffers, tile, turn, CUT, 0, end)
+        item, turn = item + tile.steps, turn + 1
+    if CONFIG.cluster > 1:
+        operands.drain(item)
+
+
+@triton.jit
 def _start_dots(
     slot: tl.tuple, left: Operand, right: Operand, accs: tl.tuple, CONFIG: Config
 ) -> tl.tuple:
     """One step of this consumer's blocks of each product. The first step has no `accs`."""
     LEFTS: tl.constexpr = len(left.descs)
-    TOP: tl.constexpr = 0 if CONFIG.pingpong else tlx.async_task_replica_id() * CONFIG.blocks
+    TOP: tl.constexpr = tlx.async_task_replica_id() * CONFIG.blocks
     started: tl.tuple = ()
     for product in tl.static_range(len(slot) - 1):
         a, b = slot[product % LEFTS], slot[LEFTS + product // LEFTS]
@@ -97,8 +147,7 @@ def _step(
 
 @triton.jit
 def _own_part(tile: WorkTile, CONFIG: Config) -> WorkTile:
-    BLOCKS: tl.constexpr = 0 if CONFIG.pingpong else tlx.async_task_replica_id() * CONFIG.blocks
-    return shifted(tile, BLOCKS * ROWS, 0)
+    return shifted(tile, tlx.async_task_replica_id() * CONFIG.blocks * ROWS, 0)
 
 
 @triton.jit
@@ -108,36 +157,27 @@ def _consume(
     right: Operand,
     epilogue: EpilogueArgs,
     buffers: hopper_epilogue.Buffers,
-    turns: tlx.mbarrier,
     work: Schedule,
     CONFIG: Config,
     CUT: Strips,
 ) -> None:
-    """Sum and finish this CTA's tiles; in ping-pong, every second one."""
-    me: tl.constexpr = tlx.async_task_replica_id()
-    first, stride = work.first, work.stride
-    if CONFIG.pingpong:
-        first, stride = first + me * stride, 2 * stride
+    """Sum and finish this CTA's tiles."""
+    for output in tl.static_range(len(epilogue.outputs)):
+        tlx.prefetch(epilogue.outputs[output].target, tensormap=True)
     item, turn, unstored = 0, 0, 0
-    tile = _own_part(work_tile(work, tl.minimum(first, work.count - 1)), CONFIG)
+    tile = _own_part(part_of_tile(work, 1), CONFIG)
     held, previous = hopper_epilogue.nothing_held(buffers, CUT), tile
-    for number in range(first, work.count, stride):
-        if CONFIG.pingpong:
-            if number != work.first:
-                item += work_tile(work, number - work.stride).steps
-            tlx.barrier_wait(turns[me], (turn + 1 - me) % 2)
+    for number in range(work.first, work.count, work.stride):
         accs = _step(operands, item, left, right, None, CONFIG)
-        loaded = hopper_epilogue.fetch_inputs(epilogue, buffers, tile, turn, CUT)
-        following = _own_part(work_tile(work, tl.minimum(number + stride, work.count - 1)), CONFIG)
+        loaded = hopper_epilogue.load_small_inputs(epilogue, buffers, tile, CUT)
+        following = _own_part(
+            work_tile(work, tl.minimum(number + work.stride, work.count - 1)), CONFIG
+        )
         for step in range(1, tile.steps):
             accs = _step(operands, item + step, left, right, accs, CONFIG)
             if CUT.held and step <= unstored:
                 hopper_epilogue.store_held(epilogue, buffers, held, previous, CUT, step - 1, step)
-            if step == tl.maximum(tile.steps - _PREFETCH_STEPS, 1):
-                hopper_epilogue.prefetch_inputs(epilogue, tile, CUT)
         item += tile.steps
-        if CONFIG.pingpong:
-            tlx.barrier_arrive(turns[1 - me])
         hopper_epilogue.store_held(epilogue, buffers, held, previous, CUT, tile.steps - 1, unstored)
         hopper_epilogue.spread_vectors(epilogue, buffers, loaded)
         accs = [tlx.async_dot_wait(0, acc) for acc in accs]
@@ -150,35 +190,22 @@ def _consume(
 
 
 @triton.jit
-def _part_of_tile(work: Schedule, SPLITS: tl.constexpr) -> WorkTile:
-    """This CTA's steps of its cluster's only tile."""
-    tile, rank = work_tile(work, tl.program_id(0) // SPLITS), tlx.cluster_cta_rank()
-    begin, end = tile.steps * rank // SPLITS, tile.steps * (rank + 1) // SPLITS
-    return WorkTile(tile.batch, tile.row, tile.column, tile.rows, tile.columns, begin, end - begin)
-
-
-@triton.jit
 def _consume_part(
     operands: tlx.Pipe,
     left: Operand,
     right: Operand,
     epilogue: EpilogueArgs,
-    inbox: split_k.Inbox,
+    mail: split_k.Mail,
     tile: WorkTile,
     CONFIG: Config,
     CUT: Strips,
 ) -> None:
-    """Sum this CTA's part of a tile, and finish its share of the strips."""
+    """Sum this CTA's steps of its cluster's only tile, and finish its share of that."""
     accs = _step(operands, 0, left, right, None, CONFIG)
     for step in range(1, tile.steps):
         accs = _step(operands, step, left, right, accs, CONFIG)
-    strips = hopper_epilogue.cut([tlx.async_dot_wait(0, acc) for acc in accs], CUT)
-    split_k.exchange(inbox, strips, CONFIG.splits)
-    for strip in tl.static_range(len(strips)):
-        if tlx.cluster_cta_rank() == strip % CONFIG.splits:
-            at = hopper_epilogue.strip_at(_own_part(tile, CONFIG), CUT, strip)
-            products = split_k.total(inbox, strips[strip], strip, CONFIG.splits)
-            store_by_pointers(epilogue, evaluate(epilogue, products, at), at)
+    accs = [tlx.async_dot_wait(0, acc) for acc in accs]
+    split_k.finish_part(epilogue, mail, accs, _own_part(tile, CONFIG), CUT, CONFIG.splits)
 
 
 @triton.jit(do_not_specialize=["M", "N", "K", "batches", "run", "group"])
@@ -197,6 +224,7 @@ def matmul_kernel(
     CONFIG: Config,
     CUT: Strips,
     STAGES: tl.constexpr,
+    REGISTERS: tl.constexpr,
 ) -> None:
     """The epilogue of `left` [M, K] times `right` [K, N], one of which may be a pair.
 
@@ -204,57 +232,42 @@ def matmul_kernel(
     `Schedule`.
     """
     CONSUMERS: tl.constexpr = CONFIG.consumers
-    TILE_CONSUMERS: tl.constexpr = 1 if CONFIG.pingpong else CONSUMERS
     SHARED: tl.constexpr = (False,) * len(left.descs) + (CONFIG.cluster > 1,) * len(right.descs)
+    BLOCK: tl.constexpr = (CONSUMERS * CONFIG.blocks * ROWS, CONFIG.width)
     descs = left.descs + right.descs
     for number in tl.static_range(len(descs)):
         tlx.prefetch(descs[number], tensormap=True)
-    operands = promotion.pipe(STAGES, descs, len(scales), TILE_CONSUMERS, SHARED, CONFIG)
-    turns = tlx.alloc_barriers(2) if CONFIG.pingpong else None
+    tiles, steps = tile_scheduler(M, N, BLOCK, group, CONFIG.cluster), tl.cdiv(K, CONFIG.block_k)
+    operands = promotion.pipe(STAGES, descs, len(scales), CONSUMERS, SHARED, CONFIG)
     if CONFIG.splits > 1:
-        STRIP: tl.constexpr = (CUT.width, ROWS) if CUT.swapped else (ROWS, CUT.width)
         buffers = [
-            split_k.alloc_inbox(STRIP, CUT.blocks * CUT.across, len(descs) - 1, CONFIG.splits)
+            split_k.alloc_mail(CUT, len(descs) - 1, CONFIG.splits)
             for _ in tl.static_range(CONSUMERS)
         ]
     else:
         buffers = [hopper_epilogue.alloc_buffers(epilogue, CUT) for _ in tl.static_range(CONSUMERS)]
-    BLOCK: tl.constexpr = (TILE_CONSUMERS * CONFIG.blocks * ROWS, CONFIG.width)
-    tiles = tile_scheduler(M, N, BLOCK, group, CONFIG.cluster)
-    if CONFIG.splits > 1:
-        tlx.fence_mbarrier_init_cluster()
-        tlx.cluster_barrier()
     tlx.gdc_launch_dependents()
     tlx.gdc_wait()
-    work = schedule(tiles, M, N, tl.cdiv(K, CONFIG.block_k), batches, run, groups)
+    work = schedule(tiles, M, N, steps, batches, run, groups)
+    if CONFIG.splits > 1:
+        part = part_of_tile(work, CONFIG.splits)
 
     with tlx.async_tasks():
         with tlx.async_task("default"):
             if CONFIG.splits > 1:
-                _load_tile(
-                    operands, 0, left, right, scales, _part_of_tile(work, CONFIG.splits), CONFIG
-                )
+                _load_steps(operands, 0, left, right, scales, part, (0, part.steps), CONFIG)
             else:
-                item = 0
-                for number in range(work.first, work.count, work.stride):
-                    tile = work_tile(work, number)
-                    _load_tile(operands, item, left, right, scales, tile, CONFIG)
-                    item += tile.steps
-                if CONFIG.cluster > 1:
-                    operands.drain(item)
+                _produce(
+                    operands, left, right, scales, epilogue, buffers, work, CONFIG, CUT, STAGES
+                )
 
-        with tlx.async_task(
-            num_warps=4, num_regs=232 if CONSUMERS < 3 else 160, replicate=CONSUMERS
-        ):
+        with tlx.async_task(num_warps=4, num_regs=REGISTERS, replicate=CONSUMERS):
             own = buffers[tlx.async_task_replica_id()]
             promotion.pass_turn(CONFIG, 1)
             if CONFIG.splits > 1:
-                part = _part_of_tile(work, CONFIG.splits)
                 _consume_part(operands, left, right, epilogue, own, part, CONFIG, CUT)
             else:
-                for output in tl.static_range(len(epilogue.outputs)):
-                    tlx.prefetch(epilogue.outputs[output].target, tensormap=True)
-                _consume(operands, left, right, epilogue, own, turns, work, CONFIG, CUT)
+                _consume(operands, left, right, epilogue, own, work, CONFIG, CUT)
             promotion.await_turn(CONFIG, 0)
 
 
@@ -275,14 +288,13 @@ def launch(
     (lefts, left_is_b, m), (rights, right_is_b, n) = sides[::-1] if config.swapped else sides
     left = plan_operand(plan, lefts, left_is_b, config.rows, config.block_k)
     right = plan_operand(plan, rights, right_is_b, config.width, config.block_k, config.cluster)
-    stages, cut = share_memory(
-        config, len(bs), a.dtype.itemsize, fusion, plan.target.shared_bytes, bool(scales)
-    )
+    needs = footprint(plan.target.shared_bytes, len(bs), a.dtype.itemsize, fusion, bool(scales))
+    stages, cut = share_memory(config, needs)
     tiles = config.tiles(m, n) * (1 if batches is None else batches)
     if config.splits > 1:
         grid, epilogue = (tiles * config.splits,), fusion.by_pointers()
-    else:
-        grid = persistent_grid(tiles, plan.sms, config.cluster)
+    else:  # Of groups, only the GPU knows the tiles.
+        grid = (persistent_grid if groups else balanced_grid)(tiles, plan.sms, config.cluster)
         epilogue = hopper_epilogue.kernel_argument(fusion, cut)
     if groups:
         left, right, epilogue = cut_into(groups, left, right, epilogue)
@@ -290,21 +302,12 @@ def launch(
     plan.launch(
         matmul_kernel,
         grid,
-        *(
-            left,
-            right,
-            scales[::-1] if config.swapped else scales,
-            epilogue,
-            m,
-            n,
-            k,
-            batches,
-            run,
-            groups,
-            config.group,
-        ),
-        *(record._make(map(tl.constexpr, record)) for record in (config, cut)),
+        *(left, right, scales[::-1] if config.swapped else scales, epilogue),
+        *(m, n, k, batches, run, groups, config.group(plan.sms)),
+        Config._make(map(tl.constexpr, config)),
+        Strips._make(map(tl.constexpr, cut)),
         stages,
+        config.registers,
         ctas_per_cga=(ctas, 1, 1) if ctas > 1 else None,
         launch_pdl=True,
     )
@@ -314,7 +317,9 @@ def plan_matmul(plan: Plan, a: TensorSpec, bs: Sequence[TensorSpec], fusion: Fus
     """Launch `fusion` of `a` times each of `bs`. All are matrices or all batches; none is empty."""
     (m, k), n = a.shape[-2:], bs[0].shape[-1]
     batches = a.shape[0] if len(a.shape) == 3 else None
-    config, parts = choose_config(plan, a, bs, fusion)
+    problem = Problem(m, n, k, 1 if batches is None else batches, plan.sms)
+    needs = footprint(plan.target.shared_bytes, len(bs), a.dtype.itemsize, fusion)
+    config, parts = choose_config(problem, (not is_transposed(a), is_transposed(bs[0])), needs)
     if parts == 1:
         return launch(plan, config, a, bs, fusion, batches)
     steps = -(-k // config.block_k)

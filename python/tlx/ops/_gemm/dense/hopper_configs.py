@@ -1,17 +1,20 @@
-"""The variants of Hopper's GEMM kernel, and the cost model that chooses among them."""
+"""The variants of Hopper's GEMM kernel, and how each divides shared memory and registers."""
 
-from collections.abc import Sequence
+from __future__ import annotations
+
 from typing import NamedTuple
 
-from tlx.ops._gemm import promotion
+from tlx.ops._gemm import promotion, split_k
 from tlx.ops._gemm.epilogue import Fusion
 from tlx.ops._gemm.hopper_epilogue import Strips
 from tlx.ops._gemm.tile_scheduler import count_tiles
-from tlx.ops._runtime.plan import Plan, TensorSpec
 from tlx.ops._runtime.tiles import ROWS
 
 _ROWS = ROWS.value
 _MAX_STAGES = 12
+_ENOUGH_STAGES = 4  # Beyond these, the epilogue's inputs have the better claim.
+_BARRIER_BYTES = 512
+_LOOP_REGISTERS = 32  # That a consumer needs beside its accumulators and held strips.
 
 
 class Config(NamedTuple):
@@ -22,93 +25,104 @@ class Config(NamedTuple):
     blocks: int = 1  # A consumer's accumulators of 64 rows.
     cluster: int = 1  # CTAs that share the right operand by multicast.
     swapped: bool = False
-    pingpong: bool = False  # Whether two consumers take tiles in turn, or all share each.
     splits: int = 1  # CTAs of a cluster that share one tile's steps along K.
     block_k: int = 64
     promoted: int = 0  # Unless 0, each step goes to fp32 sums in products of this width.
-    eviction: str = ""
-    hold: int = 0
+    eviction: str = ""  # The operands' policy in L2.
 
     @property
     def rows(self) -> int:
         """A tile's."""
-        return (1 if self.pingpong else self.consumers) * self.blocks * _ROWS
+        return self.consumers * self.blocks * _ROWS
 
     @property
-    def group(self) -> int:
+    def registers(self) -> int:
+        """A consumer's."""
+        return 232 if self.consumers < 3 else 160
+
+    def group(self, sms: int) -> int:
         """Rows of tiles that are walked together, so that a wave of CTAs covers about a square."""
-        return max(1, round((132 * self.width / self.rows) ** 0.5 / 4)) * 4 // self.cluster
+        return max(1, round((sms * self.width / self.rows) ** 0.5 / 4)) * 4 // self.cluster
 
     def tiles(self, m: int, n: int) -> int:
         """How many an [m, n] product of the left and the right operand has."""
         return count_tiles(m, n, self.rows, self.width, self.cluster)
 
 
-def share_memory(
-    config: Config, products: int, itemsize: int, fusion: Fusion, size: int, scaled: bool = False
-) -> tuple[int, Strips]:
-    """The pipe's stages and the epilogue's strips, within `size` bytes of shared memory."""
-    lefts, rights = (products, 1) if config.swapped else (1, products)
-    stage = (lefts * config.rows + rights * config.width) * config.block_k * itemsize
-    stage += 4 * (config.rows + promotion.column_scales(config.width, config.swapped)) * scaled
-    out_bytes, in_bytes = fusion.output_bytes, fusion.input_bytes
-    width = min(config.width & -config.width, 64 if in_bytes + out_bytes <= 2 else 32)
-    while width > 16 and config.blocks * config.width // width < config.splits:
-        width //= 2
-    across = config.width // width
-    count, elements = config.blocks * across, config.consumers * _ROWS * width
-    lengths = config.blocks * _ROWS, 1 << (config.width - 1).bit_length()
-    vectors = [
-        given.source.dtype.itemsize * lengths[given.by_column.value != config.swapped]
-        for given in fusion.inputs
-        if given.by_row.value != given.by_column.value
-    ]
-    size -= 512 + config.consumers * sum(vectors)
+class Footprint(NamedTuple):
+    """What a product asks of shared memory, whatever its sizes."""
+
+    shared_bytes: int  # That there are.
+    products: int
+    itemsize: int
+    scaled: bool  # Whether block scales come with the operands.
+    output_bytes: int  # This and the next are for each element of the result,
+    input_bytes: int
+    row_bytes: int = 0  # and these, of inputs that are vectors, for each row and each column.
+    column_bytes: int = 0
+
+
+def footprint(
+    shared_bytes: int, products: int, itemsize: int, fusion: Fusion, scaled: bool = False
+) -> Footprint:
+    """That of `fusion`, after so many `products`."""
+    vectors = [given for given in fusion.inputs if given.by_row.value != given.by_column.value]
+    by_row = sum(given.source.dtype.itemsize for given in vectors if given.by_row.value)
+    by_column = sum(given.source.dtype.itemsize for given in vectors) - by_row
+    sizes = fusion.output_bytes, fusion.input_bytes, by_row, by_column
+    return Footprint(shared_bytes, products, itemsize, scaled, *sizes)
+
+
+def step_bytes(config: Config, needs: Footprint) -> tuple[int, int]:
+    """Those of the left and the right operand in one step."""
+    lefts, rights = (needs.products, 1) if config.swapped else (1, needs.products)
+    line = config.block_k * needs.itemsize
+    return lefts * config.rows * line, rights * config.width * line
+
+
+def _strip_width(config: Config, needs: Footprint) -> int:
+    """As wide as a swizzle, unless that takes too much room or leaves a split with no strip."""
+    traffic = needs.input_bytes + needs.output_bytes
+    widest = 64 if traffic <= 2 and config.splits == 1 else 32 if traffic <= 12 else 16
+    if config.blocks * config.width < config.splits * widest:
+        widest = 16
+    return min(config.width & -config.width, widest)
+
+
+def _held_strips(config: Config, needs: Footprint, width: int) -> int:
+    """How many the registers have room for during the main loop."""
+    sums = needs.products * config.blocks * config.width + config.promoted
+    spare = config.registers - _LOOP_REGISTERS - 8 * bool(config.promoted) - sums // 2
+    return max(0, spare * 8 // (width * needs.output_bytes))
+
+
+def share_memory(config: Config, needs: Footprint) -> tuple[int, Strips]:
+    """The pipe's stages, of which there may be too few, and the epilogue's strips."""
+    stage = sum(step_bytes(config, needs))
+    if needs.scaled:
+        stage += 4 * (config.rows + promotion.column_scales(config.width, config.swapped))
+    width = _strip_width(config, needs)
+    cut = Strips(config.blocks, config.width // width, width, config.swapped, 0, 0, 0)
+    count, elements = cut.blocks * cut.across, config.consumers * _ROWS * width
+    room = needs.shared_bytes - _BARRIER_BYTES
     if config.splits > 1:
-        inbox = -(-count // config.splits) * (config.splits - 1) * products * elements * 4
-        stages = min((size - inbox - elements * 4) // stage, _MAX_STAGES)
-        return stages, Strips(config.blocks, across, width, config.swapped, 0, 0, 0)
-    out_strip, in_strip = elements * out_bytes, elements * in_bytes
-    least = min(2, count)
-    stages = min((size - least * (out_strip + in_strip)) // stage, _MAX_STAGES)
-    if stages < 4 and (size - out_strip - least * in_strip) // stage > stages:
-        stages, least = stages + 1, 1
-    roomy = (size - least * out_strip - count * in_strip) // stage
-    stages = min(stages, max(roomy, 4))
-    size -= stages * stage
-    fetched = min(count, (size - least * out_strip) // in_strip) if in_strip else 0
-    staged = min(count, (size - fetched * in_strip) // out_strip)
-    spare = (
-        (232 if config.consumers < 3 else 160) - 40 - products * config.blocks * config.width // 2
-    )
-    spare -= config.promoted // 2
-    room = max(0, spare // (width * out_bytes // 8))
-    held = (
-        0
-        if config.pingpong
-        else min(room, count - staged if config.hold < 0 else min(count, config.hold))
-    )
-    return stages, Strips(config.blocks, across, width, config.swapped, fetched, staged, held)
+        room -= sum(split_k.mail_slots(count, config.splits)) * needs.products * elements * 4
+        # The widest of the inputs and outputs may change its layout there.
+        room -= elements * min(8, max(needs.output_bytes, 2 * needs.input_bytes))
+        return min(room // stage, _MAX_STAGES), cut
+    down, across = (needs.row_bytes, needs.column_bytes)[:: -1 if config.swapped else 1]
+    room -= config.rows * down + config.consumers * across * (1 << (config.width - 1).bit_length())
+    output, fetched = elements * needs.output_bytes, elements * needs.input_bytes
 
+    def stages_beside(outputs: int, inputs: int) -> int:
+        return (room - min(outputs, count) * output - min(inputs, count) * fetched) // stage
 
-_CANDIDATES = {
-    Config(2, 256, cluster=2): 1.0,
-    Config(2, 256): 1.01,
-    Config(2, 128): 1.08,
-    Config(3, 128): 1.1,
-    Config(1, 128): 1.4,
-}
-
-
-def choose_config(
-    plan: Plan, a: TensorSpec, bs: Sequence[TensorSpec], fusion: Fusion
-) -> tuple[Config, int]:
-    """The tiles with which the busiest multiprocessor finishes first, and the parts of K."""
-    m, n, batches = a.shape[-2], bs[0].shape[-1] * len(bs), a.shape[0] if len(a.shape) == 3 else 1
-
-    def cost(config: Config) -> float:
-        waves = -(-config.tiles(m, n) * batches // (plan.sms // config.cluster))
-        return waves * config.consumers * config.width * _CANDIDATES[config]
-
-    best = min(_CANDIDATES, key=cost)
-    return best._replace(width=best.width // len(bs)), 1
+    # One staging buffer is better than a short pipe; and all inputs' buffers than a long one.
+    staged = 1 if stages_beside(2, 2) < min(stages_beside(1, 2), _ENOUGH_STAGES) else min(2, count)
+    roomy = max(stages_beside(staged, count), _ENOUGH_STAGES)
+    stages = min(stages_beside(staged, 2), roomy, _MAX_STAGES)
+    room -= stages * stage
+    buffered = min(count, (room - staged * output) // fetched) if fetched else 0
+    staged = min(count, (room - buffered * fetched) // output)
+    held = min(count - staged, _held_strips(config, needs, width))
+    return stages, cut._replace(fetched=buffered, staged=staged, held=held)

@@ -23,7 +23,7 @@ _DEEP = 32  # The steps from which a pair of CTAs saves more power than it loses
 
 def _variant(consumers: int, width: int, itemsize: int, promotes: bool) -> Config:
     promoted = (width if width <= _MAX_PROMOTED else BLOCK) if promotes else 0
-    return Config(consumers, width, block_k=_STEP_BYTES // itemsize, promoted=promoted, hold=-1)
+    return Config(consumers, width, block_k=_STEP_BYTES // itemsize, promoted=promoted)
 
 
 def _tile_cycles(config: Config, steps: float) -> float:

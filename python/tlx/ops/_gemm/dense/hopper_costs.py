@@ -1,0 +1,190 @@
+"""The cost model that chooses the variant of Hopper's GEMM kernel for 16-bit operands.
+
+Times are in microseconds and rates in bytes per microsecond. They are fitted to an H100.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from tlx.ops._gemm.dense.hopper_configs import Config, Footprint, share_memory, step_bytes
+from tlx.ops._runtime.symbolic import choice
+
+_FMAS = 3.4e6  # Of one multiprocessor's tensor cores,
+_SHARED_RATE = 320e3  # which read both operands from shared memory, beside TMA's writes.
+_STORE_RATE = 43e3  # Of one multiprocessor.
+_L2_RATE = 9.6e6  # Of all. What two neighbours both load counts once.
+_MEMORY_RATE = 3.05e6
+_LINE = 0.85e-3  # For TMA to load 128 bytes,
+_EMPTY_LINE = 3e-3  # or to fill them with zeros, past the end of a matrix.
+_LATENCY = 1.0  # Of a load, which the pipe's other stages must cover.
+_TILE = 0.7  # What each tile adds to the time of its steps,
+_EXCHANGE = 1.1  # and what a split adds: in a cluster, or through a second kernel.
+_SECOND_KERNEL = 1.8
+_RARE = 1.02  # What a width that is no power of two, or a swap, must gain to be worth compiling.
+_OVERLAP = 8.0  # The norm by which bounds combine: none hides another fully.
+_WIDE_CLUSTERS = 0.9  # The share of the multiprocessors that clusters of four can occupy.
+_MIN_STAGES = 3
+_MAX_PARTS = 64
+_DEEP = 4096
+
+
+class Problem(NamedTuple):
+    """A product's sizes."""
+
+    m: int
+    n: int
+    k: int
+    batches: int
+    sms: int
+
+
+class Variant(NamedTuple):
+    """A config, with the facts about it that no size changes."""
+
+    config: Config
+    step: float  # The least time of one, on an otherwise idle GPU.
+    left: int  # The operands' bytes in a step.
+    right: int
+    handicap: float
+
+
+def _variant(config: Config, needs: Footprint, stages: int) -> Variant:
+    left, right = step_bytes(config, needs)
+    blocks = config.consumers * config.blocks * needs.products
+    fmas = blocks * 64 * config.width * config.block_k
+    read = blocks * (64 + config.width) * config.block_k * needs.itemsize
+    bounds = fmas / _FMAS, (read + left + right) / _SHARED_RATE
+    is_rare = config.width & (config.width - 1) or (config.swapped and not config.eviction)
+    return Variant(
+        config, max(*bounds, _LATENCY / (stages - 1)), left, right, _RARE if is_rare else 1
+    )
+
+
+def _tilings(needs: Footprint, is_shallow: bool) -> Iterator[Config]:
+    """Those for any sizes. Each is a kernel to compile, so they are few."""
+    products = needs.products
+    shapes = [(consumers, width, False) for consumers in (2, 1) for width in (256, 192, 128)]
+    # The rows of A are the size that varies, so they get the finer steps.
+    shapes += [(2, 224, True), (2, 192, True), (2, 160, True)]
+    shapes += [(1, 224, True), (1, 160, True), (1, 96, True)]
+    for consumers, width, swapped in shapes:
+        if width % (32 * products) == 0:
+            yield Config(consumers, width // products, swapped=swapped)
+    for width in 64, 32:
+        yield Config(1, width, block_k=128 // products)
+    if products == 1 and not needs.input_bytes:  # These leave no registers or buffers to spare.
+        yield Config(3, 192, swapped=True)
+        yield Config(2, 160, blocks=2, swapped=True)
+    if is_shallow:
+        yield from (Config(consumers, 128 // products, block_k=16) for consumers in (2, 1))
+
+
+def _streaming(m: int, products: int) -> Iterator[Config]:
+    """Those for few rows, which become the columns: the tensor cores take any number of those.
+
+    The weights pass once. Long steps give memory long runs of addresses.
+    """
+    width = max(8, 1 << (m - 1).bit_length())
+    block_k = (256 if width <= 32 else 128) // products
+    for splits in 1, 2, 4:
+        step = block_k if splits == 1 else min(block_k, 128)
+        yield Config(1, width, swapped=True, splits=splits, block_k=step, eviction="evict_first")
+
+
+@functools.cache
+def variants(
+    few: int, is_shallow: bool, k_major: tuple[bool, bool], needs: Footprint
+) -> list[Variant]:
+    """All that suit the operands' layouts. Unless it is 0, the product has a `few` rows."""
+    found = []
+    for config in (
+        *(_streaming(few, needs.products) if few else ()),
+        *_tilings(needs, is_shallow),
+    ):
+        # A right operand whose rows run along the tile's takes whole swizzles.
+        if k_major[not config.swapped] or config.width % 64 == 0:
+            stages, _ = share_memory(config, needs)
+            if stages >= _MIN_STAGES:
+                found.append(_variant(config, needs, stages))
+    return found
+
+
+def estimate(variant: Variant, parts: int, problem: Problem, needs: Footprint) -> float:
+    """The time of a product, less that of an empty kernel. A second kernel adds up `parts` > 1."""
+    (config, step, left, right, _), (m, n, k, batches, sms) = variant, problem
+    rows, columns = (n, m) if config.swapped else (m, n)
+    down, across, pieces = (
+        -(-rows // config.rows),
+        -(-columns // config.width),
+        config.splits * parts,
+    )
+    tiles = down * across * batches * pieces
+    waves = -(-tiles // (sms if config.splits <= 2 else int(sms * _WIDE_CLUSTERS)))
+    steps = -(-k // (config.block_k * pieces))
+    # Neighbours take the next tile down, or with one row of tiles the next across.
+    shared = 0 if config.splits > 1 else left if down == 1 else right * (1 - down % 2 / down)
+    crowded = tiles / waves * (left + right - shared / 2) / _L2_RATE
+    each = 4 * needs.products if pieces > 1 else needs.output_bytes + needs.input_bytes
+    store = min(rows, config.rows) * min(columns, config.width) * each / _STORE_RATE
+    past = -rows % config.rows / config.rows * left + -columns % config.width / config.width * right
+    past *= max(1 / waves, 1 / down if rows % config.rows else 1 / across)
+    past = max(past, (left + right) * (1 - k / (steps * pieces * config.block_k)))
+    step = max(step, ((left + right - past) * _LINE + past * _EMPTY_LINE) / 128)
+    tile = steps * (step**_OVERLAP + crowded**_OVERLAP) ** (1 / _OVERLAP) + _TILE
+    busy = tile + (waves - 1) * max(tile, store)
+    moved = (m + n * needs.products) * k * needs.itemsize
+    moved += m * n * (needs.output_bytes + needs.input_bytes)
+    time = (busy**_OVERLAP + (batches * moved / _MEMORY_RATE) ** _OVERLAP) ** (1 / _OVERLAP) + store
+    if parts > 1:
+        time += _SECOND_KERNEL + m * n * parts * each / _L2_RATE * 2
+    return float(time + _EXCHANGE * waves * (config.splits > 1))
+
+
+def _parts(variant: Variant, problem: Problem) -> range:
+    """The splits of K over a second kernel that are worth a look: 1, and what fills one wave."""
+    config, (m, n, k, batches, sms) = variant.config, problem
+    most = sms // config.tiles(*((n, m) if config.swapped else (m, n)))
+    most = min(most, k // (2 * config.block_k), _MAX_PARTS)
+    return (
+        range(1, most + 1, most - 1) if most > 1 and batches * config.splits == 1 else range(1, 2)
+    )
+
+
+@choice
+def _choose(
+    m: int, n: int, k: int, batches: int, sms: int, a_k_major: bool, b_k_major: bool, *sizes: int
+) -> tuple[Config, int]:
+    problem, needs = Problem(m, n, k, batches, sms), Footprint._make(sizes)
+    few = 1 << (m - 1).bit_length() if m <= 64 else 0
+    options = [
+        (estimate(variant, parts, problem, needs) * variant.handicap, order, variant.config, parts)
+        for order, variant in enumerate(variants(few, k < 64, (a_k_major, b_k_major), needs))
+        if (variant.config.splits - 1) * variant.config.block_k < k
+        for parts in _parts(variant, problem)
+    ]
+    if not options:
+        raise ValueError(
+            f"tlx.ops.fused_matmul: the epilogue reads {needs.input_bytes} and writes "
+            f"{needs.output_bytes} bytes for each element, which is too much for shared memory; "
+            "use fewer or narrower inputs and outputs"
+        )
+    config, parts = min(options)[2:]
+    # Over a long and deep product, multicast saves more power than its waits cost.
+    is_long = config == Config(2, 256) and k >= _DEEP and config.tiles(m, n) * batches > 2 * sms
+    return config._replace(cluster=2) if is_long and config.tiles(m, 1) % 2 == 0 else config, parts
+
+
+def choose_config(
+    problem: Problem, k_major: tuple[bool, bool], needs: Footprint
+) -> tuple[Config, int]:
+    """The fastest variant, and how many parts of K a second kernel adds up.
+
+    `k_major` says of A and B whether K is contiguous.
+    """
+    m, n, k, batches, sms = problem
+    # No tile tells nearer sizes apart, and the rounded ones are more often found in the cache.
+    rounded = -(-m // 8) * 8, -(-n // 8) * 8, -(-k // 16) * 16
+    return _choose(*rounded, batches, sms, *k_major, *needs)

@@ -1,0 +1,107 @@
+"""Each variant of Hopper's GEMM kernel is right, and the cost model picks sensible ones."""
+
+import itertools
+
+import pytest
+import tlx
+import torch
+from tlx.ops._gemm.dense import hopper, hopper_costs
+from tlx.ops._gemm.dense.fused import launch_fused_matmul
+from tlx.ops._gemm.dense.hopper_configs import Config, Footprint
+from tlx.ops._gemm.dense.hopper_costs import Problem, choose_config
+from tlx.ops._gemm.dense.op import launch_matmul
+from tlx.targets import TARGETS
+
+from ops import checks
+from ops.calls import without_replay
+from ops.gemm.epilogues import EVERYTHING, GATE, RESIDUAL, SLOPES, VECTORS, arguments, check
+
+pytestmark = [pytest.mark.needs("wgmma"), pytest.mark.not_compiled]
+
+PLAIN = Footprint(TARGETS["sm90"].shared_bytes, 1, 2, False, 2, 0)
+LAYOUTS = {"nt": (True, True), "nn": (True, False), "tn": (False, False), "tt": (False, True)}
+
+
+def narrow(width, **fields):
+    return Config(1, width, swapped=True, **fields)
+
+
+# The config, the parts of K, the epilogue, and its sizes, batch and layout.
+VARIANTS = {
+    "held strips": (Config(2, 256), 1, SLOPES, (136, 520, 136, (), "nn")),
+    "cluster split": (narrow(8, splits=4, block_k=128), 1, EVERYTHING, (3, 77, 600, (2,), "nn")),
+    "swapped pieces": (Config(2, 160, swapped=True), 1, EVERYTHING, (170, 136, 72, (), "nt")),
+    "one step": (Config(2, 256), 1, RESIDUAL, (8, 776, 8, (), "tn")),
+    "two blocks": (Config(2, 160, 2, swapped=True), 1, VECTORS, (40, 520, 136, (), "nn")),
+    "three consumers": (Config(3, 192, swapped=True), 1, VECTORS, (200, 200, 72, (), "tn")),
+    "multicast": (Config(2, 128, cluster=2), 1, GATE, (264, 128, 136, (), "nt")),
+    "short steps": (Config(2, 128, block_k=16), 1, RESIDUAL, (136, 136, 19, (), "tt")),
+    "split pair": (narrow(64, splits=2), 1, GATE, (40, 72, 136, (), "nt")),
+    "second kernel": (Config(1, 64), 3, GATE, (70, 77, 328, (), "tn")),
+}
+
+
+@pytest.mark.parametrize("name", VARIANTS)
+def test_a_variant_is_exact(device, name, monkeypatch):
+    config, parts, epilogue, sizes = VARIANTS[name]
+    monkeypatch.setattr(hopper, "choose_config", lambda *_: (config, parts))
+    monkeypatch.setattr(hopper, "balanced_grid", lambda *_: (2,))  # Each takes several tiles.
+    with without_replay():
+        check(*arguments(device, epilogue, *sizes))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("m", "n", "k"), [(5, 1024, 8192), (256, 256, 32768)])
+def test_a_split_product_repeats_its_bits(device, m, n, k):
+    a, b = (checks.random(rows, k, dtype=torch.bfloat16, device=device) for rows in (m, n))
+    first = tlx.ops.matmul(a, b.T)
+    checks.assert_as_accurate([first], [a @ b.T], [a.double() @ b.double().T])
+    assert all(torch.equal(tlx.ops.matmul(a, b.T), first) for _ in range(20))
+    checks.assert_replays_in_a_graph(lambda: tlx.ops.matmul(a, b.T), a)
+
+
+def chosen(m, n, k, layout="nt"):
+    return choose_config(Problem(m, n, k, 1, 132), LAYOUTS[layout], PLAIN)
+
+
+def test_the_cost_model_fills_the_gpu():
+    assert chosen(8192, 8192, 1024) == (Config(2, 256), 1)
+    config, parts = chosen(1200, 4096, 4096)
+    tiles = config.tiles(*((4096, 1200) if config.swapped else (1200, 4096))) * parts
+    assert 1200 * 4096 * parts > 0.88 * -(-tiles // 132) * 132 * config.rows * config.width
+    config, parts = chosen(3, 8192, 8192)
+    assert (config.swapped, config.width, parts) == (True, 8, 1)
+    config, parts = chosen(256, 256, 65536, "tn")
+    assert 100 < config.tiles(256, 256) * parts <= 132
+
+
+def test_one_layer_needs_few_kernels():
+    found = {
+        (config, parts > 1) for config, parts in (chosen(m, 4096, 4096) for m in range(1, 999))
+    }
+    assert len(found) <= 20
+
+
+def test_an_epilogue_that_cannot_fit_is_refused():
+    with pytest.raises(ValueError, match="too much for shared memory"):
+        choose_config(Problem(512, 512, 512, 1, 132), (True, True), PLAIN._replace(input_bytes=200))
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("layout", ["nt", "nn", "tn"])
+@pytest.mark.parametrize("epilogue", [None, GATE, SLOPES], ids=["plain", "gate", "slopes"])
+def test_every_candidate_compiles_cleanly(epilogue, layout, monkeypatch):
+    a, b, _, *inputs = arguments("cpu", epilogue or RESIDUAL, 8, 8, 8, (), layout)
+    bs = b if epilogue is GATE else (b,)
+    if epilogue:
+        call = launch_fused_matmul, a, epilogue.key, len(bs), (), (), *bs, *inputs
+    else:
+        call = launch_matmul, a, b, None, None, False
+    asked = []
+    monkeypatch.setattr(hopper, "choose_config", lambda *given: asked.extend(given) or best)
+    best = Config(1, 64), 1
+    checks.launches_of(*call)
+    lists = (hopper_costs.variants(few, True, *asked[1:3]) for few in (8, 64))
+    for config in dict.fromkeys(variant.config for variant in itertools.chain(*lists)):
+        best = config, 1
+        checks.assert_compiles_cleanly(*checks.launches_of(*call))
