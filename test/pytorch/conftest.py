@@ -15,6 +15,13 @@ def nothing_is_compiled_yet():
     torch._dynamo.reset()
 
 
+@pytest.fixture(autouse=True)
+def sweeps_are_simulated(request):
+    given = getattr(request.node, "callspec", None)
+    if request.node.get_closest_marker("sweep") and given and given.params.get("device") == "gpu":
+        pytest.skip("it varies the graph; the operators' own tests run its kernels on a GPU")
+
+
 @pytest.fixture
 def graphs():
     return []

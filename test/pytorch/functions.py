@@ -1,11 +1,17 @@
 """Functions for `backend="tlx"` to compile, and the check of what it made of them."""
 
+import pytest
 import tlx
 import torch
 from ops.checks import assert_as_accurate, random, with_gradients
 from torch.nn import functional
 
 sdpa = functional.scaled_dot_product_attention
+
+
+def swept(*values):
+    """Parameters for the simulator in `make test-all`."""
+    return pytest.param(*values, marks=pytest.mark.sweep)
 
 
 def decide(compiler, function, inputs, op, trains=True, **how):

@@ -9,7 +9,7 @@ from tlx.pytorch import _linear
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
-from pytorch.functions import decide
+from pytorch.functions import decide, swept
 
 pytestmark = [
     pytest.mark.needs("wgmma"),
@@ -37,9 +37,9 @@ def spelled_out_gelu(x):
         (lambda y, x: y.relu(), "relu"),
         (lambda y, x: spelled_out_gelu(y), "mul, pow, add, tanh, keeping the product"),
         (lambda y, x: y * x[0, 0].exp() + x.sum(2, True), "mul, add, keeping the product"),
-        (lambda y, x: y.masked_fill(x[:, :1].sum((0, 1)) > 0, 2).view(40, 2, 24), "where"),
+        swept(lambda y, x: y.masked_fill(x[:, :1].sum((0, 1)) > 0, 2).view(40, 2, 24), "where"),
         (lambda y, x: functional.silu(y) * y.flip(1), ""),  # Inductor fuses these two.
-        (lambda y, x: y * (x + x.flip(1)), ""),  # And these.
+        swept(lambda y, x: y * (x + x.flip(1)), ""),  # And these.
         (lambda y, x: (y + 1).square().mean(2), ""),  # And these.
     ],
 )
@@ -100,6 +100,7 @@ def test_an_input_that_needs_the_product_is_not_fused(compiler, device):
     assert fusions(decide(compiler, layer, inputs, "matmul", trains=False)) == [""]
 
 
+@pytest.mark.sweep
 def test_an_input_that_is_overwritten_is_not_read_again(compiler, device):
     def layer(a, b, c, state):
         gate = state.sigmoid()

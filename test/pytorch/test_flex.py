@@ -6,7 +6,7 @@ import torch
 from ops.checks import assert_as_accurate, with_gradients
 from torch.nn.attention import flex_attention as flex
 
-from pytorch.functions import qkv
+from pytorch.functions import qkv, swept
 
 pytestmark = [
     pytest.mark.needs("wgmma"),
@@ -52,10 +52,6 @@ def bias(device):
     return lambda s, b, h, i, j: s * 0.5 + table[h, (j - i) // 32], None
 
 
-def swept(*values):
-    return pytest.param(*values, marks=pytest.mark.sweep)
-
-
 @pytest.mark.parametrize(
     ("pattern", "block", "how"),
     [
@@ -94,6 +90,7 @@ def test_both_passes(compiler, device, pattern, block, how):
     assert_as_accurate(results, with_gradients(theirs, inputs, grad), exact)
 
 
+@pytest.mark.sweep
 def test_blocks_decide_without_a_mask_mod(compiler, device):
     counts, indices = torch.tensor([[[1, 0]]]), torch.tensor([[[[1, 0], [0, 1]]]])
     lists = (each.to(device, torch.int32) for each in (counts, indices))

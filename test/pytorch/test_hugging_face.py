@@ -7,6 +7,7 @@ import tlx
 import torch
 from ops.checks import assert_as_accurate
 
+from pytorch.functions import swept
 from pytorch.models import outputs_and_gradients, references, tiny_model
 
 transformers = pytest.importorskip("transformers")
@@ -41,10 +42,6 @@ def batch_of(kind, device):
     if kind == "packed":
         arguments["position_ids"] = torch.stack([at % 17, at])
     return arguments, None
-
-
-def swept(*values):
-    return pytest.param(*values, marks=pytest.mark.sweep)
 
 
 FEW_EXPERTS = {"num_local_experts": 2, "num_experts_per_tok": 2, "experts_implementation": "eager"}
