@@ -29,6 +29,12 @@ def test_resident_streamed_and_empty_histories(device, dim, dtype):
     check(*inputs(users, 1, dim, dtype, device))
 
 
+@pytest.mark.parametrize(("dim", "heads", "group"), [(64, 2, 3), (128, 1, 2)])
+def test_grouped_heads(device, dim, heads, group):
+    users = [(0, 9), (150, 70), (5, 260), (2, 0)]
+    check(*inputs(users, heads, dim, torch.bfloat16, device, group))
+
+
 @simulated
 def test_two_consumers_share_a_history():
     tensors, offsets = inputs([(200, 130), (60, 270)], 1, 128, torch.bfloat16, "cpu")
@@ -103,6 +109,7 @@ def test_opcheck():
         ({0: torch.zeros(3, 1, 32)}, "q is torch.float32"),
         ({1: torch.zeros(4, 1, 32).half()}, r"same \[candidates, heads, head_dim\]"),
         (dict.fromkeys(range(5), torch.zeros(3, 1, 48).half()), "head_dim must be one of"),
+        (dict.fromkeys((1, 2), torch.zeros(3, 2, 32).half()), "heads must be a multiple"),
         ({3: torch.zeros(5, 2, 32).half()}, r"same \[tokens, 1, 32\]"),
         ({5: torch.tensor([0.0, 3.0])}, "candidate_offsets is torch.float32"),
         ({6: torch.tensor([0, 2, 5])}, r"\[users \+ 1\]"),

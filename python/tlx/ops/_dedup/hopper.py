@@ -1,9 +1,10 @@
 """The kernels of deduplicated cross-attention on Hopper.
 
-In the forward pass, and for the candidates' gradients, a CTA takes one head of some chunks, each
-of one user's candidates. A history that fits in its pipe is loaded once and stays for the whole
-chunk; a longer one streams past each round of tiles. For the histories' gradients, a CTA keeps one
-block of keys and sums over all of the user's candidates, so no atomics are needed.
+In the forward pass, and for the candidates' gradients, a CTA takes one head of keys for some
+chunks, each of one user's candidates. A history that fits in its pipe is loaded once, and stays for
+the whole chunk and its `group` of query heads, which is None for one. A longer one streams past
+each round of tiles. For the histories' gradients, a CTA keeps one block of keys and sums over all
+of the user's candidates, so no atomics are needed.
 
 Tensors are [row, head, dim], with the users' rows packed. A tile must not see another user's
 rows, whose NaNs would survive a zero weight. So descriptors are [row, head, tile row, dim], with
@@ -21,10 +22,10 @@ import triton.language as tl
 
 from tlx import language as tlx
 from tlx.ops._attention.softmax import online_softmax
-from tlx.ops._attention.varlen import fill_unowned, owned_rows
+from tlx.ops._attention.varlen import fill_unowned, first_tile, owned_rows, span
 from tlx.ops._runtime.tiles import LOG2_E, ROWS
 
-_SIZES = ("num_candidates", "num_history", "users", "heads", "size", "span")
+_SIZES = ("num_candidates", "num_history", "users", "heads", "group", "size", "chunks")
 
 
 class Packing(NamedTuple):
@@ -54,17 +55,13 @@ class Blocks(NamedTuple):
 @triton.jit
 def _rows_of(packing: Packing, user: tl.tensor) -> tl.tuple:
     """Where a user's rows start and end. Clamped, so that no offsets lead outside the tensor."""
-    start, end, _ = owned_rows(packing.offsets + user, 1, packing.rows)
-    return start.to(tl.int32), end.to(tl.int32)
+    begin, length = span(packing.offsets, user, packing.rows)
+    return begin.to(tl.int32), (begin + length).to(tl.int32)
 
 
 @triton.jit
 def _has_begun(packing: Packing, user: tl.tensor, chunk: tl.tensor, size: tl.tensor) -> tl.tensor:
-    """Whether `chunk` is `user`'s or a later user's.
-
-    User u's chunks of `size` rows are numbered from offsets[u] // size + u. That leaves room for
-    all of them, and some empty ones, and needs neither a prefix sum nor the lengths on the host.
-    """
+    """Whether `chunk` is `user`'s or a later user's. Chunks are numbered as `varlen`'s tiles."""
     return tl.load(packing.offsets + user) < (chunk - user + 1).to(tl.int64) * size
 
 
@@ -83,7 +80,7 @@ def _rows_of_chunk(
     packing: Packing, user: tl.tensor, chunk: tl.tensor, size: tl.tensor
 ) -> tl.tuple:
     start, end = _rows_of(packing, user)
-    skipped = (chunk - user - start // size).to(tl.int64) * size
+    skipped = (chunk - first_tile(start, user, size)).to(tl.int64) * size
     start += tl.where(skipped < 0, end - start, tl.minimum(skipped, end - start).to(tl.int32))
     return start, start + tl.minimum(end - start, size)
 
@@ -114,17 +111,34 @@ def _first_row(start: tl.tensor, end: tl.tensor, HEIGHT: tl.constexpr) -> tl.ten
 
 
 @triton.jit
+def _size(group: tl.tensor) -> tl.tensor:
+    return 1 if group is None else group
+
+
+@triton.jit
+def _member(head: tl.tensor, group: tl.tensor, turn: tl.tensor) -> tl.tuple:
+    """Which of the query heads of `head` has this `turn`, and how many it has had before."""
+    if group is None:
+        return head, turn
+    else:
+        return head * group + turn % group, turn // group
+
+
+@triton.jit
 def _load(
     pipe: tlx.Pipe,
     item: tl.tensor,
     descs: tl.tuple,
-    head: tl.tensor,
+    heads: tl.tuple,
     row: tl.tensor,
     start: tl.tensor,
 ) -> None:
-    """Load each tensor's tile at `row`, with zeros for the rows before `start`."""
-    at = (tl.maximum(row, start), head, tl.minimum(row - start, 0), 0)
-    pipe.load(item, *[(desc, at) for desc in descs])
+    """Load each tensor's tile of its head at `row`, with zeros for the rows before `start`."""
+    first, within = tl.maximum(row, start), tl.minimum(row - start, 0)
+    sources: tl.tuple = ()
+    for each in tl.static_range(len(descs)):
+        sources += ((descs[each], (first, heads[each], within, 0)),)
+    pipe.load(item, *sources)
 
 
 @triton.jit
@@ -165,12 +179,12 @@ def _attend(
     scale: tl.tensor,
 ) -> None:
     """One tile's output and log-sum-exp. The softmax starts from the candidate's own key."""
-    out, maxes, log_sums, v_desc, values = results
+    out, maxes, log_sums, v_desc, values, kv_head = results
     own_q, own_k = own.wait(tile)
     q, scale = tlx.local_load(own_q), scale * LOG2_E
     own_score = _row_dots(own_q, own_k)
     own.release(tile)
-    _load(values, tile, (v_desc,), place.head, place.row, place.start)
+    _load(values, tile, (v_desc,), (kv_head,), place.row, place.start)
     row_max, row_sum = own_score, tl.full([ROWS], 1, tl.float32)
     acc = tl.zeros(q.shape, tl.float32)
     for whole in tl.static_range(2):
@@ -200,10 +214,14 @@ def _differentiate(
     history: tlx.Pipe,
     blocks: Blocks,
     results: tl.tuple,
+    shares: tl.tuple,
     place: Place,
     scale: tl.tensor,
 ) -> None:
-    """One tile's gradients of q, k and v, and `delta`: each row's output times gradient."""
+    """One tile's gradients of q, k and v, and `delta`: each row's output times gradient.
+
+    With `shares`, the factors of q in dk and of the output's gradient in dv go there instead.
+    """
     dq, dk, dv, maxes, log_sums, delta = results
     rows, start = place.row + tl.arange(0, ROWS), place.start
     row_max = tl.load(maxes + rows, rows >= start, 0.0)
@@ -212,8 +230,12 @@ def _differentiate(
     row_delta = _row_dots(own_grad, own_out)
     own_p = tl.exp2((_row_dots(own_q, own_k) - row_max) * (scale * LOG2_E) - log_sum)
     own_ds = own_p * (_row_dots(own_grad, own_v) - row_delta)
-    _store(dv, own_p[:, None] * tlx.local_load(own_grad), place)
-    _store(dk, (own_ds * scale)[:, None] * tlx.local_load(own_q), place)
+    if shares is None:
+        _store(dv, own_p[:, None] * tlx.local_load(own_grad), place)
+        _store(dk, (own_ds * scale)[:, None] * tlx.local_load(own_q), place)
+    else:
+        tl.store(shares[0] + rows, own_ds * scale, rows >= start)
+        tl.store(shares[1] + rows, own_p, rows >= start)
     tl.store(delta + rows, row_delta, rows >= start)
     acc = own_ds[:, None] * tlx.local_load(own_k)
     q, grad = tlx.local_load(own_q), tlx.local_load(own_grad)
@@ -240,6 +262,7 @@ def candidates_kernel(
     out_desc: tl.tensor_descriptor | None,
     grad_desc: tl.tensor_descriptor | None,
     results: tl.tuple,
+    shares: tl.tensor | None,
     lse: tl.tensor,
     delta: tl.tensor | None,
     candidate_offsets: tl.tensor,
@@ -249,8 +272,9 @@ def candidates_kernel(
     num_history: tl.int32,
     users: tl.int32,
     heads: tl.int32,
+    group: tl.tensor,
     size: tl.int32,
-    span: tl.int32,
+    chunks: tl.int32,
     CONSUMERS: tl.constexpr,
     STAGES: tl.constexpr,
     REGISTERS: tl.constexpr,
@@ -258,7 +282,8 @@ def candidates_kernel(
     """The forward pass, into `results` (out,) and `lse`; or given `out_desc`, `grad_desc` and
     `lse`, the backward pass into `results` (dq, dk, dv) and `delta`.
 
-    `delta` is [head, candidate]. `scale` is positive. A CTA takes `span` chunks of up to
+    `delta` is [head, candidate]. With a `group`, `own_keys_kernel` makes dk and dv from `shares`,
+    which is like `lse`. `heads` are the keys'. `scale` is positive. A CTA takes `chunks` of up to
     `size` candidates.
     """
     BLOCK_N: tl.constexpr = history_k_desc.block_shape[2]
@@ -272,50 +297,61 @@ def candidates_kernel(
     history = tlx.pipe(STAGES, *history_descs, consumers=CONSUMERS)
     candidates = Packing(candidate_offsets, num_candidates)
     packings = (candidates, Packing(history_offsets, num_history), users, size)
-    head, first_chunk = tl.program_id(0) % heads, tl.program_id(0) // heads * span
+    head, first_chunk = tl.program_id(0) % heads, tl.program_id(0) // heads * chunks
     owned = owned_rows(candidate_offsets, users, num_candidates)
     first_user = _find_user(candidates, users, first_chunk, size)
-    for result in tl.static_range(len(results)):
-        fill_unowned(results[result], 1, heads * q_desc.block_shape[3], owned, 0.0)
+    q_heads = heads * _size(group)
+    for result in tl.static_range(len(results) if group is None else 1):
+        fill_unowned(results[result], 1, q_heads * q_desc.block_shape[3], owned, 0.0)
     if delta is None:
-        fill_unowned(lse, 2 * heads, 1, owned, 0.0)
+        fill_unowned(lse, 2 * q_heads, 1, owned, 0.0)
 
     with tlx.async_tasks():
         with tlx.async_task("default"):
             user, tile, item = first_user, 0, 0
-            for chunk in range(first_chunk, first_chunk + span):
+            for chunk in range(first_chunk, first_chunk + chunks):
                 user, rows, keys = _locate(packings, user, chunk, CONSUMERS * ROWS, BLOCK_N)
                 start, row, rounds = rows
                 k_start, first_key, count = keys
-                for turn in range(rounds):
-                    for _ in tl.static_range(CONSUMERS):
-                        _load(own, tile, own_descs, head, row, start)
-                        tile, row = tile + 1, row + ROWS
+                for turn in range(rounds * _size(group)):
+                    q_head, down = _member(head, group, turn)
+                    own_heads = (q_head, head, head, q_head, q_head)
+                    for consumer in tl.static_range(CONSUMERS):
+                        top = row + (down * CONSUMERS + consumer) * ROWS
+                        _load(own, tile, own_descs, own_heads, top, start)
+                        tile += 1
                     for block in range(tl.where((count > STAGES) | (turn == 0), count, 0)):
                         key = first_key + block * BLOCK_N
-                        _load(history, item, history_descs, head, key, k_start)
+                        _load(history, item, history_descs, (head, head), key, k_start)
                         item += 1
 
         with tlx.async_task(num_warps=4, num_regs=REGISTERS, replicate=CONSUMERS):
             me: tl.constexpr = tlx.async_task_replica_id()
-            column = head.to(tl.int64) * num_candidates
-            logs = (lse + 2 * column, lse + 2 * column + num_candidates)
             user, tile, item = first_user, me, 0
-            for chunk in range(first_chunk, first_chunk + span):
+            for chunk in range(first_chunk, first_chunk + chunks):
                 user, rows, keys = _locate(packings, user, chunk, CONSUMERS * ROWS, BLOCK_N)
                 start, row, rounds = rows
                 k_start, first_key, count = keys
                 padding = k_start - first_key
-                for turn in range(rounds):
-                    last_use = (count > STAGES) | (turn == rounds - 1)
+                turns = rounds * _size(group)
+                for turn in range(turns):
+                    q_head, down = _member(head, group, turn)
+                    column = q_head.to(tl.int64) * num_candidates
+                    logs = (lse + 2 * column, lse + 2 * column + num_candidates)
+                    last_use = (count > STAGES) | (turn == turns - 1)
                     blocks = Blocks(item, tl.minimum(padding, 1), count, padding, last_use)
-                    place = Place(heads, head, row + (turn * CONSUMERS + me) * ROWS, start)
+                    place = Place(q_heads, q_head, row + (down * CONSUMERS + me) * ROWS, start)
                     if delta is None:
-                        ends = results + logs + (v_desc, values)
+                        ends = results + logs + (v_desc, values, head)
                         _attend(own, tile, history, blocks, ends, place, scale)
                     else:
                         targets = results + logs + (delta + column,)
-                        _differentiate(own, tile, history, blocks, targets, place, scale)
+                        pair = (
+                            None
+                            if group is None
+                            else (shares + 2 * column, shares + 2 * column + num_candidates)
+                        )
+                        _differentiate(own, tile, history, blocks, targets, pair, place, scale)
                     tile, item = tile + CONSUMERS, item + tl.where(last_use, count, 0)
 
 
@@ -335,6 +371,7 @@ def history_kernel(
     num_history: tl.int32,
     users: tl.int32,
     heads: tl.int32,
+    group: tl.tensor,
     STAGES: tl.constexpr,
     REGISTERS: tl.constexpr,
 ) -> None:
@@ -357,17 +394,19 @@ def history_kernel(
 
     with tlx.async_tasks():
         with tlx.async_task("default"):
-            _load(history, 0, history_descs, head, k_end - ROWS, k_start)
-            for tile in range(tiles):
-                _load(own, tile, own_descs, head, first_row + tile * HEIGHT, start)
+            _load(history, 0, history_descs, (head, head), k_end - ROWS, k_start)
+            for tile in range(tiles * _size(group)):
+                q_head, down = _member(head, group, tile)
+                _load(own, tile, own_descs, (q_head, q_head), first_row + down * HEIGHT, start)
 
         with tlx.async_task(num_warps=4, num_regs=REGISTERS):
-            column = head.to(tl.int64) * num_candidates
             dk, dv = tl.zeros([ROWS, DIM], tl.float32), tl.zeros([ROWS, DIM], tl.float32)
             k, v = history.wait(0)
             # Scores are [key, candidate]. A candidate that is not there adds zeros to both sums.
-            for tile in range(tiles):
-                rows = first_row + tile * HEIGHT + tl.arange(0, HEIGHT)
+            for tile in range(tiles * _size(group)):
+                q_head, down = _member(head, group, tile)
+                column = q_head.to(tl.int64) * num_candidates
+                rows = first_row + down * HEIGHT + tl.arange(0, HEIGHT)
                 row_max = tl.load(lse + 2 * column + rows, rows >= start, 0.0)
                 log_sum = tl.load(lse + 2 * column + num_candidates + rows, rows >= start, 0.0)
                 row_delta = tl.load(delta + column + rows, rows >= start, 0.0)
@@ -383,3 +422,34 @@ def history_kernel(
                 own.release(tile)
             _store(results[0], dk * scale, Place(heads, head, k_end - ROWS, k_start))
             _store(results[1], dv, Place(heads, head, k_end - ROWS, k_start))
+
+
+@triton.jit(do_not_specialize=_SIZES)
+def own_keys_kernel(
+    factors: tl.tuple,
+    results: tl.tuple,
+    shares: tl.tensor,
+    candidate_offsets: tl.tensor,
+    num_candidates: tl.int32,
+    users: tl.int32,
+    heads: tl.int32,
+    group: tl.int32,
+    DIM: tl.constexpr,
+) -> None:
+    """Sum the `factors` q and the output's gradient over each group, by their `shares`.
+
+    Each factor is (tensor, row stride, head stride). The `results` are dk and dv.
+    """
+    head, first = tl.program_id(0) % heads, tl.program_id(0) // heads * ROWS
+    rows, columns = first.to(tl.int64) + tl.arange(0, ROWS)[:, None], tl.arange(0, DIM)[None, :]
+    begin, end, _ = owned_rows(candidate_offsets, users, num_candidates)
+    owned = (rows >= begin) & (rows < end)
+    for side in tl.static_range(2):
+        factor, row_stride, head_stride = factors[side]
+        acc = tl.zeros([ROWS, DIM], tl.float32)
+        for member in range(group):
+            q_head = (head * group + member).to(tl.int64)
+            share = tl.load(shares + (2 * q_head + side) * num_candidates + rows, owned, 0.0)
+            starts = tl.multiple_of(factor + rows * row_stride + q_head * head_stride, [16, 16])
+            acc += share * tl.load(starts + columns, owned, 0.0)
+        tl.store(results[side] + (rows * heads + head) * DIM + columns, acc, rows < num_candidates)

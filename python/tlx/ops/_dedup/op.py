@@ -10,7 +10,7 @@ import triton
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 from tlx.ops._attention.options import positive_scale
-from tlx.ops._dedup.hopper import candidates_kernel, history_kernel
+from tlx.ops._dedup.hopper import candidates_kernel, history_kernel, own_keys_kernel
 from tlx.ops._runtime import checks, registers, transforms
 from tlx.ops._runtime.launch import Launcher
 from tlx.ops._runtime.plan import Plan, TensorSpec
@@ -46,10 +46,10 @@ def _share(count: int, ctas: int, most: int) -> int:
     return 1 << max(1, min(most, count // ctas)).bit_length() - 1
 
 
-def choose_config(q: TensorSpec, users: int, backward: bool, sms: int) -> Config:
+def choose_config(k: TensorSpec, users: int, backward: bool, sms: int) -> Config:
     """The tiles for a problem, from its mean user."""
-    candidates, heads, dim = q.shape
-    block_n = _backward_block(q) if backward else 64 if dim > 64 and DOTS_COPY_REGISTERS else 128
+    candidates, heads, dim = k.shape
+    block_n = _backward_block(k) if backward else 64 if dim > 64 and DOTS_COPY_REGISTERS else 128
     # Two consumers hide each other's latencies: in two CTAs, if two histories fit.
     consumers, stages, residents = 1, _RESIDENT_KEYS // block_n, 2 if dim <= 64 else 1
     if residents == 1 and not backward:
@@ -77,29 +77,48 @@ def _plan(
 ) -> None:
     """The forward pass; or given `grad`, the backward pass into the gradients that follow."""
     q, k, v, history_k, history_v, candidate_offsets, history_offsets, scale, *grads = arguments
-    (candidates, heads, dim), tokens, rows = q.shape, history_k.shape[0], ROWS.value
+    (candidates, heads, dim), tokens, rows = k.shape, history_k.shape[0], ROWS.value
+    q, group = plan.for_tma(q), None if q.shape[1] == heads else q.shape[1] // heads
     users, lse = candidate_offsets.shape[0] - 1, plan.contiguous(lse)
     offsets = plan.contiguous(candidate_offsets), plan.contiguous(history_offsets)
-    grad, delta = grad and plan.for_tma(grad), grad and plan.buffer((heads, candidates), lse.dtype)
-    common = lse, delta, *offsets, scale, candidates, tokens, users, heads
+    grad, delta = (
+        grad and plan.for_tma(grad),
+        grad and plan.buffer((q.shape[1], candidates), lse.dtype),
+    )
+    shares = plan.buffer(lse.shape, lse.dtype) if grad and group else None
+    common = lse, delta, *offsets, scale, candidates, tokens, users, heads, group
 
     def grid(length: int, chunk: int, span: int) -> tuple[int]:
         chunks = (length - 1) // chunk + users
-        elements = rows * heads * dim
+        elements = rows * q.shape[1] * dim
         checks.check_counts(_OP, rows=length, tiles=chunks * heads, elements_in_a_tile=elements)
         return (triton.cdiv(chunks, span) * heads,)
 
-    config = choose_config(q, users, grad is not None, plan.sms)
+    config = choose_config(k, users, grad is not None, plan.sms)
     plan.launch(
         candidates_kernel,
         grid(candidates, config.chunk, config.span),
         *(_tiles(plan, each, config.block_n) for each in (history_k, history_v)),
         *(each and _tiles(plan, each, rows) for each in (q, k, v, grad and out, grad)),
-        *(tuple(grads[:3] or [out]), *common, config.chunk, config.span),
+        *(tuple(grads[:3] or [out]), shares, *common, config.chunk, config.span),
         CONSUMERS=config.consumers,
         STAGES=config.stages,
         **registers.split(config.consumers, config.residents),
     )
+    if grad and group:
+        factors = tuple((each, *each.strides[:2]) for each in (q, grad))
+        sizes = candidates, users, heads, group
+        blocks = (triton.cdiv(candidates, rows) * heads,)
+        plan.launch(
+            own_keys_kernel,
+            blocks,
+            factors,
+            tuple(grads[1:3]),
+            shares,
+            offsets[0],
+            *sizes,
+            DIM=int(dim),
+        )
     if grad and tokens:
         plan.launch(
             history_kernel,
@@ -170,12 +189,15 @@ _gradients = transforms.define_op(
 def _check_shapes(*tensors: torch.Tensor) -> None:
     q, k, v, history_k, history_v = tensors
     refuse = functools.partial(checks.shape_error, _OP)
-    if q.dim() != 3 or not q.shape == k.shape == v.shape:
-        raise refuse("all must be the same [candidates, heads, head_dim]", q=q, k=k, v=v)
+    if q.dim() != 3 or k.dim() != 3 or k.shape != v.shape or q.shape[::2] != k.shape[::2]:
+        rule = "all must be the same [candidates, heads, head_dim], but for q's heads"
+        raise refuse(rule, q=q, k=k, v=v)
+    if q.shape[1] != k.shape[1] and (not k.shape[1] or q.shape[1] % k.shape[1]):
+        raise refuse("q's heads must be a multiple of k's", q=q, k=k, v=v)
     if q.shape[2] not in _HEAD_DIMS:
         raise refuse(f"head_dim must be one of {_HEAD_DIMS}", q=q, k=k, v=v)
-    if history_k.shape != history_v.shape or history_k.shape[1:] != q.shape[1:]:
-        rule = f"both must be the same [tokens, {q.shape[1]}, {q.shape[2]}]"
+    if history_k.shape != history_v.shape or history_k.shape[1:] != k.shape[1:]:
+        rule = f"both must be the same [tokens, {k.shape[1]}, {k.shape[2]}]"
         raise refuse(rule, history_k=history_k, history_v=history_v)
 
 
@@ -197,9 +219,9 @@ def dedup_cross_attention(
     a copy of the history per candidate. A history's gradient sums over its user's candidates.
 
     Args:
-        q, k, v: [candidates, heads, head_dim], packed by user; fp16 or bf16, with head_dim 32, 64
-            or 128.
-        history_k, history_v: [tokens, heads, head_dim], packed by user.
+        q: [candidates, heads, head_dim], packed by user; fp16 or bf16, with head_dim 32, 64 or 128.
+        k, v: [candidates, kv_heads, head_dim]; `heads` is a multiple of `kv_heads`.
+        history_k, history_v: [tokens, kv_heads, head_dim], packed by user.
         candidate_offsets, history_offsets: [users + 1], int32 or int64. User u has the rows from
             offsets[u] up to offsets[u + 1], possibly none. Rows of no user give zeros. Only the
             GPU reads the offsets, so any that fall are not refused and give undefined values.
