@@ -36,6 +36,17 @@ def _attention(random, new, device):
     return functools.partial(ops.attention, new(batch, 4, q, 128), *keys, return_lse=True)
 
 
+def _attention_backward(random, new, device):
+    batch, heads, q, k = random.choice([1, 3]), random.choice([1, 4]), *random.choices(LENGTHS, k=2)
+    qkv = new(batch, 4, q, 128), *(new(batch, heads, k, 128) for _ in "kv")
+    saved = new(batch, 4, q, 128), new(batch, 4, q, dtype=torch.float32), new(batch, 4, q, 128)
+
+    def backward(*tensors):
+        return torch.ops.tlx.attention_backward(*tensors, None, 0.1, None, 0, None, None)
+
+    return functools.partial(backward, *qkv, *saved)
+
+
 def _attention_features(random, new, device):
     batch, q, k = random.choice([1, 3]), *random.choices(LENGTHS[5:], k=2)
     states = torch.randint(3, (-(-q // 128), -(-k // 128)), device=device)

@@ -59,10 +59,6 @@ OFFSETS = torch.tensor([0, 4], dtype=torch.int32)
         (lambda ops: ops.attention(Q, Q[:, :3], Q[:, :3]), "heads must be a multiple"),
         (lambda ops: ops.attention(Q, Q, Q, window_size=5), r"must be \(left, right\)"),
         (lambda ops: ops.attention(Q, Q, Q, scale=float("nan")), "must be finite"),
-        (
-            lambda ops: ops.attention(*[half(1, 1, 8, 256).requires_grad_()] * 3).sum().backward(),
-            "gradients for head_dim 64 and 128, not 256",
-        ),
         (lambda ops: ops.attention_varlen(*[Q[0]] * 3, OFFSETS.long(), OFFSETS), "use torch.int32"),
         (lambda ops: ops.attention_varlen(*[Q[0]] * 3, OFFSETS, OFFSETS[:1]), r"sequences \+ 1"),
         (lambda ops: ops.matmul(half(2, 3), half(2, 3)), r"must be \[M, K\] and \[K, N\]"),

@@ -128,7 +128,10 @@ def layouts(results):
 
 @pytest.mark.parametrize(
     ("planned", "name"),
-    [("sm90", name) for name in (*OPERATORS, "attention_decode", "attention_features")]
+    [
+        ("sm90", name)
+        for name in (*OPERATORS, "attention_backward", "attention_decode", "attention_features")
+    ]
     + [(chip, name) for chip in ("sm100", "gfx950") for name in ("attention", "matmul")],
     indirect=["planned"],
 )
@@ -291,7 +294,8 @@ def test_a_plan_needs_no_memory_and_lists_its_workspace():
     assert [buffer.spec.shape for buffer in forward.workspace] == [(2**20 // 128 + 8,)]
     assert forward == launch_varlen.plan(q, q, q, q, lse, *options, target="sm90")
     backward = launch_backward.plan(*[q] * 5, lse, None, *[q] * 3, True, *options, target="sm90")
-    assert backward.workspace[0].spec.shape == q.shape
+    sizes = [torch.Size(buffer.spec.shape).numel() for buffer in backward.workspace]
+    assert q.numel() <= max(sizes) <= sum(sizes) < 1.1 * q.numel()
 
 
 @pytest.mark.parametrize(

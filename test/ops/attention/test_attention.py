@@ -29,7 +29,7 @@ def test_one_key_gives_its_value(device, dim):
 
 @pytest.mark.parametrize("is_causal", [False, True])
 def test_head_dim_256(device, is_causal):
-    check_dense(make(device, 300, 300, 256), gradients=False, is_causal=is_causal)
+    check_dense(make(device, 300, 300, 256), is_causal=is_causal)
 
 
 @pytest.mark.parametrize(("q_len", "kv_len"), [(70, 300), (300, 70)])
@@ -52,7 +52,7 @@ def test_any_scale(device, scale):
 @pytest.mark.parametrize("is_causal", [False, True])
 @pytest.mark.parametrize(("dim", "length"), [(64, 500), (128, 500), (256, 300)])
 def test_scores_that_leap_from_block_to_block(device, dim, length, is_causal):
-    check_dense(leaping(device, length, dim, 1), gradients=dim < 256, is_causal=is_causal)
+    check_dense(leaping(device, length, dim, 1), is_causal=is_causal)
 
 
 def test_tall_tiles(device):

@@ -157,7 +157,7 @@ def test_offsets_that_fall_do_not_hang(device):
 
 @pytest.mark.gpu
 def test_large_scores_at_head_dim_256(device):
-    check_large_scores(device, torch.bfloat16, 3e4, 256, gradients=False)
+    check_large_scores(device, torch.bfloat16, 3e4, 256)
 
 
 @pytest.mark.gpu

@@ -20,7 +20,6 @@ from tlx.ops._runtime.replay import replayed
 
 _AXES = ("batch", "heads", "length", "head_dim")
 _MAX_HEAD_DIM = 256
-_BACKWARD_HEAD_DIMS = (64, 128)
 _SAVED = "Tensor q, Tensor k, Tensor v, Tensor out, Tensor lse, Tensor out_grad, Tensor? lse_grad"
 
 _OTHERS = {
@@ -82,16 +81,11 @@ def _empty_gradients(
     return _dense_like(q), _dense_like(k), _dense_like(v)
 
 
-def _check_gradients(q: torch.Tensor, v: torch.Tensor) -> None:
-    """Require a GPU and a head dim that have a backward kernel."""
+def _check_gradients(q: torch.Tensor) -> None:
+    """Require a GPU and a type that have a backward kernel."""
     check_device("attention", q.device)
     if q.dtype == FP8:
         raise transforms.NoGradientError(f"tlx.ops.attention has no gradients for {FP8}")
-    is_hopper = planner("attention_backward", target_of(q.device)) is plan_backward
-    if is_hopper and (q.shape[3] not in _BACKWARD_HEAD_DIMS or v.shape[3] != q.shape[3]):
-        raise transforms.NoGradientError(
-            f"tlx.ops.attention has gradients for head_dim 64 and 128, not {q.shape[3]}"
-        )
 
 
 def _run_backward(
@@ -99,7 +93,7 @@ def _run_backward(
 ) -> Any:
     options = Options(*others[4:])._replace(attn_mask_grad=mask_grad)
     out, lse, out_grad, lse_grad = others[:4]
-    _check_gradients(q, v)
+    _check_gradients(q)
     if options.mods is not None:
         mods.check_gradient(options.mods)
     grads = _empty_gradients(q, k, v)
@@ -218,7 +212,7 @@ def check_supported(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, trains: b
     _check_shapes("attention", _AXES, q, k, v)
     _check_kernel(q)
     if trains:
-        _check_gradients(q, v)
+        _check_gradients(q)
 
 
 def _either(short: str, first: Any, long: str, second: Any) -> Any:

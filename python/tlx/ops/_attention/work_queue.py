@@ -65,6 +65,16 @@ def next_number(queue: WorkQueue, step: tl.tensor, CLUSTER: tl.constexpr = 1) ->
 
 
 @triton.jit
+def listed_tile(work: tl.tensor, number: tl.tensor, BLOCK: tl.constexpr) -> WorkTile:
+    """The tile that has this number in the list. Its own `number` counts within its sequence."""
+    entry = work + (number + 1) * ENTRY
+    head, sequence, index = tl.load(entry), tl.load(entry + 1), tl.load(entry + 2)
+    q = Span(tl.load(entry + 4), tl.load(entry + 5))
+    k = Span(tl.load(entry + 6), tl.load(entry + 7))
+    return WorkTile(head * 0, head, sequence, index, index * BLOCK, q, k)
+
+
+@triton.jit
 def tile_at(
     queue: WorkQueue,
     params: Params,
@@ -76,11 +86,7 @@ def tile_at(
     if queue.work is None:
         return numbered_tile(queue.dense, params, number, BLOCK, OF_KEYS)
     else:
-        entry = queue.work + (number + 1) * ENTRY
-        head, sequence, index = tl.load(entry), tl.load(entry + 1), tl.load(entry + 2)
-        q = Span(tl.load(entry + 4), tl.load(entry + 5))
-        k = Span(tl.load(entry + 6), tl.load(entry + 7))
-        return WorkTile(head * 0, head, sequence, index, index * BLOCK, q, k)
+        return listed_tile(queue.work, number, BLOCK)
 
 
 @triton.jit

@@ -1,13 +1,10 @@
 """The backward kernel of attention on Hopper.
 
 A CTA keeps 128 keys, 64 for each of two consumers, and streams Q and dO past them. Scores are
-computed transposed, so that the weights and their gradients feed dV and dK from registers. dQ
-needs both consumers' gradients, which meet in shared memory; it is computed one step late, so
-that neither consumer waits for the other, and added to an fp32 tensor by TMA.
+computed transposed, so that the weights and their gradients feed dV and dK from registers. `dq` is
+computed one step late, so that neither consumer waits for the other.
 
-Given `turns`, those additions have a fixed order. The consumers then hand dQ to the producer, which
-adds it once the next tile of keys has added its own. A CTA takes one tile, by a ticket that it
-draws as it starts, and later tiles have earlier tickets: so it only waits for a CTA that has begun.
+Where the registers cannot hold both dK and dV, the kernel runs twice: for dV, and for dK and dQ.
 """
 
 from typing import Any, NamedTuple
@@ -17,157 +14,68 @@ import triton.language as tl
 
 from tlx import language as tlx
 from tlx.ops._attention import features, masks
+from tlx.ops._attention.hopper import dq, key_queue, statistics, sums
+from tlx.ops._attention.hopper.dq import CONSUMERS
+from tlx.ops._attention.hopper.key_queue import KEYS, KeyQueue, Work
 from tlx.ops._attention.hopper.statistics import DELTA, HAS_MAXES, LOG_SUM, ROW_MAX
 from tlx.ops._attention.params import Hooks, Params, WorkTile
-from tlx.ops._attention.tile_scheduler import SIZES, TileScheduler, count_steps, work_tile
-from tlx.ops._attention.varlen import coordinates, first_tile, owner
-from tlx.ops._runtime.registers import DOTS_COPY_REGISTERS
-from tlx.ops._runtime.tiles import LOG2_E, ROWS, store
+from tlx.ops._attention.tile_scheduler import SIZES
+from tlx.ops._attention.varlen import coordinates, first_tile
+from tlx.ops._runtime.tiles import LOG2_E, ROWS, store, strips
 
-CONSUMERS = tl.constexpr(2)
-KEYS = tl.constexpr(128)
-_LAG = tl.constexpr(3)  # An item's dQ is ready about when the third item after it can be loaded.
+# Orders of a step's dots. In the plain one dV, dQ and dK start together, once dS is known.
+PLAIN = tl.constexpr(0)
+EARLY_DV = tl.constexpr(1)  # dV runs beside the arithmetic of dS, which takes more registers.
+LATE_DQ = tl.constexpr(2)  # dQ waits for the others to end, which takes fewer.
 
 
 class Pipes(NamedTuple):
-    kv: tlx.Pipe
-    q: tlx.Pipe  # With the queries' statistics.
+    """`v` and `exchange` are None in a launch for dV alone."""
+
+    k: tlx.Pipe
+    v: Any
+    q: tlx.Pipe
+    stats: statistics.Ring  # They come and go with `q`.
     do: tlx.Pipe
-    ds: tlx.Pipe  # Between the consumers.
-
-
-class DqOutput(NamedTuple):
-    """The way of dQ to global memory. `handover` and `turns` are None unless its order is fixed."""
-
-    desc: tl.tensor_descriptor
-    parts: tl.tuple  # A staging buffer for each consumer.
-    handover: Any  # A pipe of `parts`, to the producer.
-    turns: tl.tensor  # For each tile of dQ, how many tiles of keys from the end are done.
-    q_tiles: tl.tensor  # Of a head.
-
-
-class Keys(NamedTuple):
-    """A tile, its K and V, and the first of this consumer's keys."""
-
-    tile: WorkTile
-    k: tlx.buffered_tensor
-    v: tlx.buffered_tensor
-    start: tl.tensor
-
-
-@triton.jit
-def _dq_coordinates(
-    dq: DqOutput, tile: WorkTile, at: tl.tuple, consumer: tl.constexpr, BLOCK_M: tl.constexpr
-) -> tl.tuple:
-    """Of a consumer's part of dQ at (head, block): half its queries or half its columns."""
-    head, block = at
-    if BLOCK_M > ROWS:
-        return coordinates(dq.desc, tile.batch, head, tile.q, block * BLOCK_M + consumer * ROWS)
-    else:
-        return coordinates(dq.desc, tile.batch, head, tile.q, block * BLOCK_M, consumer * ROWS)
-
-
-@triton.jit
-def _first_shared_block(
-    scheduler: TileScheduler, params: Params, tile: WorkTile, last: tl.tensor, BLOCK_M: tl.constexpr
-) -> tl.tensor:
-    """The block of queries from which the next tile of keys adds to dQ as well, if there is one."""
-    owners, start = scheduler.owners, tile.start + KEYS
-    follows = start < tile.k.length
-    if owners is not None:  # Offsets that do not rise must not make it wait for ever.
-        later = tl.minimum(tile.number + 1, scheduler.tiles.to(tl.int32) - 1)
-        follows &= (later > tile.number) & (owner(owners, later) == owner(owners, tile.number))
-    return tl.where(follows, masks.query_blocks(params, tile, start, BLOCK_M, KEYS)[0], last + 1)
-
-
-@triton.jit
-def _add_in_turn(
-    dq: DqOutput,
-    scheduler: TileScheduler,
-    group: tl.tensor,
-    tile: WorkTile,
-    blocks: tl.tuple,
-    item: tl.tensor,
-    BLOCK_M: tl.constexpr,
-) -> None:
-    """Add an item's dQ after the next tile's."""
-    first, last, shared, first_q_tile = blocks
-    count = last - first + 1
-    head, block = tile.head * group + item // count, first + item % count
-    batch_head = tile.batch * scheduler.heads.to(tl.int32) * group + head
-    turn = dq.turns + 1 + batch_head * dq.q_tiles + first_q_tile + block
-    before = scheduler.tiles.to(tl.int32) - 1 - tile.number
-    if block >= shared:
-        while tl.atomic_add(turn, 0, sem="acquire") < before:
-            pass
-    parts = dq.handover.wait(item)
-    adds = tile.start < tile.k.length  # An empty tile has no turn.
-    if adds:
-        for consumer in tl.static_range(CONSUMERS):
-            at = _dq_coordinates(dq, tile, (head, block), consumer, BLOCK_M)
-            tlx.async_descriptor_store(dq.desc, parts[consumer], at, store_reduce="add")
-    tlx.async_descriptor_store_wait(0, read_only=True)
-    dq.handover.release(item)
-    tlx.async_descriptor_store_wait(0)
-    if adds:
-        tl.atomic_max(turn, before + 1, sem="release")
+    exchange: Any
 
 
 @triton.jit
 def _produce(
-    descs: tl.tuple, pipes: Pipes, dq: DqOutput, scheduler: TileScheduler, params: Params
+    sources: tl.tuple, pipes: Pipes, queue: KeyQueue, params: Params, K_STAGES: tl.constexpr
 ) -> None:
-    q_desc, k_desc, v_desc, do_desc, stats_desc = descs
+    q_desc, k_desc, v_desc, do_desc, stats = sources
     BLOCK_M: tl.constexpr = q_desc.block_shape[-2]
-    item, group = 0, params.group
-    for step in range(count_steps(scheduler)):
-        tile = work_tile(scheduler, params, step, KEYS, OF_KEYS=True)
-        first_q_tile = first_tile(tile.q.begin, tile.sequence, BLOCK_M)
-        first, last = masks.query_blocks(params, tile, tile.start, BLOCK_M, KEYS)
-        first_item = item
-        if dq.turns is not None:
-            shared = _first_shared_block(scheduler, params, tile, last, BLOCK_M)
-            blocks = (first, last, shared, first_q_tile)
-        for head in range(tile.head * group, (tile.head + 1) * group):
-            for index in range(first, last + 1):
-                block = masks.block_at(params, tile, index)
-                at = coordinates(q_desc, tile.batch, head, tile.q, block * BLOCK_M)
-                stats_at = (tile.batch, head, 0, (first_q_tile + block) * BLOCK_M)
-                pipes.q.load(item, (q_desc, at), (stats_desc, stats_at))
-                pipes.do.load(item, (do_desc, at))
-                if item == first_item:  # The keys' slot comes free later than these two.
-                    k_at = coordinates(k_desc, tile.batch, tile.head, tile.k, tile.start)
-                    pipes.kv.load(step, (k_desc, k_at), (v_desc, k_at))
-                if dq.turns is not None and item >= _LAG:
-                    _add_in_turn(dq, scheduler, group, tile, blocks, item - _LAG, BLOCK_M)
-                item += 1
-        if dq.turns is not None:
-            for late in range(tl.maximum(item - _LAG, 0), item):
-                _add_in_turn(dq, scheduler, group, tile, blocks, late, BLOCK_M)
-
-
-@triton.jit
-def _start_dq(exchange: tlx.Pipe, item: tl.tensor, k: tlx.buffered_tensor) -> tl.tensor:
-    """Start this consumer's 64 x 64 part of an item's dQ: half its queries or half its columns."""
-    me: tl.constexpr = tlx.async_task_replica_id()
-    ds = exchange.wait(item)
-    if ds.shape[1] > ROWS:
-        return tlx.async_dot(tlx.local_trans(tlx.local_slice(ds, (0, me * ROWS), (KEYS, ROWS))), k)
-    else:
-        return tlx.async_dot(tlx.local_trans(ds), tlx.local_slice(k, (0, me * ROWS), (KEYS, ROWS)))
-
-
-@triton.jit
-def _add_dq(dq: DqOutput, item: tl.tensor, part: tl.tensor, at: tl.tuple) -> None:
-    staging = dq.parts[tlx.async_task_replica_id()]
-    if dq.handover is None:
-        tlx.async_descriptor_store_wait(0, read_only=True)
-        tlx.local_store(staging, part)
-        tlx.async_descriptor_store(dq.desc, staging, at, store_reduce="add")
-    else:
-        dq.handover.acquire(item)
-        tlx.local_store(staging, part)
-        dq.handover.commit(item)
+    tlx.gdc_wait()
+    tlx.gdc_launch_dependents()
+    count, step, turn, work = 0, 0, 1, key_queue.draw(queue, params, 0, BLOCK_M)
+    while work.items >= 0:
+        tile, item = work.tile, key_queue.first_item(work, params)
+        k_at = coordinates(k_desc, tile.batch, tile.head, tile.k, tile.start)
+        if K_STAGES == 1:
+            tlx.async_descriptor_prefetch_tensor(k_desc, k_at)
+        elif work.split < work.items:
+            pipes.k.load(step, (k_desc, k_at))
+        if v_desc is not None:
+            tlx.async_descriptor_prefetch_tensor(v_desc, k_at)
+        for index in range(work.split, work.items, key_queue.splits_of(queue)):
+            q_start = masks.block_at(params, tile, item[1]) * BLOCK_M
+            at = coordinates(q_desc, tile.batch, item[0], tile.q, q_start)
+            number = key_queue.query_tile(queue, params, tile, item, BLOCK_M).to(tl.int64)
+            q, full = pipes.q.acquire(count), pipes.q.barrier(count)
+            slot = statistics.slot_of(pipes.stats, count)
+            tlx.barrier_expect_bytes(full, BLOCK_M * q.shape[1] * 2 + slot.shape[0] * 4)
+            tlx.async_descriptor_load(q_desc, q, at, full)
+            tlx.async_load(stats + number * slot.shape[0], slot, bulk=True, barrier=full)
+            pipes.do.load(count, (do_desc, at))
+            if index == work.split:  # The keys' slots come free later than these two.
+                if v_desc is not None:
+                    pipes.v.load(step, (v_desc, k_at))
+                if K_STAGES == 1:
+                    pipes.k.load(step, (k_desc, k_at))
+                step += 1
+            count, item = count + 1, key_queue.next_item(queue, params, tile, item)
+        turn, work = turn + 1, key_queue.draw(queue, params, turn, BLOCK_M)
 
 
 @triton.jit
@@ -175,124 +83,239 @@ def _step(
     dk: tl.tensor,
     dv: tl.tensor,
     pipes: Pipes,
-    dq: DqOutput,
     params: Params,
-    keys: Keys,
-    item: tl.tensor,
-    head: tl.tensor,
-    q_start: tl.tensor,
-    late_at: tl.tuple,
+    tile: WorkTile,
+    keys: tl.tuple,
     scale: tl.tensor,
+    place: tl.tuple,
+    FIRST: tl.constexpr,
+    HOLDS_KEYS: tl.constexpr,
+    THROUGH_K: tl.constexpr,
+    ORDER: tl.constexpr,
 ) -> tl.tuple:
-    """Add an item to dK and dV. Unless `late_at` is None, also finish the dQ of the one before."""
-    tile, k, v, k_start = keys
+    """Add an item to dK and dV, and unless it is the `FIRST` finish the dQ of the one before.
+
+    `place` has the CTA's count of tiles and of items, the item, and whether it is its tile's last.
+    A gradient that this launch leaves out has one column.
+    """
+    k, own_k, own_v = keys
+    step, count, item, is_last = place
     me: tl.constexpr = tlx.async_task_replica_id()
-    own_k = tlx.local_slice(k, (me * ROWS, 0), (ROWS, k.shape[1]))
-    own_v = tlx.local_slice(v, (me * ROWS, 0), (ROWS, v.shape[1]))
-
-    q, stats = pipes.q.wait(item)
+    WITH_DV: tl.constexpr = dv.shape[1] > 1
+    q = pipes.q.wait(count)
+    BLOCK_M: tl.constexpr = q.shape[0]
     products = tlx.async_dot(own_k, tlx.local_trans(q))
-    do = pipes.do.wait(item)
-    dp = tlx.async_dot(own_v, tlx.local_trans(do))
-    has_maxes = tlx.local_load(tlx.local_slice(stats[HAS_MAXES], [0], [1])).item() != 0
-    products = tlx.async_dot_wait(1, products)
-    site = features.Site(params, tile, head, q_start, k_start, scale)
+    do = pipes.do.wait(count)
+    if own_v is not None:
+        dp = tlx.async_dot(own_v, tlx.local_trans(do))
+    has_maxes = statistics.row_of(pipes.stats, count, HAS_MAXES, BLOCK_M).item() != 0
+    q_start = masks.block_at(params, tile, item[1]) * BLOCK_M
+    k_start = tile.start + me * ROWS
+    site = features.Site(params, tile, item[0], q_start, k_start, scale)
+    products = tlx.async_dot_wait(0 if own_v is None else 1, products)
     scores = features.modify_scores(products, site, TRANSPOSED=True)
-    if masks.needs_mask(params, tile, q_start, k_start, (q.shape[0], ROWS)):
+    # Given a branch of its own, ptxas would apply the mask to every block.
+    if has_maxes | masks.needs_mask(params, tile, q_start, k_start, (BLOCK_M, ROWS)):
         scores = masks.apply_mask_transposed(scores, params, tile, q_start, k_start)
-    if has_maxes:
-        scores -= tlx.local_load(stats[ROW_MAX])[None, :]
-    p = tl.exp2(scores * scale - tlx.local_load(stats[LOG_SUM])[None, :])
-    shared = pipes.ds.acquire(item)
-    dp, delta = tlx.async_dot_wait(0, dp), tlx.local_load(stats[DELTA])[None, :]
-    ds = features.score_gradient(p, dp, delta, products, scores, site, TRANSPOSED=True).to(q.dtype)
-    p = features.weights(p, scores, site, TRANSPOSED=True)
-
-    own_ds = tlx.local_slice(shared, (me * ROWS, 0), (ROWS, shared.shape[1]))
-    # Where the dots' copies of wide operands would not fit, dS leaves the registers first.
-    TIGHT: tl.constexpr = DOTS_COPY_REGISTERS and ds.shape[1] > ROWS
-    if not TIGHT:
-        dv = tlx.async_dot(p.to(q.dtype), do, dv)
-    tlx.local_store(own_ds, ds)
-    pipes.ds.commit(item)
-    if TIGHT:
-        dv = tlx.async_dot(p.to(q.dtype), do, dv)
-    if late_at is not None:
-        part = _start_dq(pipes.ds, item - 1, k)
-    dk = tlx.async_dot(own_ds if TIGHT else ds, q, dk)
-    dv = tlx.async_dot_wait(1 if late_at is None else 2, dv)
-    pipes.do.release(item)
-    if late_at is not None:
-        part = tlx.async_dot_wait(1, part)
-        pipes.ds.release(item - 1)
-        _add_dq(dq, item - 1, part, late_at)
-    dk = tlx.async_dot_wait(0, dk)
-    pipes.q.release(item)
+        scores -= statistics.row_of(pipes.stats, count, ROW_MAX, BLOCK_M)
+    p = tl.exp2(scores * scale - statistics.row_of(pipes.stats, count, LOG_SUM, BLOCK_M))
+    if own_v is None:
+        pipes.q.release(count)
+        weights = features.weights(p, scores, site, TRANSPOSED=True).to(q.dtype)
+        dv = tlx.async_dot_wait(0, tlx.async_dot(weights, do, dv))
+        pipes.do.release(count)
+    else:
+        if ORDER == EARLY_DV:
+            weights = features.weights(p, scores, site, TRANSPOSED=True).to(q.dtype)
+            dv = tlx.async_dot(weights, do, dv)
+        dq.acquire(pipes.exchange, count)
+        dp = tlx.async_dot_wait(1 if ORDER == EARLY_DV else 0, dp)
+        if not WITH_DV:
+            pipes.do.release(count)
+        if not HOLDS_KEYS:
+            pipes.v.release(step, pred=is_last)
+        delta = statistics.row_of(pipes.stats, count, DELTA, BLOCK_M)
+        ds = features.score_gradient(p, dp, delta, products, scores, site, TRANSPOSED=True)
+        ds = ds.to(q.dtype)
+        if WITH_DV and ORDER != EARLY_DV:
+            weights = features.weights(p, scores, site, TRANSPOSED=True).to(q.dtype)
+            dv = tlx.async_dot(weights, do, dv)
+        if ORDER == LATE_DQ:
+            dk = tlx.async_dot(ds, q, dk)
+        if FIRST:  # The last tile's results may still be leaving their buffers.
+            tlx.async_descriptor_store_wait(0, read_only=True)
+            if THROUGH_K:
+                pipes.k.release(step - 1, pred=step > 0)
+        dq.share(pipes.exchange, count, ds)
+        OVERLAPS: tl.constexpr = ORDER != LATE_DQ and not FIRST
+        if OVERLAPS:
+            late = dq.start(pipes.exchange, count - 1, k)
+        if ORDER != LATE_DQ:
+            dk = tlx.async_dot(ds, q, dk)
+        if WITH_DV:
+            dv = tlx.async_dot_wait(1 + CONSUMERS * len(late) if OVERLAPS else 1, dv)
+            pipes.do.release(count)
+        if OVERLAPS:
+            dq.hand_over(pipes.exchange, count - 1, dq.wait(pipes.exchange, count - 1, late, 1))
+        dk = tlx.async_dot_wait(0, dk)
+        pipes.q.release(count)
+        if ORDER == LATE_DQ and not FIRST:
+            late = dq.start(pipes.exchange, count - 1, k)
+            dq.hand_over(pipes.exchange, count - 1, dq.wait(pipes.exchange, count - 1, late, 0))
     return dk, dv
 
 
 @triton.jit
+def _own_rows(tile: tlx.buffered_tensor, IN_REGISTERS: tl.constexpr) -> tl.tensor:
+    rows = tlx.local_slice(tile, (tlx.async_task_replica_id() * ROWS, 0), (ROWS, tile.shape[1]))
+    if IN_REGISTERS:
+        return tlx.local_load(rows)
+    else:
+        return rows
+
+
+@triton.jit
+def _strips_of(rows: tlx.buffered_tensor, WIDTH: tl.constexpr) -> tl.tuple:
+    found: tl.tuple = ()
+    for strip in tl.static_range(rows.shape[1] // WIDTH):
+        found += (tlx.local_slice(rows, (0, strip * WIDTH), (ROWS, WIDTH)),)
+    return found
+
+
+@triton.jit
+def _store(
+    desc: tl.tensor_descriptor,
+    gradient: tl.tensor,
+    staging: tl.tuple,
+    queue: KeyQueue,
+    work: Work,
+    planes: tl.tensor,
+    BEFORE: tl.constexpr,
+) -> None:
+    """Store a gradient in strips, after `BEFORE` columns of another; or add it to its sums."""
+    me: tl.constexpr = tlx.async_task_replica_id()
+    WIDTH: tl.constexpr = staging[0].shape[0] * staging[0].shape[1] // ROWS
+    tile, parts = work.tile, strips(gradient, WIDTH)
+    for strip in tl.static_range(len(parts)):
+        buffer = staging[(BEFORE // WIDTH + strip) % len(staging)]
+        if queue.splits is None:
+            k_start = tile.start + me * ROWS
+            at = coordinates(desc, tile.batch, tile.head, tile.k, k_start, strip * WIDTH)
+            store(desc, buffer, parts[strip], at, len(staging))
+        else:
+            number = (tile.batch * queue.heads + tile.head) * queue.tiles.to(tl.int32) + tile.number
+            number += first_tile(tile.k.begin, tile.sequence, KEYS)
+            half = (number * planes + work.split % planes) * CONSUMERS + me
+            tlx.async_descriptor_store_wait(len(staging) - 1, read_only=True)
+            tlx.local_store(buffer, sums.fragments(parts[strip])[0])
+            at = (half * len(parts) + strip, 0, 0)
+            tlx.async_descriptor_store(desc, buffer, at, store_reduce="add")
+
+
+@triton.jit
 def _consume(
-    descs: tl.tuple,
+    results: tl.tuple,
     pipes: Pipes,
-    dq: DqOutput,
-    scheduler: TileScheduler,
+    queue: KeyQueue,
     params: Params,
     scale: tl.tensor,
-    BLOCK_M: tl.constexpr,
+    K_STAGES: tl.constexpr,
+    HOLDS_KEYS: tl.constexpr,
+    ORDER: tl.constexpr,
 ) -> None:
-    dk_desc, dv_desc = descs
-    HEAD_DIM: tl.constexpr = dk_desc.block_shape[-1]
-    me: tl.constexpr = tlx.async_task_replica_id()
-    item = 0
-    for step in range(count_steps(scheduler)):
-        tile = work_tile(scheduler, params, step, KEYS, OF_KEYS=True)
-        first, last = masks.query_blocks(params, tile, tile.start, BLOCK_M, KEYS)
-        k_start = tile.start + me * ROWS
-        k, v = pipes.kv.wait(step)
-        work = (pipes, dq, params, Keys(tile, k, v, k_start))
-        zeros = tl.zeros([ROWS, HEAD_DIM], tl.float32)
-        head, index, block = tile.head * params.group, first, masks.block_at(params, tile, first)
-        q_start = block * BLOCK_M
-        dk, dv = _step(zeros, zeros, *work, item, head, q_start, None, scale * LOG2_E)
-        for _later in range(params.group * (last - first + 1) - 1):
-            late_at = _dq_coordinates(dq, tile, (head, block), me, BLOCK_M)
-            head, index = head + (index == last), tl.where(index == last, first, index + 1)
-            block = masks.block_at(params, tile, index)
-            item, q_start = item + 1, block * BLOCK_M
-            dk, dv = _step(dk, dv, *work, item, head, q_start, late_at, scale * LOG2_E)
+    dk_desc, dv_desc, planes, staging = results
+    K_WIDTH: tl.constexpr = 1 if dk_desc is None else pipes.q.buffers(0).shape[1]
+    V_WIDTH: tl.constexpr = 1 if dv_desc is None else pipes.do.buffers(0).shape[1]
+    # While the next K is in its other buffer, results can leave through this one.
+    THROUGH_K: tl.constexpr = K_STAGES > 1 and queue.splits is None
+    count, skipped, turn, work = 0, 0, 0, key_queue.receive(queue, params, 0)
+    while work.items >= 0:
+        tile, splits = work.tile, key_queue.splits_of(queue)
+        step = turn - skipped
+        if queue.splits is None or work.split < work.items:
+            if dk_desc is None:
+                own_v: tl.constexpr = None
+            else:
+                own_v = _own_rows(pipes.v.wait(step), HOLDS_KEYS)
+                if HOLDS_KEYS:
+                    pipes.v.release(step)
+            k = pipes.k.wait(step)
+            own_k = _own_rows(k, HOLDS_KEYS)
+            if dk_desc is None and HOLDS_KEYS:
+                pipes.k.release(step)
+            fixed = (pipes, params, tile, (k, own_k, own_v), scale * LOG2_E)
+            dk, dv = tl.zeros([ROWS, K_WIDTH], tl.float32), tl.zeros([ROWS, V_WIDTH], tl.float32)
+            item = key_queue.first_item(work, params)
+            place = (step, count, item, work.split + splits >= work.items)
+            dk, dv = _step(dk, dv, *fixed, place, True, HOLDS_KEYS, THROUGH_K, ORDER)
+            for index in range(work.split + splits, work.items, splits):
+                count, item = count + 1, key_queue.next_item(queue, params, tile, item)
+                place = (step, count, item, index + splits >= work.items)
+                dk, dv = _step(dk, dv, *fixed, place, False, HOLDS_KEYS, THROUGH_K, ORDER)
 
-        part = tlx.async_dot_wait(0, _start_dq(pipes.ds, item, k))
-        pipes.ds.release(item)
-        pipes.kv.release(step)
-        _add_dq(dq, item, part, _dq_coordinates(dq, tile, (head, block), me, BLOCK_M))
-        item += 1
-        if dq.handover is not None:
-            dq.handover.acquire(item)
-        narrow = tlx.local_reinterpret(dq.parts[me], k.dtype, (ROWS, HEAD_DIM))
-        at = coordinates(dk_desc, tile.batch, tile.head, tile.k, k_start)
-        store(dk_desc, narrow, dk * scale, at, 1)
-        store(dv_desc, narrow, dv, at, 1)
+            buffers = staging
+            if dk_desc is None:
+                if not HOLDS_KEYS:
+                    pipes.k.release(step)
+                tlx.async_descriptor_store_wait(0, read_only=True)
+            else:
+                last = dq.wait(pipes.exchange, count, dq.start(pipes.exchange, count, k), 0)
+                if not THROUGH_K:
+                    pipes.k.release(step)
+                dq.hand_over(pipes.exchange, count, last)
+                dq.acquire(pipes.exchange, count + 2)  # Both consumers are then done with dS and K.
+                if THROUGH_K:
+                    buffers = _strips_of(_own_rows(k, False), staging[0].shape[1]) + staging
+                _store(dk_desc, dk * scale, buffers, queue, work, planes, 0)
+            if dv_desc is not None:
+                _store(dv_desc, dv, buffers, queue, work, planes, K_WIDTH)
+            count += 1
+        else:
+            skipped += 1
+        turn, work = turn + 1, key_queue.receive(queue, params, turn + 1)
     tlx.async_descriptor_store_wait(0)
 
 
-@triton.jit(do_not_specialize=SIZES)
+@triton.jit
+def _staging(desc: tl.tensor_descriptor, ds: tlx.buffered_tensor) -> tl.tuple:
+    """A consumer's buffers for the blocks of `desc`: within its `ds`, or else two new ones."""
+    HEIGHT: tl.constexpr = desc.block_shape[-2]
+    WIDTH: tl.constexpr = desc.block_shape[-1]
+    BYTES: tl.constexpr = HEIGHT * WIDTH * tlx.size_of(desc.dtype)
+    COUNT: tl.constexpr = (
+        2 if ds is None else 2 * ROWS * ds.shape[1] * tlx.size_of(ds.dtype) // BYTES
+    )
+    array = tlx.local_alloc((HEIGHT, WIDTH), desc.dtype, COUNT, reuse=ds)
+    buffers: tl.tuple = ()
+    for buffer in tl.static_range(COUNT):
+        buffers += (array[buffer],)
+    return buffers
+
+
+@triton.jit(do_not_specialize=(*SIZES, "tail", "splits", "planes", "ahead"))
 def attention_backward(
     q_desc: tl.tensor_descriptor,
     k_desc: tl.tensor_descriptor,
     v_desc: tl.tensor_descriptor,
     do_desc: tl.tensor_descriptor,
-    stats_desc: tl.tensor_descriptor,
+    stats: tl.tensor,
     dq_desc: tl.tensor_descriptor,
     dk_desc: tl.tensor_descriptor,
     dv_desc: tl.tensor_descriptor,
-    owners: tl.tensor,
-    cu_seqlens_q: tl.tensor,
-    cu_seqlens_k: tl.tensor,
+    planes: tl.int32,
+    dq_sums: tl.tensor,
+    turns: tl.tensor,
+    progress: tl.tensor,
+    ahead: tl.int32,
+    counter: tl.tensor,
+    work: tl.tensor,
     batch_heads: tl.uint32,
-    heads: tl.uint32,
+    heads: tl.int32,
     tiles: tl.uint32,
     section: tl.uint32,
+    tail: tl.uint32,
+    splits: tl.tensor,
+    q_tiles: tl.int32,
     group: tl.int32,
     seqlen_q: tl.int32,
     seqlen_k: tl.int32,
@@ -300,35 +323,49 @@ def attention_backward(
     right: tl.tensor,
     hooks: Hooks,
     scale: tl.float32,
-    turns: tl.tensor,
-    q_tiles: tl.int32,
+    STAGES: tl.constexpr,
+    HOLDS_KEYS: tl.constexpr,
+    ORDER: tl.constexpr,
 ) -> None:
-    """dK, dV and the unscaled sums of dQ. The scheduler counts K's heads; `scale` lacks log2(e).
+    """dK, dV and the unscaled sums of dQ. `scale` lacks log2(e).
 
-    `turns` is None, or zeros: one for the tickets, then [batch, query head, `q_tiles`].
+    Under `splits`, `dk_desc` and `dv_desc` are of `sums` with as many `planes`. Without `dk_desc`,
+    `v_desc` and `dq_desc` are None too. `STAGES` are those of K, Q and dO.
     """
     BLOCK_M: tl.constexpr = q_desc.block_shape[-2]
-    keys = tlx.pipe(1, k_desc, v_desc, consumers=CONSUMERS)
-    # Q is needed first in a step and released last, so it gets the spare shared memory.
-    queries = tlx.pipe(3, q_desc, stats_desc, consumers=CONSUMERS)
-    grads = tlx.pipe(2, do_desc, consumers=CONSUMERS)
-    exchange = tlx.pipe(
-        2, ((KEYS, BLOCK_M), q_desc.dtype), producers=CONSUMERS, consumers=CONSUMERS
+    WIDTH: tl.constexpr = q_desc.block_shape[-1]
+    keys = tlx.pipe(STAGES[0], k_desc, consumers=CONSUMERS)
+    queries = tlx.pipe(STAGES[1], q_desc, consumers=CONSUMERS)
+    grads = tlx.pipe(STAGES[2], do_desc, consumers=CONSUMERS)
+    values, exchange = None, None
+    halves: tl.tuple = ()
+    staging: tl.tuple = ()
+    for _ in tl.static_range(CONSUMERS):
+        if dk_desc is None:
+            staging += (_staging(dv_desc, None),)
+        else:
+            halves += (tlx.local_alloc((ROWS, BLOCK_M), q_desc.dtype, 2),)
+            staging += (_staging(dk_desc, halves[-1]),)
+    if dk_desc is not None:
+        values, exchange = tlx.pipe(1, v_desc, consumers=CONSUMERS), dq.allocate(halves, WIDTH)
+    pipes = Pipes(keys, values, queries, statistics.ring(BLOCK_M, STAGES[1]), grads, exchange)
+
+    HELPERS: tl.constexpr = 0 if dk_desc is None else CONSUMERS + (progress is not None)
+    announced = tlx.pipe(2, ((key_queue.WORDS,), tl.int32), consumers=CONSUMERS + HELPERS)
+    hop = None if splits is None else (splits % group, splits // group)
+    queue = KeyQueue(
+        counter, announced, work, batch_heads, heads, tiles, section, tail, splits, hop, q_tiles
     )
-    if turns is None:
-        ticket, handover = None, None
-        parts = tlx.local_alloc((ROWS, ROWS), tl.float32, CONSUMERS)
-    else:
-        ticket = tl.atomic_add(turns, 1, sem="relaxed").to(tl.uint32)
-        handover = tlx.pipe(1, *(((ROWS, ROWS), tl.float32),) * CONSUMERS, producers=CONSUMERS)
-        parts = handover.buffers(0)
-    pipes = Pipes(keys, queries, grads, exchange)
-    dq = DqOutput(dq_desc, parts, handover, turns, q_tiles)
-    packing = (owners, cu_seqlens_q, cu_seqlens_k)
-    scheduler = TileScheduler(*packing, batch_heads, heads, tiles, section, ticket)
-    params = Params(group, seqlen_q, seqlen_k, left, right, hooks)
+    params, orders = Params(group, seqlen_q, seqlen_k, left, right, hooks), (turns, progress, ahead)
     with tlx.async_tasks():
-        with tlx.async_task("default"):
-            _produce((q_desc, k_desc, v_desc, do_desc, stats_desc), pipes, dq, scheduler, params)
-        with tlx.async_task(num_warps=4, num_regs=240, replicate=CONSUMERS):
-            _consume((dk_desc, dv_desc), pipes, dq, scheduler, params, scale, BLOCK_M)
+        with tlx.async_task("default", num_regs=240, replicate=CONSUMERS):
+            results = (dk_desc, dv_desc, planes, staging[tlx.async_task_replica_id()])
+            _consume(results, pipes, queue, params, scale, STAGES[0], HOLDS_KEYS, ORDER)
+        with tlx.async_task(num_warps=1, num_regs=24):
+            _produce((q_desc, k_desc, v_desc, do_desc, stats), pipes, queue, params, STAGES[0])
+        if dk_desc is not None:
+            with tlx.async_task(num_warps=1, num_regs=24, replicate=CONSUMERS):
+                dq.add(dq_desc, exchange, orders, queue, params, WIDTH)
+            if progress is not None:
+                with tlx.async_task(num_warps=1, num_regs=24):
+                    dq.clear(dq_sums, orders, queue, params, BLOCK_M, WIDTH)

@@ -2,63 +2,140 @@
 
 from __future__ import annotations
 
-import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
-from tlx.ops._attention.hopper import backward, statistics
-from tlx.ops._attention.hopper.statistics import STATS
-from tlx.ops._attention.hopper.tiling import schedule, tiles_of
+from tlx.ops._attention.hopper import statistics, sums
+from tlx.ops._attention.hopper.backward import LATE_DQ, PLAIN, attention_backward
+from tlx.ops._attention.hopper.backward_config import (
+    Tiles,
+    choose_sharing,
+    choose_tiles,
+    padded_width,
+)
+from tlx.ops._attention.hopper.dq import CONSUMERS
+from tlx.ops._attention.hopper.key_queue import KEYS
+from tlx.ops._attention.hopper.tiling import Tiling, number_tiles, queue_work, tiles_of
 from tlx.ops._attention.options import Options
 from tlx.ops._attention.params import Strided
-from tlx.ops._runtime.plan import Plan
+from tlx.ops._runtime.plan import Plan, TensorSpec
+from tlx.ops._runtime.registers import DOTS_COPY_REGISTERS
 from tlx.ops._runtime.tiles import ROWS
 
 _ROWS: int = ROWS.value
-_FINISH_BLOCK = 2048
+_KEYS: int = KEYS.value
+_SIDE: int = sums.SIDE.value
+
+
+class _Sums(NamedTuple):
+    """A gradient's fp32 sums, with `planes` copies of each of its tiles of shape `tile`."""
+
+    buffer: TensorSpec
+    result: TensorSpec
+    tiling: Tiling
+    tile: tuple[int, int]
+    planes: int
+
+    @property
+    def tiles(self) -> int:
+        """Of all heads."""
+        return self.result.shape[0] * self.tiling.heads * self.tiling.tiles
+
+
+def _allocate_sums(
+    plan: Plan, result: TensorSpec, offsets: Any, block: int, rows: int, planes: int = 0
+) -> _Sums:
+    """TMA adds to them by `rows` of `SIDE`. Given `planes`, they start as zeros."""
+    tiling, tile = number_tiles(plan, offsets, block, result), (block, padded_width(result))
+    blocks = max(planes, 1) * (block * tile[1] // (rows * _SIDE))
+    shape = result.shape[0] * tiling.heads * tiling.tiles * blocks, rows, _SIDE
+    buffer = plan.buffer(shape, torch.float32, zeroed=planes > 0)
+    return _Sums(buffer, result, tiling, tile, max(planes, 1))
+
+
+def _finish(plan: Plan, summed: _Sums, scale: float, progress: Any = (None, 1, 0)) -> None:
+    result = Strided(summed.result, *summed.result.strides[:3])
+    plan.launch(
+        sums.finish,
+        (summed.tiles,),
+        *(summed.buffer, result, *summed.tiling, summed.planes, scale, *progress),
+        TILE=summed.tile,
+        DIM=int(summed.result.shape[3]),
+        TRANSPOSED=summed.tile[0] % _ROWS != 0,
+        num_warps=8,
+        launch_pdl=True,
+    )
 
 
 def plan_backward(plan: Plan, *arguments: Any) -> None:
-    """Fills dq, dk and dv. If `deterministic`, the additions to dq have a fixed order."""
+    """Fills dq, dk and dv. If `deterministic`, all additions have a fixed order."""
     q, k, v, out, out_grad = map(plan.for_tma, arguments[:5])
     lse, lse_grad, dq, dk, dv, deterministic, *rest = arguments[5:]
-    options, (batch, heads, _, head_dim), keys = Options.unpack(rest), q.shape, backward.KEYS.value
-    block_m = 2 * _ROWS * _ROWS // head_dim  # Each consumer's part of dQ is then square.
-    dq_sums = plan.buffer(dq.shape, torch.float32, dq.strides)
-    over_q = schedule(plan, options, options.cu_seqlens_q, block_m, dq_sums)
-    over_k = schedule(plan, options, options.cu_seqlens_k, keys, dk, dv)
-    q_count, k_count = (each.batch_heads * each.tiles for each in (over_q, over_k))
-    stats = plan.buffer((batch, heads, STATS.value, over_q.tiles * block_m), torch.float32)
+    options = Options.unpack(rest)
+    tiles = choose_tiles(plan, q, v, options)
+    block_m, width, v_width = tiles.block_m, padded_width(k), padded_width(v)
+    splits, section, tail, ahead = choose_sharing(plan, q, k, options, block_m, deterministic)
+    kv_heads, group = k.shape[0] * k.shape[1], q.shape[1] // k.shape[1]
     if not deterministic:  # A tile would wait for the turn of one that skips the block.
-        options = options.with_block_lists(plan, q, k, (block_m, keys), of_keys=True)
+        options = options.with_block_lists(plan, q, k, (block_m, _KEYS), of_keys=True)
     common = {**options.keywords(q, k), "scale": options.scale}
+
+    lengths = q.shape[2], k.shape[2]
+    queue = queue_work(plan, options, (1, _KEYS), lengths, dk, dv, of_keys=True, splits=splits)
+    dq_sums = _allocate_sums(plan, dq, options.cu_seqlens_q, block_m, _SIDE)
+    # Results leave in strips. The addresses of narrower ones take fewer registers.
+    strip = min(width & -width, v_width & -v_width, 32 if tiles.order == LATE_DQ.value else 64)
+    planes = splits if deterministic else 1
+    if splits == 1:
+        split_sums, (dk_desc, dv_desc) = [], (tiles_of(t, options, _ROWS, strip) for t in (dk, dv))
+    else:
+        offsets = options.cu_seqlens_k
+        split_sums = [_allocate_sums(plan, t, offsets, _KEYS, strip, planes) for t in (dk, dv)]
+        dk_desc, dv_desc = (each.buffer.tiles(strip, _SIDE) for each in split_sums)
+
+    stats = plan.buffer((dq_sums.tiles, statistics.stats_size.fn(block_m)), torch.float32)
+    counter = plan.buffer((1,), torch.int32)
+    turns = plan.buffer((dq_sums.tiles, CONSUMERS.value), torch.int32) if deterministic else None
+    is_dense = options.cu_seqlens_q is None
+    progress = plan.buffer((kv_heads, sums.PROGRESS.value), torch.int32) if is_dense else None
     plan.launch(
         statistics.prepare,
-        (q_count,),
-        *(Strided(t, *t.strides[:3]) for t in (q, k, out, out_grad, dq_sums)),
+        (dq_sums.tiles,),
+        *(Strided(t, *t.strides[:3]) for t in (q, k, out, out_grad)),
+        *(dq_sums.buffer, turns, progress, (kv_heads - ahead) * group * is_dense, counter),
         *(plan.contiguous(lse), plan.contiguous(lse_grad), stats),
-        *(over_q.owners, options.cu_seqlens_q, options.cu_seqlens_k, heads),
+        *(dq_sums.tiling.owners, options.cu_seqlens_q, options.cu_seqlens_k, q.shape[1]),
         **common,
-        tiles=over_q.tiles,
-        BLOCK=block_m,
-        HEAD_DIM=head_dim,
+        tiles=dq_sums.tiling.tiles,
+        TILE=dq_sums.tile,
+        DIMS=(int(k.shape[3]), int(v.shape[3])),
         num_warps=8,
     )
-    plan.launch(
-        backward.attention_backward,
-        (k_count if deterministic else min(k_count, plan.sms),),
-        tiles_of(q, options, block_m, head_dim),
-        *(tiles_of(each, options, keys, head_dim) for each in (k, v)),
-        tiles_of(out_grad, options, block_m, head_dim),
-        stats.tiles(stats.shape[2], block_m),
-        tiles_of(dq_sums, options, _ROWS, _ROWS),
-        *(tiles_of(each, options, _ROWS, head_dim) for each in (dk, dv)),
-        *over_k[:-1],
-        **common,
-        turns=plan.buffer((1 + q_count,), torch.int32, zeroed=True) if deterministic else None,
-        q_tiles=over_q.tiles,
-    )
-    count = math.prod(dq.shape)
-    grid = (-(-count // _FINISH_BLOCK),)
-    plan.launch(statistics.finish, grid, dq_sums, dq, count, options.scale, BLOCK=_FINISH_BLOCK)
+
+    def launch(tiles: Tiles, dk_desc: Any, dv_desc: Any) -> None:
+        plan.launch(
+            attention_backward,
+            queue["grid"],
+            tiles_of(q, options, block_m, width),
+            tiles_of(k, options, _KEYS, width),
+            dk_desc and tiles_of(v, options, _KEYS, v_width),
+            tiles_of(out_grad, options, block_m, v_width),
+            *(stats, dk_desc and dq_sums.buffer.tiles(_SIDE, _SIDE), dk_desc, dv_desc, planes),
+            *(dq_sums.buffer, turns, progress, ahead, counter, queue["work"]),
+            *(kv_heads * splits, k.shape[1], queue["tiles"], section, tail),
+            *(splits if splits > 1 else None, dq_sums.tiling.tiles),
+            **common,
+            STAGES=tiles.stages,
+            HOLDS_KEYS=tiles.holds_keys,
+            ORDER=tiles.order,
+            launch_pdl=True,
+        )
+
+    if not tiles.with_dv:
+        launch(Tiles(block_m, (1, 3, 3), not DOTS_COPY_REGISTERS, PLAIN.value, True), None, dv_desc)
+    launch(tiles, dk_desc, dv_desc if tiles.with_dv else None)
+    shares = queue["tiles"] * splits * CONSUMERS.value
+    _finish(plan, dq_sums, options.scale, (progress, group, shares))
+    for each in split_sums:
+        _finish(plan, each, 1.0)

@@ -1,37 +1,88 @@
-"""The small kernels before and after attention's backward kernel."""
+"""The kernel before attention's backward kernel, which computes each query's statistics."""
+
+from typing import NamedTuple
 
 import triton
 import triton.language as tl
 
+from tlx import language as tlx
 from tlx.ops._attention import features, masks, softmax
+from tlx.ops._attention.hopper.dq import CONSUMERS
+from tlx.ops._attention.hopper.sums import PROGRESS
 from tlx.ops._attention.params import Hooks, Params, Strided, WorkTile
 from tlx.ops._attention.tile_scheduler import SIZES
 from tlx.ops._attention.varlen import owner, span, tile_start
 from tlx.ops._runtime.tiles import LOG2_E
 
-# The rows of `stats`, [batch, head, row, position].
+# The rows of `stats`, [tile, row, query].
 # A weight is 2^((score - ROW_MAX) * scale - LOG_SUM).
 LOG_SUM = tl.constexpr(0)  # Infinite for a query that is absent or sees no key.
 DELTA = tl.constexpr(1)  # What the softmax's gradient subtracts.
 ROW_MAX = tl.constexpr(2)  # 0, unless the scores are so large that LOG_SUM alone is too coarse.
-HAS_MAXES = tl.constexpr(3)  # 1 throughout a tile that has any ROW_MAX.
-STATS = tl.constexpr(4)
+HAS_MAXES = tl.constexpr(3)  # One number: 1 if the tile has any ROW_MAX.
 _KEYS = tl.constexpr(32)  # Few, so that the rare search for maxima needs few registers.
 
 
+@triton.constexpr_function
+def stats_size(queries: int) -> int:
+    """How many numbers a tile has in `stats`."""
+    return 1 << (3 * queries).bit_length()
+
+
+class Ring(NamedTuple):
+    """Tiles of `stats` in shared memory."""
+
+    slots: tlx.buffered_tensor
+    pieces: tlx.buffered_tensor  # The same bytes, for rows whose length is no power of two.
+
+
 @triton.jit
-def _rows(tensor: Strided, at: tl.tuple, BLOCK: tl.constexpr, HEAD_DIM: tl.constexpr) -> tl.tensor:
-    """Pointers to `BLOCK` rows from (batch, head, position)."""
+def ring(QUERIES: tl.constexpr, STAGES: tl.constexpr) -> Ring:
+    """Allocate a `Ring`."""
+    slots = tlx.local_alloc((stats_size(QUERIES),), tl.float32, STAGES)
+    pieces = tlx.local_alloc((stats_size(QUERIES) * STAGES - 16,), tl.float32, 1, reuse=slots)
+    return Ring(slots, pieces[0])
+
+
+@triton.jit
+def slot_of(ring: Ring, item: tl.tensor) -> tlx.buffered_tensor:
+    """An item's buffer."""
+    return ring.slots[item.to(tl.uint32) % ring.slots.type.num]
+
+
+@triton.jit
+def row_of(ring: Ring, item: tl.tensor, ROW: tl.constexpr, QUERIES: tl.constexpr) -> tl.tensor:
+    """One row of an item, as a matrix."""
+    COUNT: tl.constexpr = 1 if ROW == HAS_MAXES else QUERIES
+    if COUNT & COUNT - 1:
+        slot = (item.to(tl.uint32) % ring.slots.type.num).to(tl.int32)
+        row = tlx.local_slice(ring.pieces, [slot * ring.slots.shape[0] + ROW * QUERIES], [COUNT])
+    else:
+        row = tlx.local_slice(slot_of(ring, item), [ROW * QUERIES], [COUNT])
+    return tlx.local_load(row)[None, :]
+
+
+@triton.jit
+def _load(tensor: Strided, at: tl.tuple, present: tl.tensor, DIM: tl.constexpr) -> tl.tensor:
+    """The rows from (batch, head, position) that are `present`, padded with zeros."""
     batch, head, position = at
     base, batch_stride, head_stride, stride = tensor
     corner = base + batch.to(tl.int64) * batch_stride + head.to(tl.int64) * head_stride
-    starts = corner + (position + tl.arange(0, BLOCK)).to(tl.int64)[:, None] * stride
-    return tl.multiple_of(starts, [16, 16]) + tl.arange(0, HEAD_DIM)[None, :]
+    starts = corner + (position + tl.arange(0, present.shape[0])).to(tl.int64)[:, None] * stride
+    columns = tl.arange(0, max(triton.next_power_of_2(DIM), 16))[None, :]
+    return tl.load(
+        tl.multiple_of(starts, [16, 16]) + columns, present[:, None] & (columns < DIM), 0
+    )
 
 
 @triton.jit
 def _softmax_again(
-    queries: tl.tensor, k: Strided, params: Params, tile: WorkTile, scale: tl.tensor
+    queries: tl.tensor,
+    k: Strided,
+    params: Params,
+    tile: WorkTile,
+    scale: tl.tensor,
+    DIM: tl.constexpr,
 ) -> tl.tuple:
     """Each query's largest score, and the logarithm of its weights' sum under that.
 
@@ -42,8 +93,8 @@ def _softmax_again(
     kv_head = tile.head // params.group
     begin, end = masks.key_range(params, tile, BLOCK)
     for key in tl.range(begin, end, _KEYS, num_stages=1):
-        rows = _rows(k, (tile.batch, kv_head, tile.k.begin + key), _KEYS, queries.shape[1])
-        keys = tl.load(rows, (tl.arange(0, _KEYS) < tile.k.length - key)[:, None], 0)
+        present = tl.arange(0, _KEYS) < tile.k.length - key
+        keys = _load(k, (tile.batch, kv_head, tile.k.begin + key), present, DIM)
         scores = tl.dot(queries, keys.T)
         site = features.Site(params, tile, tile.head, tile.start, key, scale)
         scores = features.modify_scores(scores, site)
@@ -54,13 +105,17 @@ def _softmax_again(
     return row_max, tl.log2(row_sum)
 
 
-@triton.jit(do_not_specialize=SIZES)
+@triton.jit(do_not_specialize=(*SIZES, "first_cleared"))
 def prepare(
     q: Strided,
     k: Strided,
     out: Strided,
     grad: Strided,
-    dq_sums: Strided,
+    dq_sums: tl.tensor,
+    turns: tl.tensor,
+    progress: tl.tensor,
+    first_cleared: tl.int32,
+    counter: tl.tensor,
     lse: tl.tensor,
     lse_grad: tl.tensor,
     stats: tl.tensor,
@@ -76,48 +131,52 @@ def prepare(
     right: tl.tensor,
     hooks: Hooks,
     scale: tl.float32,
-    BLOCK: tl.constexpr,
-    HEAD_DIM: tl.constexpr,
+    TILE: tl.constexpr,
+    DIMS: tl.constexpr,
 ) -> None:
-    """Zero a tile of `dq_sums`, and write its part of `stats`."""
+    """Write a tile's `stats`, and clear the counters. `TILE` is dQ's; `DIMS` are K's and V's.
+
+    Its `dq_sums` are cleared too, unless the backward kernel will: before head `first_cleared`.
+    """
+    tlx.gdc_launch_dependents()
+    params = Params(group, seqlen_q, seqlen_k, left, right, hooks)
+    BLOCK: tl.constexpr = max(triton.next_power_of_2(TILE[0]), 64)
+    number = tl.program_id(0).to(tl.int64)
     batch_head, tile = tl.program_id(0) // tiles, tl.program_id(0) % tiles
     sequence = owner(owners, tile)
     rows = span(cu_seqlens_q, sequence, seqlen_q)
-    start = tile_start(owners, tile, sequence, rows, BLOCK)
+    start = tile_start(owners, tile, sequence, rows, TILE[0])
     batch, head, position = batch_head // heads, batch_head % heads, rows.begin + start
     at, own = (batch, head, position), tl.arange(0, BLOCK)
-    present = own < rows.length - start
+    present = own < tl.minimum(rows.length - start, TILE[0])
     query = batch_head.to(tl.int64) * seqlen_q + position + own
     logs = tl.load(lse + query, present, float("-inf"))
-    o = tl.load(_rows(out, at, BLOCK, HEAD_DIM), present[:, None], 0)
-    do = tl.load(_rows(grad, at, BLOCK, HEAD_DIM), present[:, None], 0)
-    tl.store(_rows(dq_sums, at, BLOCK, HEAD_DIM), 0.0, present[:, None])
+    o, do = _load(out, at, present, DIMS[1]), _load(grad, at, present, DIMS[1])
     delta = tl.sum(o.to(tl.float32) * do.to(tl.float32), 1)
     if lse_grad is not None:
         delta -= tl.load(lse_grad + query, present, 0)
-    row = stats + (batch_head.to(tl.int64) * STATS * tiles + tile) * BLOCK + own
-    tl.store(row + DELTA * tiles * BLOCK, delta)
+    SIZE: tl.constexpr = TILE[0] * TILE[1]
+    if start < rows.length and batch_head >= first_cleared:
+        tl.store(dq_sums + number * SIZE + tl.arange(0, SIZE), 0.0)
+    tl.store(counter, 0, number == 0)
+    if progress is not None:
+        words = progress + batch_head // group * PROGRESS + tl.arange(0, PROGRESS)
+        tl.store(words, 0, (tile == 0) & (head % group == 0))
+    if turns is not None:
+        tl.store(turns + number * CONSUMERS + tl.arange(0, CONSUMERS), 0)
 
     sees = logs != float("-inf")
     logs, row_max = tl.where(sees, logs * LOG2_E, float("inf")), tl.zeros([BLOCK], tl.float32)
     coarse = sees & (tl.abs(logs) > softmax.LARGE_EXPONENT)
     has_maxes = tl.max(coarse.to(tl.int32))
     if has_maxes:
-        queries = tl.load(_rows(q, at, BLOCK, HEAD_DIM), present[:, None], 0)
+        queries = _load(q, at, present, DIMS[0])
         keys = span(cu_seqlens_k, sequence, seqlen_k)
         work = WorkTile(batch, head, sequence, tile, start, rows, keys)
-        params = Params(group, seqlen_q, seqlen_k, left, right, hooks)
-        largest, rest = _softmax_again(queries, k, params, work, scale * LOG2_E)
+        largest, rest = _softmax_again(queries, k, params, work, scale * LOG2_E, DIMS[0])
         row_max, logs = tl.where(coarse, largest, 0.0), tl.where(coarse, rest, logs)
-    tl.store(row + LOG_SUM * tiles * BLOCK, logs)
-    tl.store(row + ROW_MAX * tiles * BLOCK, row_max)
-    tl.store(row + HAS_MAXES * tiles * BLOCK, has_maxes.to(tl.float32))
-
-
-@triton.jit
-def finish(
-    dq_sums: tl.tensor, dq: tl.tensor, count: tl.tensor, scale: tl.float32, BLOCK: tl.constexpr
-) -> None:
-    """Scale and round `dq_sums` into `dq`, which has the same strides."""
-    at = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
-    tl.store(dq + at, tl.load(dq_sums + at, at < count) * scale, at < count)
+    row, inside = stats + number * stats_size(TILE[0]) + own, own < TILE[0]
+    tl.store(row + LOG_SUM * TILE[0], logs, inside)
+    tl.store(row + DELTA * TILE[0], delta, inside)
+    tl.store(row + ROW_MAX * TILE[0], row_max, inside)
+    tl.store(row + HAS_MAXES * TILE[0], has_maxes.to(tl.float32), own == 0)

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from triton.tools.ragged_tma import create_ragged_descriptor
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 from tlx.ops._attention.options import Options
-from tlx.ops._attention.tile_scheduler import TileScheduler
 from tlx.ops._attention.varlen import list_owners
 from tlx.ops._attention.work_queue import ENTRY, SORTED, list_work
 from tlx.ops._runtime.plan import Plan, TensorSpec
@@ -46,13 +45,15 @@ def queue_work(
     lse: Any = None,
     of_keys: bool = False,
     cluster: int = 1,
+    splits: int = 1,
 ) -> dict[str, Any]:
     """The grid and keywords of a kernel with a `WorkQueue`, whose tiles are (heads, positions).
 
     `lengths` are those of q and k. Rows of `results` and `lse` that no tile will write are filled.
+    Each head counts as `splits`.
     """
     batch, all_heads, length, _ = results[0].shape
-    heads, block, ctas = all_heads // tile[0], tile[1], plan.sms // cluster
+    heads, block, ctas = all_heads // tile[0] * splits, tile[1], plan.sms // cluster
     tiles, work = -(-length // block), None
     if options.cu_seqlens_q is not None:
         sequences = options.cu_seqlens_q.shape[0] - 1
@@ -78,18 +79,26 @@ def queue_work(
     }
 
 
-def schedule(
-    plan: Plan, options: Options, offsets: Any, block: int, *results: TensorSpec, lse: Any = None
-) -> TileScheduler:
-    """Cut `results` into tiles of `block` positions, and fill the rows that no tile will write."""
-    batch, heads, length, _ = results[0].shape
-    tiles, owners = -(-length // block), None
-    if offsets is not None:
-        sequences = offsets.shape[0] - 1
-        tiles = length // block + sequences
-        owners = plan.buffer((tiles,), torch.int32)
-        grid, sizes = (max(sequences, 4 * plan.sms),), (sequences, length, tiles, _planes(results))
-        plan.launch(list_owners, grid, owners, offsets, *sizes, lse, heads, BLOCK=block)
-    section = _section(plan.sms, tiles, batch * heads)
-    packing = owners, options.cu_seqlens_q, options.cu_seqlens_k
-    return TileScheduler(*packing, batch * heads, heads, tiles, section)
+class Tiling(NamedTuple):
+    """The tiles of each head, numbered as `varlen` says."""
+
+    owners: Any  # Each tile's sequence. These two are None unless the batch is packed.
+    offsets: Any
+    heads: int
+    tiles: int
+    length: int
+
+
+def number_tiles(plan: Plan, offsets: Any, block: int, result: TensorSpec) -> Tiling:
+    """Cut `result` into tiles of `block` positions, and zero the rows of no sequence."""
+    _, heads, length, _ = result.shape
+    if offsets is None:
+        return Tiling(None, None, heads, -(-length // block), length)
+    sequences = offsets.shape[0] - 1
+    tiles = length // block + sequences
+    owners = plan.buffer((tiles,), torch.int32)
+    sizes = sequences, length, tiles, _planes((result,))
+    plan.launch(
+        list_owners, (max(sequences, plan.sms),), owners, offsets, *sizes, None, heads, BLOCK=block
+    )
+    return Tiling(owners, offsets, heads, tiles, length)

@@ -1,0 +1,160 @@
+"""The rules that choose the backward kernel's tiles, and how CTAs share its work."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from typing import NamedTuple
+
+from tlx.ops._attention.hopper import dq, statistics
+from tlx.ops._attention.hopper.backward import EARLY_DV, LATE_DQ, PLAIN
+from tlx.ops._attention.hopper.key_queue import KEYS
+from tlx.ops._attention.options import Options
+from tlx.ops._runtime.plan import Plan, TensorSpec
+from tlx.ops._runtime.registers import DOTS_COPY_REGISTERS
+
+_KEYS: int = KEYS.value
+_WIDTHS = (32, 64, 96, 128, 192, 256)
+# Taller blocks read K and V less often, and shared memory's bandwidth bounds the kernel. Those that
+# are no multiple of 64 have a transposed dQ, whose width must be whole dots for both consumers.
+_BLOCKS = {
+    32: (128, 64),
+    64: (128, 64),
+    96: (64,),
+    128: (80, 64, 48, 32),
+    192: (48, 32),
+    256: (32,),
+}
+_LONG = 3000  # Queries to a tile, from which blocks of 80 gain more than their ragged ends lose.
+_STAGES = ((2, 3, 3), (2, 3, 2), (2, 2, 2), (1, 3, 3), (1, 2, 2), (1, 2, 1))
+_REGISTERS = 212  # Of a consumer's 240, for tiles.
+_OTHER_BYTES = 1024  # Of shared memory, for barriers and the tasks' arguments.
+_CACHED_BYTES = 9 << 20  # Of one head's Q, dO and dQ. With more, its tiles miss each other in L2.
+# Times in items: to begin and end a tile, and what splits add to each CTA's part, to each tile
+# and to the call.
+_TILE_TIME, _PART_TIME, _SUMS_TIME, _LAUNCHES_TIME = 3, 1, 0.05, 4
+
+
+class Tiles(NamedTuple):
+    """A launch's compile-time choices."""
+
+    block_m: int
+    stages: tuple[int, int, int]  # Of K, Q and dO.
+    holds_keys: bool  # Whether K and V stay in registers.
+    order: int
+    with_dv: bool  # Else dV has a launch of its own.
+
+
+class Sharing(NamedTuple):
+    """The fields of a `KeyQueue` that set its order, and how many heads ahead dQ is cleared."""
+
+    splits: int
+    section: int
+    tail: int
+    ahead: int
+
+
+def padded_width(tensor: TensorSpec) -> int:
+    """The width of a tensor's tiles. TMA fills the columns past its head dim with zeros."""
+    return next(width for width in _WIDTHS if width >= tensor.shape[3])
+
+
+def _registers(tiles: Tiles, width: int, v_width: int) -> float:
+    """What a consumer's tiles take at the step's fullest point."""
+    block_m, order = tiles.block_m, tiles.order
+    operands = block_m / 4 * (1 + tiles.with_dv) * (2 if DOTS_COPY_REGISTERS else 1)
+    part = dq.count_fragments.fn(1, block_m, width) * 8
+    scores = block_m + (block_m / 8 if order == EARLY_DV else 0)
+    late = max(operands, part) if order == LATE_DQ else operands + part
+    held = (width + v_width) / 4 * tiles.holds_keys
+    return float((width + v_width * tiles.with_dv) / 2 + held + max(scores, late))
+
+
+def _shared_bytes(tiles: Tiles, width: int, v_width: int) -> int:
+    block_m, (k, q, do) = tiles.block_m, tiles.stages
+    halves = _KEYS * (k * width + v_width + 2 * block_m) + block_m * (q * width + do * v_width)
+    return int(2 * halves + 4 * (block_m * width + q * statistics.stats_size.fn(block_m)))
+
+
+@functools.cache
+def _fitting_tiles(width: int, v_width: int, is_long: bool, hooks: int, shared_bytes: int) -> Tiles:
+    """The first that fit, if possible with registers left for `hooks` halves of the scores."""
+    is_plain = not hooks and not DOTS_COPY_REGISTERS
+    blocks = [m for m in _BLOCKS[width] if m != 80 or (is_long and is_plain)]
+    for with_dv, spare, block_m, holds_keys, order, stages in itertools.product(
+        (True, False),
+        range(hooks, -1, -1),
+        [m for m in blocks if not hooks or m != 48],  # A mask's blocks are powers of two.
+        (True, False) if is_plain else (False,),
+        (EARLY_DV, PLAIN, LATE_DQ) if is_plain else (PLAIN, LATE_DQ),
+        _STAGES,
+    ):
+        tiles = Tiles(block_m, stages, holds_keys, order.value, with_dv)
+        if (
+            (with_dv or order != EARLY_DV)
+            and _registers(tiles, width, v_width) + spare * block_m / 4 <= _REGISTERS
+            and _shared_bytes(tiles, width, v_width) + _OTHER_BYTES * (2 if hooks else 1)
+            <= shared_bytes
+        ):
+            return tiles
+    raise AssertionError("the widest tiles fit with 32 queries")
+
+
+class _Reach(NamedTuple):
+    """How many queries of a head see a tile of keys."""
+
+    most: int
+    mean: float
+
+
+def _reach(q: TensorSpec, options: Options) -> _Reach:
+    sequences = 1 if options.cu_seqlens_q is None else options.cu_seqlens_q.shape[0] - 1
+    # A packed batch's lengths are not known here. They are taken to vary widely.
+    mean, most = q.shape[2] / sequences, min(q.shape[2], 4 * q.shape[2] // sequences)
+    if options.left is not None and options.right is not None:
+        window = options.left + options.right + _KEYS
+        return _Reach(min(most, window), min(mean, window))
+    return _Reach(most, mean if options.left is None and options.right is None else mean / 2)
+
+
+def choose_tiles(plan: Plan, q: TensorSpec, v: TensorSpec, options: Options) -> Tiles:
+    """Those of the launch that computes dQ and dK."""
+    loads = options.attn_mask is not None or options.mods is not None
+    keeps = (options.softcap, options.dropout_p, options.activation, options.alibi_slopes)
+    hooks = 2 if loads else int(options.block_mask is not None or keeps != (None,) * len(keeps))
+    is_long = _reach(q, options).mean >= _LONG
+    return _fitting_tiles(
+        padded_width(q), padded_width(v), is_long, hooks, plan.target.shared_bytes
+    )
+
+
+def choose_sharing(
+    plan: Plan, q: TensorSpec, k: TensorSpec, options: Options, block_m: int, deterministic: bool
+) -> Sharing:
+    """The splits under which the last CTA ends soonest, and the order of the tiles."""
+    group, reach, tiles = q.shape[1] // k.shape[1], _reach(q, options), -(-k.shape[2] // _KEYS)
+    count, is_even = k.shape[0] * k.shape[1] * tiles, reach.mean == reach.most
+    longest, mean = (group * each / block_m for each in reach)
+
+    def time(splits: int) -> float:
+        ends, waves = _TILE_TIME + _PART_TIME * (splits > 1), count * splits / plan.sms
+        waves = -(-waves // 1) if is_even else waves
+        busiest = max(waves * (mean / splits + ends), longest / splits + ends)
+        return busiest + (splits > 1) * (count * _SUMS_TIME + _LAUNCHES_TIME)
+
+    cached = _CACHED_BYTES / max(8 * reach.most * padded_width(q), 1)
+    choices = [n for n in range(1, group) if group % n == 0 and group // n <= cached] + [group]
+    # Splits that share a head would wait for each other's turns.
+    choices += [] if deterministic else [2 * group, 4 * group, 8 * group]
+    splits = choices[0] if count * mean >= 8 * plan.sms * longest else min(choices, key=time)
+    heads = k.shape[0] * k.shape[1] * splits
+    # A wave and a half of uneven tiles, longest first, end together.
+    wide = min(-(-3 * plan.sms // (2 * tiles)), heads)
+    # A tile that takes turns should start well after the one before it.
+    section, tail = (wide, wide) if deterministic else (1, 1 if is_even else wide)
+    # All tiles that clear a head's sums are drawn before any that adds to them; and a wave before,
+    # if each has much to clear.
+    ahead = (tail + 2 * splits - 2) // splits
+    if group * q.shape[2] > 2 * splits * tiles * _KEYS:
+        ahead += -(-plan.sms // (tiles * splits))
+    return Sharing(splits, section, tail, min(ahead, heads // splits))
