@@ -33,6 +33,7 @@ def test_masks_align_to_the_last_key_in_both_passes(device):
     assert_close(*(torch.autograd.grad(each.sum(), inputs) for each in (out, wanted[0])))
 
 
+@pytest.mark.sweep
 def test_each_packed_sequence_has_its_own_alignment(device):
     q, k, v = tensors(device, (8, 2), (14, 1), (14, 1))
     offsets = torch.tensor([[0, 3, 8], [0, 12, 14]], dtype=torch.int32, device=device)

@@ -51,12 +51,13 @@ def check_step(
     page=None,
     new=0,
     dtype=torch.float16,
+    capacity=0,
     call=None,
     split_keys=True,
     **options,
 ):
     """`lengths` are the caches' before `new` rows are appended."""
-    capacity = max(lengths) + new + 3
+    capacity = max(capacity, max(lengths) + new + 3)
     capacity += -capacity % (page or 1)
     q = random(len(lengths), heads[0], queries, dims[0], dtype=dtype, device=device)
     k, v = (

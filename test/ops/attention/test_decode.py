@@ -5,8 +5,10 @@ from random import Random
 import pytest
 import tlx
 import torch
+from tlx.ops._attention.decode import config
 from tlx.ops._attention.decode.op import launch_decode
 from tlx.ops._attention.op import launch_forward
+from tlx.ops._runtime import launch
 
 from ops.attention.decoding import caches_of, check_step
 from ops.attention.reference import make
@@ -22,7 +24,33 @@ def ints(values, device="cpu"):
 
 @pytest.mark.not_compiled
 def test_a_ragged_paged_step_with_new_rows(device):
-    check_step(device, [400, 0, 70], (4, 1), queries=2, page=16, new=2, is_causal=True)
+    check_step(device, [1500, 0, 70], (4, 1), queries=2, page=16, new=2, is_causal=True)
+
+
+@pytest.mark.not_compiled
+@pytest.mark.parametrize(
+    ("length", "queries"), [(1100, 5), pytest.param(3, 1, marks=pytest.mark.sweep)]
+)
+def test_a_cluster_shares_a_tile(device, monkeypatch, length, queries):
+    """The second has more CTAs than blocks."""
+    monkeypatch.setattr(launch, "_SIMULATED_SMS", 16)
+    check_step(device, [length], (4, 1), queries=queries, new=1, capacity=1200, is_causal=True)
+
+
+@pytest.mark.parametrize(
+    ("batch", "keys", "ragged", "cluster", "second_kernel"),
+    [
+        (1, 8192, False, 8, False),
+        (16, 4096, False, None, False),
+        (17, 4096, False, None, True),
+        (16, 4096, True, None, True),
+        (16, 64, True, None, False),
+    ],
+)
+def test_a_second_kernel_runs_only_where_it_pays(batch, keys, ragged, cluster, second_kernel):
+    tiling = config.choose_config(128, 128, 4)
+    split = config.choose_split(tiling, batch, 8, keys * 512, ragged, 132)
+    assert (split.cluster, split.second_kernel) == (cluster, second_kernel)
 
 
 def random_step(device, seed, longest):
@@ -93,7 +121,7 @@ def test_attention_of_few_queries_decodes(device):
     q, k, v = make(device, 3, 1100, 64, heads=(4, 1))
     mask = torch.rand(1, 4, 3, 1100, device=device) < 0.7
     launches = launches_of(launch_forward, q, k, v, q, None, 1.0)
-    assert [each.kernel.__name__ for each in launches] == ["attention_decode", "merge_parts"]
+    assert launches[0].kernel.__name__ == "attention_decode"
 
     def expected(dtype):
         scores = (q.to(dtype) @ k.to(dtype).mT / 8).masked_fill(~mask, -torch.inf)
@@ -155,9 +183,9 @@ def test_a_compiled_step_appends_in_place(device):
 )
 def test_code(dim, heads):
     q, pool = torch.empty(2, heads, 1, dim, dtype=HALF), torch.empty(9, 1, 16, dim, dtype=HALF)
-    cache = q[:, :1], q[:, :1], ints([1, 2]), None, ints([[0, 1]] * 2), True
-    for launch in launches_of(launch_decode, q, pool, pool, q, None, *cache, 1.0):
-        assert_compiles_cleanly(launch)
+    cache = q[:, :1], q[:, :1], ints([1, 2]), None, ints([[0] * 999] * 2), True
+    for each in launches_of(launch_decode, q, pool, pool, q, None, *cache, 1.0):
+        assert_compiles_cleanly(each)
 
 
 Q, CACHE = torch.zeros(2, 4, 1, 64, dtype=HALF), torch.zeros(2, 2, 16, 64, dtype=HALF)

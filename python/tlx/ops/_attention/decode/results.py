@@ -1,4 +1,8 @@
-"""Where a tile's rows go: to the results, or as parts to the workspace, whence they are merged."""
+"""Where a part's rows go: to the results, or to be merged, in a cluster or by a second kernel.
+
+A *state* is (acc, row_max, row_sum) of the online softmax. Few of a tile's rows may exist, so a
+consumer passes its state through shared memory, and goes on with only its `LIVE` rows.
+"""
 
 from typing import Any, NamedTuple
 
@@ -7,13 +11,13 @@ import triton.language as tl
 
 from tlx import language as tlx
 from tlx.ops._attention import features, softmax
-from tlx.ops._attention.decode.cache import Lengths, row_pointers
-from tlx.ops._attention.decode.scheduler import Part, Scheduler, share, take
-from tlx.ops._attention.params import Hooks, Params, Strided
+from tlx.ops._attention.decode.cache import row_pointers
+from tlx.ops._attention.decode.scheduler import Part
+from tlx.ops._attention.params import Params, Strided
+from tlx.ops._runtime.tiles import LOG2_E, ROWS
 
+MIN_LIVE = tl.constexpr(4)  # Rows: at head dim 128, each thread then has 16 bytes.
 STATS = tl.constexpr(8)  # Floats after a part's row: `row_max`, `row_sum`, and padding to a sector.
-SIZES = ["appended", "batch", "rounds", "row_tiles", "group", "seqlen_q", "seqlen_k"]
-SIZES += ["left", "right", "heads", "part_rows"]
 
 
 class Results(NamedTuple):
@@ -22,28 +26,47 @@ class Results(NamedTuple):
     heads: Any
     dim: Any
     parts: Any  # [team, CTA, first or last part, row, dim + STATS], or None.
-    part_rows: Any
+    tile_rows: Any
 
 
 @triton.jit
-def rows_of(params: Params, part: Part, row: tl.tensor) -> tl.tuple:
-    """The heads and queries of a KV head's rows, and which exist. The others repeat the last."""
-    count = params.seqlen_q * params.group
-    kept = tl.minimum(row, count - 1)
-    return part.head * params.group + kept % params.group, kept // params.group, row < count
+def rows_of(results: Results, params: Params, part: Part, row: tl.tensor) -> tl.tuple:
+    """The heads and queries of a tile's rows, and which exist. The others repeat the last."""
+    count, number = params.seqlen_q * params.group, part.row_tile * results.tile_rows + row
+    kept = tl.minimum(number, count - 1)
+    return part.head * params.group + kept % params.group, kept // params.group, number < count
+
+
+@triton.jit
+def alloc_staging(WIDTH: tl.constexpr, COUNT: tl.constexpr) -> tl.tuple:
+    """Arrays of buffers for a consumer's state. The padding spreads eight rows over the banks."""
+    LAYOUT: tl.constexpr = tlx.padded_shared_layout_encoding.with_identity_for(
+        [(WIDTH, 8)], [ROWS, WIDTH]
+    )
+    acc = tlx.local_alloc((ROWS, WIDTH), tl.float32, COUNT, layout=LAYOUT)
+    row_max = tlx.local_alloc((ROWS,), tl.float32, COUNT)
+    return acc, row_max, tlx.local_alloc((ROWS,), tl.float32, COUNT)
+
+
+@triton.jit
+def load_staged(staging: tl.tuple, first: tl.tensor, COUNT: tl.constexpr) -> tl.tuple:
+    """The state of `COUNT` rows from `first`."""
+    acc = tlx.local_load(tlx.local_slice(staging[0], (first, 0), (COUNT, staging[0].shape[1])))
+    row_max = tlx.local_load(tlx.local_slice(staging[1], (first,), (COUNT,)))
+    return acc, row_max, tlx.local_load(tlx.local_slice(staging[2], (first,), (COUNT,)))
 
 
 @triton.jit
 def part_pointers(results: Results, team: tl.tensor, opens: tl.tensor, row: tl.tensor) -> tl.tensor:
     """Where a team's rows lie of the part that `opens` a tile, or else of its other part."""
     slot = (team * tl.num_programs(0) + tl.program_id(0)) * 2 + opens.to(tl.int32)
-    return results.parts + (slot * results.part_rows + row) * (results.dim + STATS)
+    return results.parts + (slot * results.tile_rows + row) * (results.dim + STATS)
 
 
 @triton.jit
 def store_part(results: Results, opens: tl.tensor, row: tl.tensor, state: tl.tuple) -> None:
     acc, row_max, row_sum = state
-    columns, exists = tl.arange(0, acc.shape[1])[None, :], row < results.part_rows
+    columns, exists = tl.arange(0, acc.shape[1])[None, :], row < results.tile_rows
     rows = part_pointers(results, tl.program_id(1), opens, row)
     tl.store(rows[:, None] + columns, acc, exists[:, None] & (columns < results.dim))
     tl.store(rows + results.dim, row_max, exists)
@@ -54,101 +77,58 @@ def store_part(results: Results, opens: tl.tensor, row: tl.tensor, state: tl.tup
 def store_results(
     results: Results, params: Params, part: Part, at: tl.tuple, state: tl.tuple, scale: tl.tensor
 ) -> None:
-    """Normalize and store the finished `state` of the rows, and from the column, `at`."""
+    """Normalize and store the finished `state` of the tile's rows, and from the column, `at`."""
     row, first_column = at
     acc, row_max, row_sum = state
-    head, query, exists = rows_of(params, part, row)
+    head, query, exists = rows_of(results, params, part, row)
     row_max, row_sum, norm = features.finish(row_max, row_sum, params, head, scale)
     columns = first_column + tl.arange(0, acc.shape[1])[None, :]
     out = row_pointers(results.out, part.sequence, head, query)[:, None] + columns
     tl.store(out, acc * norm[:, None], exists[:, None] & (columns < results.dim))
     if results.lse is not None:
         place = (part.sequence.to(tl.int64) * results.heads + head) * params.seqlen_q + query
-        logs = (row_max * scale + tl.log2(row_sum)) * 0.6931471805599453
+        logs = (row_max * scale + tl.log2(row_sum)) / LOG2_E
         tl.store(results.lse + place, logs, exists & (first_column == 0))
 
 
 @triton.jit
-def _merge(
+def combine(states: tl.tuple, floor: tl.tensor, scale: tl.tensor) -> tl.tuple:
+    """The state of `states`, which lie along the first axis. Its `row_max` is at least `floor`."""
+    acc, row_max, row_sum = states
+    new_max = tl.maximum(floor, tl.max(row_max, 0))
+    weights = tl.exp2((row_max - new_max[None, :]) * scale)
+    return tl.sum(acc * weights[:, :, None], 0), new_max, tl.sum(row_sum * weights, 0)
+
+
+@triton.jit
+def alloc_inbox(LIVE: tl.constexpr, WIDTH: tl.constexpr, CLUSTER: tl.constexpr) -> tl.tuple:
+    """A CTA's share of `LIVE` rows of its cluster's states, and the barrier on which they come."""
+    SHARE: tl.constexpr = max(LIVE // CLUSTER, MIN_LIVE)
+    acc = tlx.local_alloc((CLUSTER, SHARE, WIDTH), tl.float32, 1)[0]
+    stats = tlx.local_alloc((CLUSTER, SHARE), tl.float32, 2)
+    return acc, stats[0], stats[1], tlx.alloc_barriers(1)[0]
+
+
+@triton.jit
+def merge_in_cluster(
     results: Results,
-    teams: tl.tuple,
-    at: tl.tuple,
+    params: Params,
+    part: Part,
+    staging: tl.tuple,
+    inbox: tl.tuple,
     scale: tl.tensor,
-    PARTS: tl.constexpr,
-    COLUMNS: tl.constexpr,
-) -> tl.tuple:
-    """The state of some rows and columns over the parts of `teams`, the first and the last."""
-    row, first_column = at
-    ROWS: tl.constexpr = row.shape[0]
-    columns = first_column + tl.arange(0, COLUMNS)[None, None, :]
-    row_max = tl.full([ROWS], softmax.NO_SCORE, tl.float32)
-    row_sum, acc = tl.zeros([ROWS], tl.float32), tl.zeros([ROWS, COLUMNS], tl.float32)
-    for first in range(teams[0], teams[1] + 1, PARTS):
-        team = first + tl.arange(0, PARTS)[:, None]
-        exists = (team <= teams[1]) & (row < results.part_rows)[None, :]
-        rows = part_pointers(results, team, team == teams[0], row[None, :])
-        sums = tl.load(
-            rows[:, :, None] + columns, exists[:, :, None] & (columns < results.dim), 0.0
-        )
-        part_max = tl.load(rows + results.dim, exists, softmax.NO_SCORE)
-        part_sum = tl.load(rows + results.dim + 1, exists, 0.0)
-        new_max = tl.maximum(row_max, tl.max(part_max, 0))
-        weights = tl.exp2((part_max - new_max[None, :]) * scale)
-        rescale, row_max = tl.exp2((row_max - new_max) * scale), new_max
-        row_sum = row_sum * rescale + tl.sum(part_sum * weights, 0)
-        acc = acc * rescale[:, None] + tl.sum(sums * weights[:, :, None], 0)
-    return acc, row_max, row_sum
-
-
-@triton.jit(do_not_specialize=SIZES)
-def merge_parts(
-    out: Strided,
-    lse: tl.tensor,
-    parts: tl.tensor,
-    cached: tl.tensor,
-    starts: tl.tensor,
-    appended: tl.tensor,
-    batch: tl.int32,
-    heads: tl.int32,
-    rounds: tl.int32,
-    row_tiles: tl.int32,
-    part_rows: tl.int32,
-    group: tl.int32,
-    seqlen_q: tl.int32,
-    seqlen_k: tl.int32,
-    left: tl.tensor,
-    right: tl.tensor,
-    hooks: Hooks,
-    scale: tl.float32,
-    VALUE_DIM: tl.constexpr,
-    BLOCK_N: tl.constexpr,
-    PARTS: tl.constexpr,
-    ROWS: tl.constexpr,
-    COLUMNS: tl.constexpr,
+    LIVE: tl.constexpr,
 ) -> None:
-    """Merge the split tiles, in steps of `PARTS` by `ROWS` by `COLUMNS`.
-
-    The grid is that of the first kernel, times any number. A tile is merged by the programs of the
-    teams that continued it. They find it while the first kernel still runs.
-    """
-    params = Params(group, seqlen_q, seqlen_k, left, right, hooks)
-    scheduler = Scheduler(
-        params, Lengths(cached, starts, appended), batch, rounds, row_tiles, BLOCK_N, parts
-    )
-    results = Results(out, lse, heads, VALUE_DIM, parts, part_rows)
-    cursor, stop, quota = share(scheduler)
-    if cursor.unit < stop:
-        part = take(scheduler, cursor, stop)[0]
-        first, last = part.tile_begin // quota, (part.tile_end - 1) // quota
-        if part.tile_begin < cursor.unit:
-            STRIPS: tl.constexpr = (VALUE_DIM + COLUMNS - 1) // COLUMNS
-            helper = tl.program_id(2) * (last - first) + tl.program_id(1) - first - 1
-            steps = tl.cdiv(part_rows, ROWS) * STRIPS
-            for step in range(helper, steps, (last - first) * tl.num_programs(2)):
-                row, column = step // STRIPS * ROWS + tl.arange(0, ROWS), step % STRIPS * COLUMNS
-                tlx.gdc_wait()
-                state = _merge(results, (first, last), (row, column), scale, PARTS, COLUMNS)
-                at = part.row_tile * part_rows + row, column
-                store_results(results, params, part, at, state, scale)
-    if tl.program_id(0) + tl.program_id(1) + tl.program_id(2) == 0:
-        tlx.gdc_wait()  # Or this launch could end before the first, and let later ones start.
+    """The first CTAs get some rows from all, and so stay until every store has reached them."""
+    SHARE: tl.constexpr = inbox[0].shape[1]
+    rank, arrived = tlx.cluster_cta_rank(), inbox[3]
+    for peer in tl.static_range(LIVE // SHARE):
+        state = load_staged(staging, peer * SHARE, SHARE)
+        for field in tl.static_range(3):
+            tlx.async_remote_shmem_store(inbox[field][rank], state[field], peer, arrived)
+    if rank < LIVE // SHARE:
+        tlx.barrier_expect_bytes(arrived, inbox[0].shape[0] * SHARE * (inbox[0].shape[2] + 2) * 4)
+        tlx.barrier_wait(arrived, 0)
+        states = tlx.local_load(inbox[0]), tlx.local_load(inbox[1]), tlx.local_load(inbox[2])
+        at = rank * SHARE + tl.arange(0, SHARE), 0
+        store_results(results, params, part, at, combine(states, softmax.NO_SCORE, scale), scale)

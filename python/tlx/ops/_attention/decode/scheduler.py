@@ -5,7 +5,8 @@ query heads. A *team* of CTAs takes neighbouring tiles through the same keys tog
 DRAM's pages. The teams' work, block of keys by block, is laid end to end and cut into equal shares,
 as in stream-K. So a CTA holds at most two tiles in part: its first and its last.
 
-If tiles may not be split, the unit of work is a whole tile and not a block.
+That takes a second kernel to merge the parts. So where the lengths leave little to balance, the
+unit of work is a whole tile instead; or each tile is split evenly over a cluster.
 """
 
 from typing import Any, NamedTuple
@@ -16,6 +17,9 @@ import triton.language as tl
 from tlx.ops._attention.decode.cache import Keys, Lengths, keys_of
 from tlx.ops._attention.params import Params
 
+# Arguments on whose values the kernels are not specialized.
+SIZES = ["appended", "batch", "heads", "rounds", "row_tiles", "tile_rows"]
+SIZES += ["group", "seqlen_q", "seqlen_k", "left", "right"]
 _SCAN = tl.constexpr(128)  # Sequences whose lengths are read at once.
 
 
@@ -28,7 +32,8 @@ class Scheduler(NamedTuple):
     rounds: Any  # How often a team must pass over a sequence to cover its tiles.
     row_tiles: Any  # Of a KV head.
     block_n: Any
-    parts: Any  # The workspace for split tiles, or None if tiles stay whole.
+    parts: Any  # The workspace for a second kernel, or None.
+    cluster: Any  # Or None. So many teams in turn then share a sequence, in one round.
 
 
 class Cursor(NamedTuple):
@@ -53,23 +58,36 @@ class Part(NamedTuple):
 
 
 @triton.jit
-def _blocks(keys: Keys, block_n: tl.tensor) -> tl.tuple:
-    """The first, and how many. There is one even without keys, so that zeros get written."""
-    first = keys.begin // block_n
-    return first, tl.maximum(tl.cdiv(keys.end, block_n) - first, 1)
+def _blocks(scheduler: Scheduler, keys: Keys) -> tl.tuple:
+    """A tile's first block, how many it has, and how many units that makes.
+
+    Even without keys there is one for each CTA that shares it, so that zeros get written.
+    """
+    first = keys.begin // scheduler.block_n
+    least = 1 if scheduler.cluster is None else scheduler.cluster
+    count = tl.maximum(tl.cdiv(keys.end, scheduler.block_n) - first, least)
+    return first, count, 1 if scheduler.parts is None and scheduler.cluster is None else count
 
 
 @triton.jit
 def _units(scheduler: Scheduler, sequence: tl.tensor) -> tl.tensor:
     """Those of one tile of each `sequence`."""
     keys = keys_of(scheduler.params, scheduler.lengths, tl.minimum(sequence, scheduler.batch - 1))
-    units = _blocks(keys, scheduler.block_n)[1] if scheduler.parts is not None else 1
-    return tl.where(sequence < scheduler.batch, units, 0)
+    return tl.where(sequence < scheduler.batch, _blocks(scheduler, keys)[2], 0)
+
+
+@triton.jit
+def share_in_cluster(scheduler: Scheduler) -> tl.tuple:
+    """Where this team starts and stops. Each sequence counts its units from 0."""
+    sequence, rank = tl.program_id(1) // scheduler.cluster, tl.program_id(1) % scheduler.cluster
+    units = _units(scheduler, sequence)
+    cursor = Cursor(units * rank // scheduler.cluster, sequence, sequence * 0)
+    return cursor, units * (rank + 1) // scheduler.cluster
 
 
 @triton.jit
 def share(scheduler: Scheduler) -> tl.tuple:
-    """Where this team starts and stops, and how many units each team has."""
+    """Without clusters: where this team starts and stops, and how many units each team has."""
     batch, rounds, lengths = scheduler.batch, scheduler.rounds, scheduler.lengths
     if scheduler.parts is not None and lengths.cached is not None:
         counts = tl.zeros([_SCAN], tl.int32)
@@ -100,12 +118,11 @@ def share(scheduler: Scheduler) -> tl.tuple:
 def take(scheduler: Scheduler, cursor: Cursor, stop: tl.tensor) -> tl.tuple:
     """This CTA's part that starts at `cursor`, and the cursor after it."""
     keys = keys_of(scheduler.params, scheduler.lengths, cursor.sequence)
-    first, count = _blocks(keys, scheduler.block_n)
-    units = count if scheduler.parts is not None else 1
+    first, count, units = _blocks(scheduler, keys)
     turn = (cursor.unit - cursor.base) // units
     begin = cursor.base + turn * units
     end = tl.minimum(begin + units, stop)
-    last = first + (end - begin if scheduler.parts is not None else count)
+    last = first + tl.where(end == begin + units, count, end - begin)
     tile = turn * tl.num_programs(0) + tl.program_id(0)
     head, row_tile = tile // scheduler.row_tiles, tile % scheduler.row_tiles
     part = Part(

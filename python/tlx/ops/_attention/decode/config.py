@@ -1,0 +1,106 @@
+"""Decoding's tiles, and how they are shared among CTAs. Sizes may be a replay's symbols."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from tlx.ops._attention.decode.results import MIN_LIVE
+from tlx.ops._runtime.tiles import ROWS
+
+_ROWS: int = ROWS.value
+_BLOCK_BYTES = 32 << 10  # Of K and V together.
+_TEAM = 8  # CTAs. Their heads' rows, side by side, make 2 KB at head dim 128.
+_CLUSTERS = 2, 4, 8
+_MAX_INBOX = 8192  # Floats.
+_CLUSTERED_SHARE = 7 / 8  # Of the multiprocessors: a cluster lies within a GPC, and those differ.
+# Bytes a nanosecond: a multiprocessor's share of the memory's rate, and what it can take alone.
+_SHARED_RATE, _OWN_RATE = 23, 44
+_MERGE_NS = 2500  # What the second kernel adds.
+_MERGE_TILE = 1024  # Elements that one of its programs loads at once.
+_MERGE_WARPS = 4
+_MAX_HELPERS = 8
+
+
+class Config(NamedTuple):
+    """The first kernel's tiles."""
+
+    widths: tuple[int, int]  # Of K's and V's.
+    block_n: int
+    consumers: int
+    live: int  # Of each consumer's rows.
+
+
+class Split(NamedTuple):
+    """Its grid is (team, teams)."""
+
+    team: int
+    teams: int
+    stages: int
+    cluster: int | None = None
+    second_kernel: bool = False
+
+
+def _power_of_2(least: int, low: int, high: int) -> int:
+    """The first from `low` to `high` that reaches `least`."""
+    return low if low >= least or low >= high else _power_of_2(least, 2 * low, high)
+
+
+def choose_config(head_dim: int, value_dim: int, rows: int) -> Config:
+    """The tiles for `rows` rows a KV head."""
+    widths = _power_of_2(head_dim, 32, 256), _power_of_2(value_dim, 32, 256)
+    block_n = min(_BLOCK_BYTES // (4 * max(widths)), 128)
+    consumers = 2 if rows > _ROWS and max(widths) <= 128 else 1
+    return Config(widths, block_n, consumers, _power_of_2(rows, MIN_LIVE.value, _ROWS))
+
+
+def _stages(config: Config, ctas: int, sms: int) -> int:
+    """Two blocks on each multiprocessor cover the memory's latency, and more only slow it."""
+    return 2 if 4 * ctas >= 3 * sms or config.widths[1] > 128 else 3
+
+
+def whole_tiles(config: Config, batch: int, tiles: int, sms: int) -> Split:
+    """For a batch with `tiles` tiles a sequence."""
+    widest = min(_TEAM, sms // 2)
+    team = math.gcd(tiles, widest)
+    return Split(team, sms // widest * widest // team, _stages(config, batch * tiles, sms))
+
+
+def choose_split(
+    config: Config, batch: int, tiles: int, tile_bytes: int, ragged: bool, sms: int
+) -> Split:
+    """One kernel, unless that may leave the memory idle for longer than a second one takes.
+
+    A tile reads `tile_bytes`; if the batch is `ragged`, perhaps far fewer.
+    """
+    best = whole_tiles(config, batch, tiles, sms)
+    balanced, ctas = best._replace(stages=2, second_kernel=True), best.team * best.teams
+    has_room = config.consumers == 1 and config.live * config.widths[1] <= _MAX_INBOX
+    for cluster in _CLUSTERS if has_room else ():
+        count = batch * tiles * cluster
+        fits = count <= (ctas if cluster == 2 else _CLUSTERED_SHARE * sms)
+        if fits and tile_bytes >= cluster * _BLOCK_BYTES:
+            best = Split(tiles, batch * cluster, _stages(config, count, sms), cluster)
+    waves = -(-batch * tiles // ctas)
+    if ragged:  # At worst, one CTA's tiles are the only long ones.
+        own, shared = waves, waves * min(tiles, ctas)
+    else:  # Only the last wave is not full.
+        own, shared = 1, batch * tiles - (waves - 1) * ctas
+    idle = own / ((best.cluster or 1) * _OWN_RATE) - shared / (sms * _SHARED_RATE)
+    return balanced if tile_bytes * idle > _MERGE_NS else best
+
+
+def choose_merge(split: Split, turns: int, rows: int, width: int) -> tuple[int, dict[str, int]]:
+    """The second kernel's programs for each CTA of the first, and its constants.
+
+    The teams have `turns` tiles each to share. A step takes as many parts as a tile should have.
+    """
+    # A tile's ends need not meet the teams'.
+    parts = split.teams // turns + (2 if split.teams % turns else 0)
+    size = _MERGE_TILE * (1 if rows <= 16 else 2)
+    depth = _power_of_2(parts, 4 if rows <= 16 else 2, 128)
+    columns = min(width, size // depth)
+    height = _power_of_2(rows, 1, size // (depth * columns))
+    steps = -(-rows // height) * (width // columns)
+    helpers = min(-(-steps // max(split.teams // turns - 1, 1)), _MAX_HELPERS)
+    return helpers, {"PARTS": depth, "ROWS": height, "COLUMNS": columns, "num_warps": _MERGE_WARPS}
