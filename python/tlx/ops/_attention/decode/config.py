@@ -12,6 +12,7 @@ _ROWS: int = ROWS.value
 _BLOCK_BYTES = 32 << 10  # Of K and V together.
 _TEAM = 8  # CTAs. Their heads' rows, side by side, make 2 KB at head dim 128.
 _CLUSTERS = 2, 4, 8
+_MIN_CLUSTERED = 128 << 10  # Bytes of a tile. One CTA reads fewer before a cluster has merged them.
 _MAX_INBOX = 8192  # Floats.
 _CLUSTERED_SHARE = 7 / 8  # Of the multiprocessors: a cluster lies within a GPC, and those differ.
 # Bytes a nanosecond: a multiprocessor's share of the memory's rate, and what it can take alone.
@@ -79,7 +80,7 @@ def choose_split(
     for cluster in _CLUSTERS if has_room else ():
         count = batch * tiles * cluster
         fits = count <= (ctas if cluster == 2 else _CLUSTERED_SHARE * sms)
-        if fits and tile_bytes >= cluster * _BLOCK_BYTES:
+        if fits and tile_bytes >= _MIN_CLUSTERED:
             best = Split(tiles, batch * cluster, _stages(config, count, sms), cluster)
     waves = -(-batch * tiles // ctas)
     if ragged:  # At worst, one CTA's tiles are the only long ones.

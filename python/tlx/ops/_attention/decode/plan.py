@@ -123,12 +123,14 @@ def plan_decode(
         scale=options.scale * LOG2_E.value,
         VALUE_DIM=int(value_dim),
         BLOCK_N=block_n,
-        launch_pdl=True,
+        launch_pdl=not options.loads_directly(),
     )
     box = block_n if entries == 1 else math.gcd(page_size, block_n)
     widths = zip((k, v), tiling.widths, strict=True)
     plan.launch(
-        *(attention_decode, grid, _strided(q)),
+        attention_decode,
+        grid,
+        _strided(q),
         *(each.tiles(box, width) if box >= _MIN_BOX else None for each, width in widths),
         *map(_strided, (k, v, k_new, v_new)),
         *(table, table.stride(0) if table else 0, pages, page_size),
