@@ -113,9 +113,8 @@ def _gather(operands: tl.tuple, item: tl.tensor, pages: Pages, keys: Keys, at: t
             rows = tl.where(key < keys.cached, rows, new)
             exists |= seen & (key >= keys.cached)
         columns = tl.arange(0, operand.pipe.buffers(0).shape[1])[None, :]
-        operand.pipe.load(
-            item, (rows[:, None] + columns, exists[:, None] & (columns < operand.dim))
-        )
+        pointers = tl.multiple_of(rows[:, None] + columns, (2, 16))  # For Triton 3.9.
+        operand.pipe.load(item, (pointers, exists[:, None] & (columns < operand.dim)))
 
 
 @triton.jit
