@@ -99,6 +99,7 @@ CHECKING = """\
 | `sm103`, `sm110` | B300, GB300; Jetson Thor | The lowering of `sm100`, through ptxas |
 | `sm120`, `sm121` | [RTX 50, RTX PRO; DGX Spark](sm120.md) | ptxas, the simulator, and an H100 |
 | `gfx942`, `gfx950` | [MI300; MI350](amd.md) | LLVM's assembler, the simulator and an emulator |
+| `gfx1250` | [Its page](gfx1250.md) | Triton 3.8's and 3.9's assembler, and the simulator |
 
 If you have one of these, run this in a checkout and send us `build/report.md`:
 

@@ -26,6 +26,25 @@ SmallVector<Layout> plainLayouts(ArrayRef<int64_t> tile) {
   return layouts;
 }
 
+std::optional<Layout> tdmLayout(const Layout &layout, ArrayRef<int64_t> shape) {
+  Layout rows = Layout::rowMajor(shape);
+  if (layout.padding.size() == 2)
+    rows.padding = layout.padding;
+  bool fits =
+      layout.padding.empty() ? layout.window(shape) == rows : layout == rows;
+  return fits ? std::optional(rows) : std::nullopt;
+}
+
+/// TDM cannot swizzle, but can leave a gap after each row of up to 1 KB.
+static SmallVector<Layout> paddedRows(ArrayRef<int64_t> tile, int64_t bytes) {
+  int64_t rowBytes = tile.back() * bytes;
+  if (rowBytes < 2 * kVectorBytes || rowBytes > 1024)
+    return {};
+  Layout layout = Layout::rowMajor(tile);
+  layout.padding = {tile.back(), kVectorBytes / bytes};
+  return {layout};
+}
+
 namespace {
 
 /// Finds the dimensions along which addresses may step by one element, as a bit
@@ -180,8 +199,8 @@ void collectLdsNeeds(ModuleOp module, SmallVectorImpl<LayoutNeed> &needs) {
   bool wideReads = Kernel::of(module).target->has("wide_lds_reads");
   auto asked = module->getAttrOfType<IntegerAttr>("tlx.mfma_size");
   ValueClasses memory = ValueClasses::byMemory(module);
-  DenseSet<Value> copied;
-  DenseMap<Value, int> aliases; // A padded array cannot share its bytes.
+  DenseSet<Value> copied, tiled; // By direct copies, and by TDM.
+  DenseMap<Value, int> aliases;  // A padded array cannot share its bytes.
   UnitStrides strides;
 
   auto inOrderOf = [&](Operation *op, Value buffer, Value source, bool soft) {
@@ -207,6 +226,17 @@ void collectLdsNeeds(ModuleOp module, SmallVectorImpl<LayoutNeed> &needs) {
       inOrderOf(op, copy.getBuffer(), copy.getPointers(), /*soft=*/false);
       copied.insert(memory.leader(copy.getBuffer()));
     }
+    for (Value buffer : op->getOperands()) {
+      if (!isa<TdmLoadOp, TdmStoreOp>(op) || !bufferTypeOf(buffer))
+        continue;
+      tiled.insert(memory.leader(buffer));
+      needs.push_back({op, buffer,
+                       "tile copy needs a row-major buffer that is whole, or "
+                       "has no padding",
+                       [=](const Layout &layout) {
+                         return tdmLayout(layout, shapeOf(buffer)).has_value();
+                       }});
+    }
   });
   module.walk([&](LocalLoadOp load) {
     OpOperand *use = load.getType().getRank() == 2 ? operandUse(load) : nullptr;
@@ -223,12 +253,21 @@ void collectLdsNeeds(ModuleOp module, SmallVectorImpl<LayoutNeed> &needs) {
         /*bankBytes=*/wideReads ? 256 : 128,
         /*canTranspose=*/wideReads && bytes <= 2,
         /*mayPad=*/copied.contains(storage) && aliases[storage] == 1};
-    needs.push_back({load, load.getBuffer(), "",
-                     [](const Layout &) { return true; },
-                     [=](ArrayRef<int64_t> tile, bool meetingSoft) {
-                       return read.suggest(tile, meetingSoft);
-                     },
-                     /*soft=*/true});
+    bool isTiled = tiled.contains(storage), isAlone = aliases[storage] == 1;
+    needs.push_back(
+        {load, load.getBuffer(), "", [](const Layout &) { return true; },
+         [=](ArrayRef<int64_t> tile, bool meetingSoft) {
+           if (!isTiled)
+             return read.suggest(tile, meetingSoft);
+           if (!isAlone)
+             return SmallVector<Layout>();
+           SmallVector<Layout> layouts = paddedRows(tile, bytes);
+           // The dot may read the buffer's transpose.
+           for (const Layout &layout : paddedRows({tile[1], tile[0]}, bytes))
+             layouts.push_back(layout.permuted({1, 0}));
+           return layouts;
+         },
+         /*soft=*/true});
   });
 }
 

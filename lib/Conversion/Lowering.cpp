@@ -4,7 +4,6 @@
 #include "mlir/Transforms/RegionUtils.h"
 #include "tlx/Analysis/Tiles.h"
 #include "tlx/Triton/Memory.h"
-#include "llvm/ADT/StringSwitch.h"
 
 namespace mlir::tlx {
 
@@ -208,12 +207,7 @@ void Lowering::lowerDump(DumpLayoutOp op) {
 }
 
 NamedAttribute Lowering::cacheAttr(AsyncLoadOp op) {
-  return b.i32Attr("cache",
-                   llvm::StringSwitch<int64_t>(op.getCache().value_or(""))
-                       .Case(".ca", 2)
-                       .Case(".cg", 3)
-                       .Case(".cv", 7)
-                       .Default(1));
+  return b.i32Attr("cache", triton::cacheModifier(op.getCache().value_or("")));
 }
 
 void Lowering::startAsyncLoad(AsyncLoadOp op, Value other,

@@ -198,6 +198,15 @@ LogicalResult RequireLayoutOp::verify() {
   auto has = [](std::optional<ArrayRef<int64_t>> list, size_t size) {
     return list && list->size() == size;
   };
+  auto hasPairs = [](std::optional<ArrayRef<int64_t>> list) {
+    return list && list->size() % 2 == 0;
+  };
+  if (getWmma())
+    return rank == 2 && has(getWmma(), 5) && hasPairs(getWarps()) &&
+                   hasPairs(getTiles())
+               ? success()
+               : emitOpError("needs a matrix, the 5 entries of wmma, and pairs "
+                             "in warps and tiles");
   if (getMfma() ? has(getMfma(), 6) && (*getMfma())[1] > 0 &&
                       has(getWarps(), rank) && has(getTiles(), rank) &&
                       (!getDotOperand() || has(getDotOperand(), 2))

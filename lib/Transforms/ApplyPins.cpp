@@ -30,6 +30,9 @@ template <typename Op> Pin linearPin(Op op) {
 }
 
 Pin pinOf(RequireLayoutOp op) {
+  if (op.getWmma())
+    return {triton::wmmaEncoding(op.getContext(), *op.getWmma(), *op.getWarps(),
+                                 *op.getTiles())};
   if (!op.getMfma())
     return linearPin(op);
   ArrayRef<int64_t> mfma = *op.getMfma();

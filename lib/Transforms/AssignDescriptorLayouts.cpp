@@ -22,6 +22,7 @@ struct AssignDescriptorLayouts
     : impl::AssignDescriptorLayoutsBase<AssignDescriptorLayouts> {
   ValueClasses classes;
   DenseMap<Value, std::pair<int64_t, Operation *>> swizzles;
+  DenseMap<Value, std::pair<Layout, Operation *>> layouts;
 
   LogicalResult require(Operation *copy) {
     Effects effects = Effects::of(copy);
@@ -48,6 +49,47 @@ struct AssignDescriptorLayouts
                    "this buffer's is " + Twine(swizzle) + " bytes");
   }
 
+  /// On gfx1250 the type has the buffer's whole layout.
+  LogicalResult requireForTdm(Operation *copy) {
+    if (!isa<TdmLoadOp, TdmStoreOp>(copy))
+      return success();
+    size_t count = copy->getNumOperands() / 2;
+    for (auto [descriptor, buffer] :
+         llvm::zip(copy->getOperands().take_front(count),
+                   copy->getOperands().drop_front(count))) {
+      BufferType type = bufferTypeOf(buffer);
+      std::optional<Layout> own;
+      if (type.getLayout())
+        own = tdmLayout(Layout::of(type), type.getShape());
+      if (!own ||
+          own->tile != triton::Descriptor::of(descriptor.getType())->block)
+        return errorAt(copy) << "the buffer has no layout that TDM can copy";
+      auto [layout, first] =
+          layouts.try_emplace(classes.leader(descriptor), *own, copy)
+              .first->second;
+      if (!(layout == *own))
+        return errorAt(copy,
+                       "one descriptor copies buffers with different padding; "
+                       "make one for each, or give both buffers one layout",
+                       first->getLoc(), "the other buffer is copied here");
+    }
+    return success();
+  }
+
+  Type typeOf(Value value, triton::Descriptor descriptor) {
+    Kernel kernel = Kernel::of(getOperation());
+    if (kernel.target->has("tdm")) {
+      auto found = layouts.find(classes.leader(value));
+      return descriptor.typeIn(found == layouts.end()
+                                   ? Layout::rowMajor(descriptor.block)
+                                   : found->second.first);
+    }
+    auto found = swizzles.find(classes.leader(value));
+    descriptor.swizzle = found == swizzles.end() ? widestSwizzle(descriptor)
+                                                 : found->second.first;
+    return descriptor.type(kernel.tritonRelease);
+  }
+
   void runOnOperation() override {
     ModuleOp module = getOperation();
     classes = ValueClasses::byFlow(module);
@@ -58,20 +100,15 @@ struct AssignDescriptorLayouts
       if (Value made = Effects::of(op).slot ? op->getResult(0) : Value())
         classes.join(slots.try_emplace(made.getType(), made).first->second,
                      made);
+    for (TdmUpdateOp update : opsIn<TdmUpdateOp>(module))
+      classes.join(update.getDescriptor(), update);
     for (Operation *op : opsIn(module))
-      if (failed(require(op)))
+      if (failed(require(op)) || failed(requireForTdm(op)))
         return signalPassFailure();
 
-    int64_t release = Kernel::of(module).tritonRelease;
     forEachValue(module, [&](Value value) {
-      if (std::optional<triton::Descriptor> descriptor =
-              triton::Descriptor::of(value.getType())) {
-        auto found = swizzles.find(classes.leader(value));
-        descriptor->swizzle = found == swizzles.end()
-                                  ? widestSwizzle(*descriptor)
-                                  : found->second.first;
-        value.setType(descriptor->type(release));
-      }
+      if (auto descriptor = triton::Descriptor::of(value.getType()))
+        value.setType(typeOf(value, *descriptor));
     });
     for (Operation *function : triton::functionsIn(module)) {
       auto type = FunctionType::get(

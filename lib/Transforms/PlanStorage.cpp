@@ -65,7 +65,8 @@ void Planner::noteUses(Operation *op) {
   if (op == function)
     return;
   // A wait that leaves some stores pending may not have seen any buffer's end.
-  if (auto wait = dyn_cast<StoreWaitOp>(op); !wait || !wait.getPendings())
+  if (!isa<StoreWaitOp, TdmWaitOp>(op) ||
+      !op->getAttrOfType<IntegerAttr>("pendings").getInt())
     lastOfKind[op->getName()] = topLevel(op);
   if (auto alloc = dyn_cast<AllocOp>(op)) {
     pools[memory.leader(alloc)].arrays.push_back(alloc);

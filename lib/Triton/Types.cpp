@@ -230,6 +230,21 @@ Attribute mfmaEncoding(MLIRContext *context, ArrayRef<int64_t> mfma,
               list(tiles), mfma[5]));
 }
 
+Attribute wmmaEncoding(MLIRContext *context, ArrayRef<int64_t> wmma,
+                       ArrayRef<int64_t> warps, ArrayRef<int64_t> tiles) {
+  auto pairs = [](ArrayRef<int64_t> numbers) {
+    SmallVector<std::string> parts;
+    for (; !numbers.empty(); numbers = numbers.drop_front(2))
+      parts.push_back(list(numbers.take_front(2)));
+    return "[" + llvm::join(parts, ", ") + "]";
+  };
+  return opaqueAttr(
+      context, formatv("amd_wmma<{{version = {0}, isTranspose = {1}, ctaLayout "
+                       "= {{register = {2}, warp = {3}}, instrShape = {4}}>",
+                       wmma[0], wmma[4] != 0, pairs(tiles), pairs(warps),
+                       list(wmma.slice(1, 3))));
+}
+
 Attribute linearEncoding(MLIRContext *context, ArrayRef<int64_t> shape,
                          ArrayRef<int64_t> registers, ArrayRef<int64_t> lanes,
                          ArrayRef<int64_t> warps) {
@@ -274,6 +289,13 @@ static std::string sharedEncoding(const Layout &layout, int64_t elementBytes,
                  vectors(layout.bases, layout.tile));
 }
 
+Type Descriptor::typeIn(const Layout &layout) const {
+  return opaqueType(
+      element.getContext(), "tt",
+      formatv("tensordesc<{0}x{1}, {2}>", extents(block), text(element),
+              sharedEncoding(layout, elementBytes(), /*lds=*/true)));
+}
+
 Type memDescType(ArrayRef<int64_t> shape, Type element, const Layout &layout,
                  bool lds) {
   bool isWindow =
@@ -308,6 +330,13 @@ Shape swizzleOrder(Type type) {
   for (int64_t dim; !rest.consumeInteger(10, dim); rest.consume_front(", "))
     order.push_back(dim);
   return order;
+}
+
+int64_t cacheModifier(StringRef modifier) {
+  return modifier == ".ca"   ? 2
+         : modifier == ".cg" ? 3
+         : modifier == ".cv" ? 7
+                             : 1;
 }
 
 Attribute cachePolicy(MLIRContext *context, StringRef modifier) {

@@ -42,6 +42,7 @@ class Target:
     capabilities: frozenset[str] = frozenset()
     chip: Chip = field(default_factory=Chip)
     min_ptx: float = 0  # The version of PTX that it needs, if some Triton's ptxas is older.
+    min_triton: int = 6  # The first release, 3.x, that compiles for it.
     variant_of: str = ""  # A target with the same lowering, whose tests stand for this one's.
     runs_on: str = ""  # Another GPU that has its instructions, for `TLX_RUN_AS`.
     lowered_as: str = ""  # Under `TLX_RUN_AS`, the target whose code this GPU runs.

@@ -57,6 +57,18 @@ def test_the_comparison_of_parameters(now, holds):
     assert takes_every_call(now, then) == holds
 
 
+# Before they had parameters, these raised whatever they were given.
+NEVER_WORKED = [
+    "amd_descriptor_prefetch_tensor",
+    "async_amd_descriptor_load",
+    "async_amd_descriptor_wait",
+    "async_amd_descriptor_load_fused",
+    "async_amd_descriptor_store",
+    "require_amd_wmma_layout",
+    "update_tensor_descriptor",
+]
+
+
 @each_release
 def test_names_and_arguments(release):
     now = record.names(every_signature=True)
@@ -65,6 +77,8 @@ def test_names_and_arguments(release):
         for name, then in promised(release, "names").items()
         if name not in now or (then is not None and not takes_every_call(now[name] or [], then))
     }
+    for name in NEVER_WORKED:
+        assert broken.pop(f"tlx.{name}")[0] == ["VAR_POSITIONAL args", "VAR_KEYWORD kwargs"]
     assert broken == {}
 
 

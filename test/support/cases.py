@@ -44,7 +44,9 @@ def _has_what_it_needs(case, target):
         mark.args[0] > TARGETS[target].shared_bytes for mark in case.iter_markers("shared_bytes")
     ):
         return False
-    needs = (need for mark in case.iter_markers("needs") for need in mark.args)
+    needs = [need for mark in case.iter_markers("needs") for need in mark.args]
+    if not TARGETS[target].has("tasks") and "tdm" not in needs:
+        return False  # Most tests take tasks for granted.
     named = (mark.args for mark in case.iter_markers("targets"))
     own = {TARGETS[target].lowered_as or target, TARGETS[target].variant_of}
     return all(map(TARGETS[target].has, needs)) and all(own.intersection(x) for x in named)

@@ -29,6 +29,10 @@ bool cutsSwizzle(const Layout &layout, ArrayRef<int64_t> window);
 /// Appends the conditions of `op`.
 void collectLayoutNeeds(Operation *op, SmallVectorImpl<LayoutNeed> &needs);
 
+/// The layout of the tile that gfx1250's TDM sees in a window of `shape`, if it
+/// can copy that.
+std::optional<Layout> tdmLayout(const Layout &layout, ArrayRef<int64_t> shape);
+
 /// Appends what AMD's LDS adds to those, for a whole module.
 void collectLdsNeeds(ModuleOp module, SmallVectorImpl<LayoutNeed> &needs);
 

@@ -67,6 +67,11 @@ inline std::string workerSuffix(int64_t warps) {
 /// If `module` holds several lowerings of one kernel, makes them one.
 void mergeLowerings(ModuleOp module);
 
+// gfx1250's tile copies. See Tdm.cpp.
+Value updateDescriptor(triton::Builder &b, TdmUpdateOp op);
+/// `operands` are `op`'s, with memdescs for buffers. False for any other op.
+bool lowerTdm(triton::Builder &b, Operation *op, ValueRange operands);
+
 // mbarriers, at an address in LDS. See Barriers.cpp.
 void initBarrier(triton::Builder &b, Value address, int64_t count);
 /// Each lane for which `arrives` holds arrives once.

@@ -17,6 +17,8 @@ def TLX_RequireLayoutOp : TLX_RegisterOp<"require_layout"> {
     result. `mfma` lists the version, the instruction's M, N and K, whether it
     is transposed, and the bits of an element. `dot_operand`, an index and a
     `kWidth`, chooses an operand's layout instead. A `hint` is not a pin.
+    `wmma` lists the version, M, N and K, and whether it is transposed, of a WMMA
+    result; `warps` and `tiles` are then its warps' and registers' bases, in pairs.
     `recompute` is as for `tlx.local_load`, and concerns the conversion.
 
     ```mlir
@@ -28,7 +30,8 @@ def TLX_RequireLayoutOp : TLX_RegisterOp<"require_layout"> {
                        OptionalAttr<DenseI64ArrayAttr>:$register_bases,
                        OptionalAttr<DenseI64ArrayAttr>:$mfma, OptionalAttr<DenseI64ArrayAttr>:$warps,
                        OptionalAttr<DenseI64ArrayAttr>:$tiles,
-                       OptionalAttr<DenseI64ArrayAttr>:$dot_operand, UnitAttr:$hint,
+                       OptionalAttr<DenseI64ArrayAttr>:$dot_operand,
+                       OptionalAttr<DenseI64ArrayAttr>:$wmma, UnitAttr:$hint,
                        UnitAttr:$recompute);
   let effects = [ChangesPin];
   let hasVerifier = 1;

@@ -10,6 +10,7 @@ include "tlx/Dialect/GridOps.td"
 include "tlx/Dialect/CopyOps.td"
 include "tlx/Dialect/ComputeOps.td"
 include "tlx/Dialect/BlackwellOps.td"
+include "tlx/Dialect/TdmOps.td"
 include "tlx/Dialect/ProfileOps.td"
 
 #endif

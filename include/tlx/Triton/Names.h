@@ -100,6 +100,12 @@ constexpr Name kBufferStore = "amdg.buffer_store";
 constexpr Name kCondBarrier = "amdg.cond_barrier";
 constexpr Name kExtractSlice = "amdg.extract_slice";
 constexpr Name kIntrinsicPrefix = "llvm.amdgcn.";
+constexpr Name kTdmFusedLoad = "amdg.async_tdm_fused_copy_global_to_local";
+constexpr Name kTdmLoad = "amdg.async_tdm_copy_global_to_local";
+constexpr Name kTdmPrefetch = "amdg.tdm_prefetch";
+constexpr Name kTdmStore = "amdg.async_tdm_copy_local_to_global";
+constexpr Name kTdmWait = "amdg.async_tdm_wait";
+constexpr Name kUpdateTensorDescriptor = "amdg.update_tensor_descriptor";
 } // namespace amdg
 
 namespace llvmir {

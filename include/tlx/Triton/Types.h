@@ -30,6 +30,8 @@ struct Descriptor {
   int64_t elementBytes() const { return element.getIntOrFloatBitWidth() / 8; }
   /// The type with its shared-memory encoding, as Triton 3.`release` spells it.
   Type type(int64_t release) const;
+  /// The type on gfx1250, whose tiles land in `layout`.
+  Type typeIn(const Layout &layout) const;
 };
 
 /// A `#ttg.blocked` register layout.
@@ -54,6 +56,9 @@ Attribute wgmmaEncoding(MLIRContext *context, ArrayRef<int64_t> warps,
 /// `mfma` is as in `tlx.require_layout`.
 Attribute mfmaEncoding(MLIRContext *context, ArrayRef<int64_t> mfma,
                        ArrayRef<int64_t> warps, ArrayRef<int64_t> tiles);
+/// `wmma`, `warps` and `tiles` are as there too.
+Attribute wmmaEncoding(MLIRContext *context, ArrayRef<int64_t> wmma,
+                       ArrayRef<int64_t> warps, ArrayRef<int64_t> tiles);
 bool isDotOperandEncoding(Attribute encoding);
 /// Bases are row-major indices into `shape`.
 Attribute linearEncoding(MLIRContext *context, ArrayRef<int64_t> shape,
@@ -72,6 +77,8 @@ Type memDescType(ArrayRef<int64_t> shape, Type element, const Layout &layout,
 RankedTensorType memDescTile(Type type);
 /// A swizzled memdesc's dimensions, fastest first. Empty for any other layout.
 Shape swizzleOrder(Type type);
+/// Triton's number for a modifier such as ".cg", or for none.
+int64_t cacheModifier(StringRef modifier);
 /// The `cachePolicy` of Triton 3.9 for a modifier such as ".cg".
 Attribute cachePolicy(MLIRContext *context, StringRef modifier);
 Type asyncTokenType(MLIRContext *context);

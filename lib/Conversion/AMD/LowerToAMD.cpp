@@ -26,6 +26,7 @@ private:
   bool lowerMemory(Operation *op);
   bool lowerSync(Operation *op);
   bool lowerRegisters(Operation *op);
+  bool lowerTileCopy(Operation *op);
 
   void lowerAsyncLoad(AsyncLoadOp op);
   void lowerAsyncWait(AsyncWaitOp op);
@@ -124,6 +125,18 @@ bool AmdLowering::lowerMemory(Operation *op) {
   return true;
 }
 
+bool AmdLowering::lowerTileCopy(Operation *op) {
+  if (auto update = dyn_cast<TdmUpdateOp>(op))
+    return yield(amd::updateDescriptor(b, update)), true;
+  SmallVector<Value> operands(op->getOperands());
+  for (Value &operand : operands)
+    if (bufferTypeOf(operand) && isa<TdmLoadOp, TdmStoreOp>(op))
+      operand = withMemDesc(operand, {}, [](Value memDesc) {
+                  return SmallVector<Value>{memDesc};
+                }).front();
+  return amd::lowerTdm(b, op, operands);
+}
+
 void AmdLowering::lowerArrive(BarrierArriveOp op) {
   Value pred = op.getPred(), thread = threadId();
   if (op.isForTask()) {
@@ -138,8 +151,11 @@ void AmdLowering::lowerArrive(BarrierArriveOp op) {
 }
 
 bool AmdLowering::lowerSync(Operation *op) {
-  if (isa<TaskSyncOp>(op)) { // Other fences wait for direct copies too.
-    triton::createBarrier(b, kernel.tritonRelease, /*onlyShared=*/true);
+  if (isa<TaskSyncOp>(op)) {
+    // On CDNA a wait for LDS orders global memory too, and other fences would
+    // wait for direct copies.
+    triton::createBarrier(b, kernel.tritonRelease,
+                          /*onlyShared=*/kernel.target->has("mfma"));
   } else if (auto alloc = dyn_cast<AllocBarriersOp>(op)) {
     yield(b.constant(alloc.getOffset().value_or(0)));
     for (int64_t slot = 0; slot < alloc.getType().getSize(); ++slot)
@@ -208,7 +224,11 @@ bool AmdLowering::lowerRegisters(Operation *op) {
   if (auto id = dyn_cast<ThreadIdOp>(op)) {
     yield(threadId(id.getAxis()));
   } else if (isa<ClockOp>(op)) {
-    yield(intrinsic(b, "s.memtime", {}, b.getI64Type()));
+    yield(kernel.target->has("mfma")
+              ? intrinsic(b, "s.memtime", {}, b.getI64Type())
+              : amd::assembly(b, "s_get_shader_cycles_u64 $0", {}, "=s",
+                              b.getI64Type())
+                    ->getResult(0));
   } else if (auto uniform = dyn_cast<UniformOp>(op)) {
     lowerUniform(uniform);
   } else if (auto hold = dyn_cast<RegisterClassOp>(op)) {
@@ -231,8 +251,15 @@ bool AmdLowering::lowerRegisters(Operation *op) {
 }
 
 LogicalResult AmdLowering::lower(Operation *op) {
-  if (warpSize != 64) // The assembly in Barriers.cpp has masks of 64 bits.
-    return errorAt(op) << "the lowering for AMD needs waves of 64 lanes";
+  // The assembly in Barriers.cpp has masks of 64 bits.
+  if (warpSize != 64 && isa<AllocBarriersOp>(op))
+    return errorAt(op) << "AMD's mbarriers need waves of 64 lanes";
+  if (auto load = dyn_cast<TdmLoadOp>(op);
+      load && load.getWarpMasks() && kernel.tritonRelease < 9)
+    return errorAt(op)
+           << "a fused load needs Triton 3.9; load each tile by itself";
+  if (kernel.target->has("tdm") && lowerTileCopy(op))
+    return success();
   if (auto arrive = dyn_cast<BarrierArriveOp>(op);
       arrive && arrive.getCount() * (arrive.getPerThread() ? warpSize : 1) >
                     kMaxArrivalsPerWave)

@@ -61,6 +61,10 @@ class Compilation:
         self.launch: dict[str, int] = {}  # What those change about the launch.
 
     def ttir(self, stock: Stage, module: Any, metadata: dict[str, Any]) -> Any:
+        target = TARGETS.get(self.options.arch)
+        if target and module.get_int_attr(USES_TLX) is not None and (3, target.min_triton) > TRITON:
+            reason = f"TLX needs Triton 3.{target.min_triton} or later to compile for {target.name}"
+            raise CompileError(reason, code="compile.unsupported")
         module = stock(module, metadata)
         grouped = getattr(self.options, "enable_sched_group_barrier_scheduler", False)
         if module.get_int_attr(USES_TLX) is not None:
@@ -98,9 +102,10 @@ class Compilation:
             copy = exchange.from_text(module.str(), self.context)
             amd_passes.mark_scratch(copy, options)
             opt.run(exchange.generic_text(copy), ["tlx-check-stages"])
+        is_cdna = TARGETS[options.arch].has("mfma")
         self.late_passes += ["tlx-recompute-addresses"] * (contents.recompute > 0)
         self.late_passes += ["tlx-dispatch-workers"] * (contents.enter > 0)
-        self.late_passes += ["tlx-pin-barrier-waits"] * (TRITON[:2] == (3, 8))
+        self.late_passes += ["tlx-pin-barrier-waits"] * (TRITON[:2] == (3, 8) and is_cdna)
         self.late_passes += ["tlx-group-registers"] * (contents.register_groups > 0)
         facts["launch_warps"] = options.num_warps
         metadata.update(tlx=facts, tensordesc_meta=module.get_tensordesc_metadata())

@@ -133,7 +133,7 @@ class warp_pipeline_stage:
         priority: The waves' issue priority during the stage, from 0 to 3.
     """
 
-    @primitive("amdgcn", instead="tlx.async_tasks")
+    @primitive("mfma", instead="tlx.async_tasks on NVIDIA")
     def __init__(self, label: str | None = None, *, priority: int | None = None) -> None:
         if label is not None and not isinstance(label, str):
             raise TypeError(f"label must be a string, not {check.describe(label)}")

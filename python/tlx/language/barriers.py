@@ -19,7 +19,7 @@ def _alloc(num_barriers: Any, count: int, per_thread: bool) -> mbarrier:
     return emit("alloc_barriers", result=result, count=count)
 
 
-@primitive()
+@primitive("tasks", instead="tlx.async_amd_descriptor_wait")
 def alloc_barriers(num_barriers: int, arrive_count: int = 1) -> mbarrier:
     """An array of mbarriers. A phase ends after `arrive_count` arrivals and all expected bytes.
 
@@ -28,7 +28,7 @@ def alloc_barriers(num_barriers: int, arrive_count: int = 1) -> mbarrier:
     return _alloc(num_barriers, arrive_count, per_thread=False)
 
 
-@primitive()
+@primitive("tasks", instead="tlx.async_amd_descriptor_wait")
 def alloc_warp_barrier(num_barriers: int, num_warps: int = 1, num_arrivals: int = 1) -> mbarrier:
     """An array of mbarriers on which every thread arrives for itself, with no task sync.
 
@@ -46,7 +46,7 @@ def barrier_expect_bytes(bar: mbarrier, size: int, pred: Any = None) -> None:
     emit("barrier_expect", as_barrier("bar", bar), check.predicate("pred", pred), bytes=size)
 
 
-@primitive()
+@primitive("tasks", instead="tlx.async_amd_descriptor_wait")
 def barrier_wait(bar: mbarrier, phase: Any, pred: Any = None) -> None:
     """Block until the phase of parity `phase` has ended.
 
@@ -56,7 +56,7 @@ def barrier_wait(bar: mbarrier, phase: Any, pred: Any = None) -> None:
     emit("barrier_wait", barrier, check.integer("phase", phase), check.predicate("pred", pred))
 
 
-@primitive()
+@primitive("tasks", instead="tlx.async_amd_descriptor_wait")
 def barrier_arrive(
     bar: mbarrier, arrive_count: int = 1, remote_cta_rank: Any = None, pred: Any = None
 ) -> None:

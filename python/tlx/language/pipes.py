@@ -200,7 +200,7 @@ def _allocate(tile: Any, sharers: int, stages: int) -> Any:
     return buffers.allocate((block[0] * sharers, *block[1:]), tile.dtype, stages, share=share)
 
 
-@primitive()
+@primitive("tasks", instead="tlx.async_amd_descriptor_wait")
 def pipe(
     stages: int, *tiles: Any, consumers: int = 1, producers: int = 1, multicast: Any = False
 ) -> Pipe:

@@ -36,7 +36,7 @@ def assume_uniform(value: Any) -> tl.tensor:
     return emit("uniform", scalar, result=scalar.type) if kernel().target.has("amdgcn") else scalar
 
 
-@primitive("amdgcn", instead=_NO_SUCH_FILES)
+@primitive("mfma", instead=_NO_SUCH_FILES)
 def amd_register_resident(
     value: tl.tensor, register_class: str = "agpr", registers_per_group: int = 1
 ) -> tl.tensor:
@@ -47,7 +47,7 @@ def amd_register_resident(
     return _hold("value", value, register_class, group)
 
 
-@primitive("amdgcn", instead=_NO_SUCH_FILES)
+@primitive("mfma", instead=_NO_SUCH_FILES)
 def amd_register_handoff(value: tl.tensor, register_class: str = "vgpr") -> tl.tensor:
     """`value`, as the start of a new live range in "vgpr" or "agpr" registers."""
     return _hold("value", value, register_class)
@@ -114,8 +114,8 @@ def dot_scaled(
     out_dtype: tl.dtype = tl.float32,
     tiles_per_warp: Any = None,
 ) -> tl.tensor:
-    """`tl.dot_scaled`. `tiles_per_warp` is a hint for gfx1250, and is ignored with a warning."""
+    """`tl.dot_scaled`. `tiles_per_warp` is a hint that Triton lacks, so it only warns."""
     if tiles_per_warp is not None:
-        kernel().warn("tlx.dot_scaled ignores tiles_per_warp, which is for gfx1250")
+        kernel().warn("tlx.dot_scaled ignores tiles_per_warp")
     sides = (lhs, lhs_scale, tl.constexpr(lhs_format), rhs, rhs_scale, tl.constexpr(rhs_format))
     return kernel().call(tl.dot_scaled, *sides, acc, fast_math, lhs_k_pack, rhs_k_pack, out_dtype)

@@ -54,7 +54,7 @@ class async_tasks(_Block):
             `barrier_wait`. The smallest in the kernel counts; 0 leaves it to the hardware.
     """
 
-    @primitive()
+    @primitive("tasks")
     def __init__(
         self,
         *args: Any,
@@ -101,7 +101,7 @@ class async_task(_Block):
         replicate: Run this many copies, told apart by `async_task_replica_id`.
     """
 
-    @primitive(on_host=_describe_task)
+    @primitive("tasks", on_host=_describe_task)
     def __init__(
         self,
         *args: Any,
@@ -147,7 +147,7 @@ class async_task(_Block):
             kernel().warn("the default task starts at warp 0; warp_group_start_id is ignored")
 
 
-@primitive()
+@primitive("tasks")
 def async_task_replica_id() -> tl.constexpr:
     """Which copy of a replicated task this is, from 0, as a compile-time value."""
     replica = kernel().replica_id

@@ -121,7 +121,7 @@ class TileScheduler(Record):
         return self._receive(self._slot(turn))
 
 
-@primitive()
+@primitive("tasks", instead="tlx.counter_next")
 def tile_scheduler(
     counter: tl.tensor, num_tiles: Any, consumers: int = 0, stages: int = 2
 ) -> TileScheduler:

@@ -56,7 +56,7 @@ def _cut_alike(name: str, buffer: buffered_tensor, desc: Any) -> buffered_tensor
     return buffer
 
 
-def _tile_buffer(name: str, value: Any, desc: Any) -> buffered_tensor:
+def tile_buffer(name: str, value: Any, desc: Any) -> buffered_tensor:
     """The buffer `value`, viewed in the shape of the descriptor's block."""
     buffer = as_buffer(name, value, allow_pieces=True)
     block = tuple(int(extent) for extent in desc.block_shape)
@@ -104,7 +104,7 @@ def async_descriptor_load(
     if paging.is_paged(offsets):
         copies = [*paging.page_copies(desc, result, offsets, check.predicate("pred", pred))]
     for buffer, starts in copies:
-        coordinates, tile = _coordinates(desc, starts), _tile_buffer("result", buffer, desc)
+        coordinates, tile = _coordinates(desc, starts), tile_buffer("result", buffer, desc)
         emit(
             "descriptor_load",
             descriptors.first_of(desc),
@@ -141,7 +141,7 @@ def async_descriptor_store(
         raise ValueError(f"TMA cannot {reduce} {desc.dtype}, only {supported}")
     coordinates, tile = (
         _coordinates(desc, offsets, stores=True),
-        _tile_buffer("source", source, desc),
+        tile_buffer("source", source, desc),
     )
     emit(
         "descriptor_store",

@@ -5,7 +5,7 @@ from __future__ import annotations
 import struct
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
@@ -50,6 +50,7 @@ class PrivateSlot:
 class TensorMap:
     """A tensor in global memory and the shape of its tiles. Strides are in elements."""
 
+    alignment: ClassVar[int] = ALIGNMENT  # Of `base`.
     base: int
     shape: tuple[int, ...]
     strides: tuple[int, ...]
@@ -60,7 +61,7 @@ class TensorMap:
     slot: PrivateSlot | None = field(default=None, compare=False)
 
     def __post_init__(self) -> None:
-        if self.base % ALIGNMENT:
+        if self.base % self.alignment:
             raise _fault(f"a descriptor's base must be aligned to {ALIGNMENT} bytes")
         *outer, last = self.strides
         if last != 1 or any(s < 0 or s * self.dtype.itemsize % ALIGNMENT for s in outer):

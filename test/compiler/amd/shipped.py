@@ -24,7 +24,7 @@ SOURCES = {path.name[:2]: path.read_text() for path in AMD_TUTORIALS}
 TARGETS = {path.name[:2]: runpy.run_path(str(path))["TARGETS"] for path in AMD_TUTORIALS}
 for name, (module, _) in _OPERATORS.items():
     SOURCES[name] = inspect.getsource(_amd_tiles) + _IMPORTS.sub("", inspect.getsource(module))
-    TARGETS[name] = sorted(having("amdgcn"))
+    TARGETS[name] = sorted(having("mfma"))
 
 
 def check(name, monkeypatch=None, edited=None):

@@ -27,7 +27,7 @@ REFUSED = [
     ("gfx950", "tlx.async_dot(tiles[0], tiles[1])", "use tl.dot"),
     ("sm90", "tlx.buffer_load(x, at)", "use tl.load"),
     ("sm90", "tlx.require_layout(at, MFMA)", "use tlx.layout"),
-    ("gfx950", "tlx.async_amd_descriptor_wait()", "for gfx1250"),
+    ("gfx950", "tlx.async_amd_descriptor_wait()", "only on gfx1250"),
     ("gfx950", "tlx.barrier_arrive(tlx.alloc_barriers(1), remote_cta_rank=0)", "no clusters"),
     ("gfx950", "tlx.buffer_load(x + at, at)", "one pointer"),
     ("gfx950", "tlx.buffer_load(x, at.to(tl.int64))", "int32 or uint32"),
@@ -97,13 +97,9 @@ def test_an_address_hint_without_an_address_warns(tmp_path, monkeypatch):
 
 
 def test_operators_name_what_amd_lacks():
-    q = torch.zeros(1, 1, 16, 64, dtype=torch.float16, requires_grad=True)
-    packed, offsets = q.detach()[0].transpose(0, 1), torch.tensor([0, 16], dtype=torch.int32)
-    with tlx.simulate("gfx942"):
-        with pytest.raises(ValueError, match="no gradients on gfx942"):
-            tlx.ops.attention(q, q, q).sum().backward()
-        with pytest.raises(ValueError, match="no kernel for gfx942"):
-            tlx.ops.attention_varlen(packed, packed, packed, offsets, offsets)
+    a, offs = torch.zeros(16, 16, dtype=torch.float16), torch.tensor([16], dtype=torch.int32)
+    with tlx.simulate("gfx942"), pytest.raises(ValueError, match="no kernel for gfx942, which has"):
+        tlx.ops.grouped_matmul(a, a[None], offs)
 
 
 def test_a_kernel_without_agprs_compiles_or_is_refused(tmp_path):

@@ -5,9 +5,10 @@ import tlx
 import torch
 from support.launches import simulated_and_compiled
 from tlx.targets import TARGETS
+from torch.nn.functional import pad
 
 from ops.attention.features import check_problem, draw
-from ops.attention.reference import check_dense, check_packed, make
+from ops.attention.reference import check, check_dense, check_packed, make, reference
 from ops.attention.test_extremes import check_large_scores
 from ops.attention.test_features import COMBINATIONS
 
@@ -29,6 +30,13 @@ pytestmark = [
 )
 def test_both_passes(device, q_len, kv_len, dim, dtype, options):
     check_dense(make(device, q_len, kv_len, dim, heads=(2, 1), batch=2, dtype=dtype), **options)
+
+
+@pytest.mark.not_compiled
+def test_head_dims_that_are_padded_and_differ(device):
+    q, k, v = make(device, 70, 90, 72)
+    widened = (lambda *qkv, f=f: pad(f(*qkv), (0, 32)) for f in (tlx.ops.attention, reference))
+    check(*widened, [q, k, v[..., :40]])
 
 
 @pytest.mark.not_compiled
@@ -59,7 +67,7 @@ def test_large_scores(device):
 
 
 @pytest.mark.sweep
-@pytest.mark.parametrize("dim", [64, 128, 256])
+@pytest.mark.parametrize("dim", [8, 64, 72, 128, 256])
 def test_every_kernel_fits_and_none_spills(target, dim):
     with simulated_and_compiled(target) as kernels:
         check_packed("cpu", [70], dim, is_causal=True)

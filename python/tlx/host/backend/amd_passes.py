@@ -31,7 +31,9 @@ def _running_on(module: Any, name: str) -> Iterator[Any]:
 
 def _kpack(options: Any, dot_k_bytes: Sequence[int]) -> int:
     """How many MFMAs one read of LDS feeds. On gfx942 it takes two to fill 16 bytes."""
-    is_narrow = not TARGETS[options.arch].has("wide_lds_reads")
+    is_narrow = TARGETS[options.arch].has("mfma") and not TARGETS[options.arch].has(
+        "wide_lds_reads"
+    )
     packs = is_narrow and min(dot_k_bytes, default=0) >= _PACKED_K_BYTES
     return max(options.kpack, 2 if packs else 1)
 
@@ -57,6 +59,8 @@ def choose_layouts(
             _amd.add_schedule_loops(manager, options.num_stages)
             _amd.add_pipeline(manager, False, False)
         _amd.add_coalesce_async_copy(manager, options.arch)
+        if TARGETS[options.arch].has("tdm"):
+            _amd.add_convert_to_tensor_ops(manager)
         passes.common.add_canonicalizer(manager)
 
 

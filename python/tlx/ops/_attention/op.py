@@ -33,7 +33,7 @@ launch_backward = Launcher(
     "attention_backward",
     wgmma=plan_backward,
     ptx=portable.plan_backward,
-    amdgcn=portable.plan_backward,
+    mfma=portable.plan_backward,
 )
 
 
