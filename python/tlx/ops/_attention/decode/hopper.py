@@ -63,8 +63,9 @@ def _produce(
     while tl.condition(cursor.unit < stop, disable_licm=True):
         opened = cursor.unit
         part, cursor = take(scheduler, cursor, stop)
-        for block in tl.range(part.first, part.last, disable_licm=True):
-            at = part.sequence, part.head, block * scheduler.block_n
+        # From 0, or Triton 3.9 learns nothing of what is computed from the index.
+        for index in tl.range(part.last - part.first, disable_licm=True):
+            at = part.sequence, part.head, (part.first + index) * scheduler.block_n
             cache.load_block(operands, item, pages, part.keys, at)
             item += 1
         if operands[0].new is not None:  # noqa: SIM102  (Known when compiling.)
