@@ -42,16 +42,16 @@ def count_work(dense: TileScheduler, work: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def first_number(CLUSTER: tl.constexpr = 1) -> tl.tensor:
+def first_number() -> tl.tensor:
     """The number of this CTA's first tile."""
-    return tl.program_id(0) // CLUSTER
+    return tl.program_id(0)
 
 
 @triton.jit
-def draw_number(queue: WorkQueue, step: tl.tensor, CLUSTER: tl.constexpr = 1) -> tl.tensor:
+def draw_number(queue: WorkQueue, step: tl.tensor) -> tl.tensor:
     """The number that follows tile `step` of this CTA. The producer calls it once a tile."""
     if queue.draws is None:
-        return tile_number(step + 1, CLUSTER)
+        return tile_number(step + 1)
     else:
         number = queue.draws.fetch(step)
         tlx.prefetch(queue.work + tl.minimum(number + 1, queue.count) * ENTRY, "L1")
@@ -59,9 +59,9 @@ def draw_number(queue: WorkQueue, step: tl.tensor, CLUSTER: tl.constexpr = 1) ->
 
 
 @triton.jit
-def next_number(queue: WorkQueue, step: tl.tensor, CLUSTER: tl.constexpr = 1) -> tl.tensor:
+def next_number(queue: WorkQueue, step: tl.tensor) -> tl.tensor:
     """What `draw_number` gave. Each consumer calls it once a tile."""
-    return tile_number(step + 1, CLUSTER) if queue.draws is None else queue.draws.wait(step)
+    return tile_number(step + 1) if queue.draws is None else queue.draws.wait(step)
 
 
 @triton.jit
@@ -75,16 +75,10 @@ def listed_tile(work: tl.tensor, number: tl.tensor, BLOCK: tl.constexpr) -> Work
 
 
 @triton.jit
-def tile_at(
-    queue: WorkQueue,
-    params: Params,
-    number: tl.tensor,
-    BLOCK: tl.constexpr,
-    OF_KEYS: tl.constexpr = False,
-) -> WorkTile:
-    """The tile of `BLOCK` queries, or keys, that has this number."""
+def tile_at(queue: WorkQueue, params: Params, number: tl.tensor, BLOCK: tl.constexpr) -> WorkTile:
+    """The tile of `BLOCK` queries that has this number."""
     if queue.work is None:
-        return numbered_tile(queue.dense, params, number, BLOCK, OF_KEYS)
+        return numbered_tile(queue.dense, params, number, BLOCK)
     else:
         return listed_tile(queue.work, number, BLOCK)
 

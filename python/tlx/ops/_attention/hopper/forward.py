@@ -38,7 +38,7 @@ from tlx.ops._runtime.tiles import ROWS, store, strips
 _TURN = tl.constexpr(9)  # The named barrier of the first consumer's turn.
 _TURN_THREADS = tl.constexpr(256)  # The consumer whose turn comes, and the one before it.
 _MIN_SUM = tl.constexpr(1.75)  # Of a row whose largest weight, 1, does not dominate it.
-_MAX_SUM = tl.constexpr(48.0)  # Of an eighth of a block's weights under a stale maximum.
+_MAX_SUM = tl.constexpr(64.0)  # Of a quarter of a block's weights under a stale maximum.
 _TINY = tl.constexpr(1e-30)
 
 
@@ -172,7 +172,9 @@ def _speculate(
 ) -> tl.tuple:
     """Go on towards block `low` under stale maxima, for as long as no key dominates a row."""
     acc, p, rows, item, index = state
-    goes_on = not tlx.task_any(tl.sum(rows.sums, 1)[:, None] + rows.sums * 0 < _MIN_SUM)
+    goes_on = False
+    if index > low:  # The sums also lend the vote their layout.
+        goes_on = not tlx.task_any(tl.sum(rows.sums, 1)[:, None] + rows.sums * 0 < _MIN_SUM)
     while goes_on:
         site = Site(params, *_corner(params, job, index, CONFIG.block_n))
         scores, acc = _start_products(q, p, acc, pipes, item, CONFIG)
@@ -250,11 +252,11 @@ def _later_blocks(
     if CONFIG.speculates:
         # Under a mask, a row may have seen too few keys until after one unmasked block.
         final = tl.maximum(high if params.right is None else high - 1, first)
-        for _part in range(2 if params.right is not None else 1):
-            if params.right is None or _part == 1:
-                if state[4] > low:
-                    state = _speculate(q, state, pipes, params, job, low, CONFIG)
-                final = first
+        for part in range(1 if params.right is None else 0, 2):
+            state = _speculate(
+                q, state, pipes, params, job, tl.where(part == 1, low, state[4]), CONFIG
+            )
+            final = tl.where(part == 1, first, final)
             state = _exact_blocks(q, state, pipes, params, job, (low, high, final), CONFIG, MASKED)
         return state
     else:
@@ -274,13 +276,12 @@ def _finish(output: Output, params: Params, job: Job, rows: Rows) -> tl.tensor:
 
 
 @triton.jit
-def _store(output: Output, tile: WorkTile, out: tl.tensor) -> None:
+def _store(output: Output, tile: WorkTile, acc: tl.tensor, norm: tl.tensor) -> None:
     WIDTH: tl.constexpr = output.staging.shape[1]
-    out = out.to(output.desc.dtype)
-    parts = strips(out, WIDTH) if out.shape[1] > WIDTH else (out,)
+    parts = strips(acc, WIDTH) if acc.shape[1] > WIDTH else (acc,)
     for part in tl.static_range(len(parts)):
         at = coordinates(output.desc, tile.batch, tile.head, tile.q, tile.start, part * WIDTH)
-        store(output.desc, output.staging, parts[part], at, 1)
+        store(output.desc, output.staging, parts[part] * norm, at, 1)
 
 
 @triton.jit
@@ -316,18 +317,18 @@ def _consume(
         if goes_on:
             q = _take_queries(pipes, done.step + 1, CONFIG)
             scores, acc = _start_products(q, p, acc, pipes, item, CONFIG)
-            job = _job(queue, params, scales, number, done.step + 1, CONFIG)
             norm = _finish(output, params, done, rows)
+            job = _job(queue, params, scales, number, done.step + 1, CONFIG)
             scores = tlx.async_dot_wait(1, scores)
             _release_keys(pipes, item, job, job.last, CONFIG)
             weights, rows = _first_softmax(scores, params, job, dtype)
             acc = _await_output(acc, pipes, item - 1)
             p = as_operand(weights, dtype)
-            _store(output, done.tile, acc * norm)
+            _store(output, done.tile, acc, norm)
         else:
             acc = _start_output(p, acc, pipes, item - 1)
             norm = _finish(output, params, done, rows)
-            _store(output, done.tile, _await_output(acc, pipes, item - 1) * norm)
+            _store(output, done.tile, _await_output(acc, pipes, item - 1), norm)
         item += 1
     if me == 0:  # Takes the turn that the last consumer's final step gave.
         tlx.named_barrier_wait(_TURN, _TURN_THREADS)
@@ -372,7 +373,7 @@ def attention_forward(
         values = tlx.pipe(CONFIG.v_stages, v_desc, consumers=CONSUMERS)
     staging = tlx.local_alloc((ROWS, CONFIG.store_n), o_desc.dtype, CONSUMERS)
     pipes = Pipes(queries, keys, values, raw_values)
-    dense = TileScheduler(None, None, None, batch_heads, heads, tiles, section)
+    dense = TileScheduler(batch_heads, heads, tiles, section)
     count = count_work(dense, work)
     draws = None if work is None else tlx.tile_scheduler(work + COUNTER, count, CONSUMERS)
     queue = WorkQueue(count, dense, work, draws)

@@ -18,7 +18,7 @@ from tlx.ops._runtime.tiles import LOG2_E, ROWS
 _ROWS: int = ROWS.value
 _SHARED_BYTES = 225 << 10  # For tiles. The other 2 KB are for barriers and Triton's scratch.
 _TILE_REGISTERS = 192  # Of a consumer's 240. The rest hold statistics, masks and addresses.
-_MAX_WASTE = 1 / 8  # About what four consumers gain over two.
+_MAX_WASTE = 1 / 8  # About what more consumers gain over two.
 _SPECULATED_KEYS = 384  # Fewer leave no block between a tile's first and last ones.
 
 
@@ -102,18 +102,17 @@ def choose_config(q: TensorSpec, k: TensorSpec, dims: Dims, options: Options, sm
 
     # At small head dims the exponentials take as long as the products, and more consumers hide
     # more of them. But their taller tiles must fill the GPU, and waste little.
-    height = 4 * _ROWS // sharing
     masked = options.left is not None or options.right is not None
-    ragged = masked or options.cu_seqlens_q is not None
-    waste = height / max(min(length, reach), 1) if ragged else -length % height / max(length, 1)
+    if masked or options.cu_seqlens_q is not None:  # Four would have too few registers.
+        tall = Config(3, 160, 96, 1, 2, 2, 32, False)
+        waste = 3 * _ROWS / max(min(length, reach), 1)
+    else:
+        tall = Config(4, 112, 64, 1, 2, 2, 32, False)
+        waste = -length % (4 * _ROWS // sharing) / length
     is_small = max(dims.qk, dims.v) <= 64 and dims.size == 2
-    if (
-        is_small
-        and is_plain
-        and waste <= _MAX_WASTE
-        and batch * heads * seqlen_q >= 4 * _ROWS * sms
-    ):
-        config = Config(4, 112, 64, 1, 2, 2, 32, False)
+    fills = batch * heads * seqlen_q >= tall.consumers * _ROWS * sms
+    if is_small and is_plain and fills and waste <= _MAX_WASTE:
+        config = tall
     else:
         config = _widest(dims, options)
         held = config._replace(q_in_registers=True)

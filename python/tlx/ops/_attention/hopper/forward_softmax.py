@@ -24,7 +24,7 @@ class Rows(NamedTuple):
     max: tl.tensor
     factor: tl.tensor
     shift: tl.tensor
-    sums: tl.tensor  # Eight a row, so that none crosses threads.
+    sums: tl.tensor  # Four a row, so that none crosses threads.
 
 
 @triton.jit
@@ -40,17 +40,14 @@ def _under(row_max: tl.tensor, sums: tl.tensor, scale: tl.tensor, dtype: tl.cons
 
 
 @triton.jit
-def _fold(block: tl.tensor, MAX: tl.constexpr) -> tl.tensor:
-    """Eight maxima or sums a row, so that no value crosses threads."""
-    if block.shape[1] & (block.shape[1] - 1):
-        folded = block.pieces[0]
-        for piece in tl.static_range(1, len(block.pieces)):
-            other = block.pieces[piece]
-            folded = tl.maximum(folded, other) if MAX else folded + other
+def _partial_sums(p: tl.tensor) -> tl.tensor:
+    if p.shape[1] & (p.shape[1] - 1):  # It lies in pieces.
+        folded = p.pieces[0]
+        for piece in tl.static_range(1, len(p.pieces)):
+            folded += p.pieces[piece]
     else:
-        folded = block
-    eights = folded.reshape(block.shape[0], folded.shape[1] // 8, 8)
-    return tl.max(eights, 1) if MAX else tl.sum(eights, 1)
+        folded = p
+    return tl.sum(tl.sum(folded.reshape(p.shape[0], folded.shape[1] // 8, 4, 2), 1), 2)
 
 
 @triton.jit
@@ -64,13 +61,13 @@ def any_negative(rows: Rows) -> tl.tensor:
 def weigh(scores: tl.tensor, rows: Rows) -> tl.tuple:
     """A block's weights under the rows' present maxima, and their `sums`."""
     p = tl.exp2(tl.fma(scores, rows.factor[:, None], -rows.shift[:, None]))
-    return p, _fold(p, False)
+    return p, _partial_sums(p)
 
 
 @triton.jit
 def start(scores: tl.tensor, scale: tl.tensor, dtype: tl.constexpr) -> tl.tuple:
     """A first block's weights, and the rows with it."""
-    rows = _under(tl.maximum(tl.max(_fold(scores, True), 1), NO_SCORE), 0.0, scale, dtype)
+    rows = _under(tl.maximum(tl.max(scores, 1), NO_SCORE), 0.0, scale, dtype)
     p, sums = weigh(scores, rows)
     return p, Rows(rows.max, rows.factor, rows.shift, sums)
 
@@ -85,10 +82,10 @@ def advance(
     the order of their bits, and integers are compared in threes, at twice the floats' speed.
     """
     if negative:
-        maxima = _fold(scores, True)
+        largest = tl.max(scores, 1)
     else:
-        maxima = _fold(scores.to(tl.int32, bitcast=True), True).to(tl.float32, bitcast=True)
-    rows = _under(tl.maximum(tl.max(maxima, 1), old.max), old.sums, scale, dtype)
+        largest = tl.max(scores.to(tl.int32, bitcast=True), 1).to(tl.float32, bitcast=True)
+    rows = _under(tl.maximum(largest, old.max), old.sums, scale, dtype)
     rescale = tl.exp2(old.shift - rows.shift)[:, None]
     return Rows(rows.max, rows.factor, rows.shift, old.sums * rescale), rescale
 

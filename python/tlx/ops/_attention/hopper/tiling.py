@@ -44,7 +44,6 @@ def queue_work(
     *results: TensorSpec,
     lse: Any = None,
     of_keys: bool = False,
-    cluster: int = 1,
     splits: int = 1,
 ) -> dict[str, Any]:
     """The grid and keywords of a kernel with a `WorkQueue`, whose tiles are (heads, positions).
@@ -53,7 +52,7 @@ def queue_work(
     Each head counts as `splits`.
     """
     batch, all_heads, length, _ = results[0].shape
-    heads, block, ctas = all_heads // tile[0] * splits, tile[1], plan.sms // cluster
+    heads, block, ctas = all_heads // tile[0] * splits, tile[1], plan.sms
     tiles, work = -(-length // block), None
     if options.cu_seqlens_q is not None:
         sequences = options.cu_seqlens_q.shape[0] - 1
@@ -68,14 +67,13 @@ def queue_work(
             OF_KEYS=of_keys,
         )
     return {
-        "grid": (min(batch * heads * tiles, ctas) * cluster,),
+        "grid": (min(batch * heads * tiles, ctas),),
         "work": work,
         "batch_heads": batch * heads,
         "heads": heads,
         "tiles": tiles,
         "section": _section(ctas, tiles, batch * heads),
         "launch_pdl": work is not None,
-        "ctas_per_cga": (cluster, 1, 1) if cluster > 1 else None,
     }
 
 
