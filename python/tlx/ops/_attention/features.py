@@ -4,8 +4,6 @@ Scores are unscaled, as the tensor cores give them, and `scale` is their factor 
 2. They pass through the soft cap, ALiBi, `attn_mask`, `score_mod` and the masks, in that order.
 """
 
-from typing import NamedTuple
-
 import triton
 import triton.language as tl
 
@@ -22,27 +20,17 @@ _HIDDEN = tl.constexpr(float("-inf"))
 _LOWEST, _TINY = tl.constexpr(-1e30), tl.constexpr(1e-30)
 
 
-class Index(NamedTuple):
-    """Of each score of a block, to which these broadcast. It may pass its sequence's end."""
-
-    batch: tl.tensor  # Or the sequence of a packed batch.
-    head: tl.tensor
-    query: tl.tensor
-    key: tl.tensor
-    position: tl.tensor  # The query's, among the keys.
-
-
 @triton.jit
-def _index(block: tl.tensor, site: Site, TRANSPOSED: tl.constexpr) -> Index:
+def _index(block: tl.tensor, site: Site, TRANSPOSED: tl.constexpr) -> tl.tuple:
+    """(batch or sequence, head, query, key), which broadcast to the block."""
     query, key = masks.queries_and_keys(block, site, TRANSPOSED)
-    position = masks.position_of(site.params, site.tile, query)
-    return Index(site.tile.batch + site.tile.sequence, site.head, query, key, position)
+    return site.tile.batch + site.tile.sequence, site.head, query, key
 
 
 @triton.jit
 def _clamped(block: tl.tensor, site: Site, TRANSPOSED: tl.constexpr) -> tl.tuple:
     """(batch, head, query, key) within the sequence, so that they may index any tensor."""
-    batch, head, query, key, _ = _index(block, site, TRANSPOSED)
+    batch, head, query, key = _index(block, site, TRANSPOSED)
     # A clamp would give each of a thread's columns an address of its own, in two registers.
     WHOLE: tl.constexpr = masks.has_whole_columns(site.params.hooks.granule, block.shape[1])
     if not (WHOLE and TRANSPOSED):
@@ -68,21 +56,28 @@ def _capped(scores: tl.tensor, hooks: Hooks, scale: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def modify_at(scores: tl.tensor, hooks: Hooks, at: Index, scale: tl.tensor) -> tl.tensor:
-    """`scores` with the soft cap and ALiBi. `at.head` may be a tensor."""
-    if hooks.softcap is not None:
-        scores = _capped(scores, hooks, scale) * (hooks.softcap * LOG2_E / scale)
-    if hooks.alibi_slopes is not None:
-        slope = load_directly(masks.address(hooks.alibi_slopes, (at.batch, at.head))).to(tl.float32)
-        scores -= slope * (LOG2_E / scale) * tl.abs((at.position - at.key).to(tl.float32))
-    return scores
+def _distance(block: tl.tensor, site: Site, TRANSPOSED: tl.constexpr) -> tl.tensor:
+    """Between each query's position and each key."""
+    query, key = masks.queries_and_keys(block, site, TRANSPOSED)
+    if TRANSPOSED:
+        to_first = key - masks.position_of(site.params, site.tile, site.q_start)
+    else:
+        to_first = masks.position_of(site.params, site.tile, query) - site.k_start
+    # As in `masks`: with a thread's own bits apart, each of its columns is a constant.
+    columns = tl.arange(0, block.shape[1])[None, :]
+    return tl.abs((to_first - (columns & 6)).to(tl.float32) - (columns & ~6).to(tl.float32))
 
 
 @triton.jit
 def _biased(scores: tl.tensor, site: Site, TRANSPOSED: tl.constexpr) -> tl.tensor:
     """`scores` as `score_mod` finds them, but unscaled."""
-    hooks = site.params.hooks
-    scores = modify_at(scores, hooks, _index(scores, site, TRANSPOSED), site.scale)
+    hooks, unit = site.params.hooks, LOG2_E / site.scale
+    if hooks.softcap is not None:
+        scores = _capped(scores, hooks, site.scale) * (hooks.softcap * unit)
+    if hooks.alibi_slopes is not None:
+        at = (site.tile.batch + site.tile.sequence, site.head)
+        slope = load_directly(masks.address(hooks.alibi_slopes, at)).to(tl.float32)
+        scores -= slope * unit * _distance(scores, site, TRANSPOSED)
     if hooks.attn_mask is not None and hooks.attn_mask.base.dtype.element_ty.is_floating():
         scores += _from_scaled(attn_mask.load_block(scores, site, TRANSPOSED), site.scale)
     return scores
@@ -167,8 +162,7 @@ def _times_factors(block: tl.tensor, hooks: Hooks) -> tl.tensor:
 @triton.jit
 def _dropped(block: tl.tensor, site: Site, TRANSPOSED: tl.constexpr) -> tl.tensor:
     if site.params.hooks.dropout is not None:
-        at = _index(block, site, TRANSPOSED)
-        kept = is_kept(site.params.hooks.dropout, at.batch, at.head, at.query, at.key)
+        kept = is_kept(site.params.hooks.dropout, *_index(block, site, TRANSPOSED))
         block = tl.where(kept, block, 0.0)
     return block
 
