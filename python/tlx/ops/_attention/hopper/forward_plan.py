@@ -72,7 +72,7 @@ def _widest(dims: Dims, options: Options) -> Config:
 def _filled(config: Config, dims: Dims) -> Config:
     """`config` with the spare shared memory given out, first where it gains most."""
     piece = dims.v & -dims.v
-    changes = [
+    changes: list[dict[str, Any]] = [
         {"store_n": min(piece, 64)},
         {"q_stages": 1 if config.q_in_registers else 2},
         {"k_stages": 3},
@@ -96,6 +96,7 @@ def choose_config(q: TensorSpec, k: TensorSpec, dims: Dims, options: Options, sm
     if options.left is not None:
         reach = min(reach, options.left + (reach if options.right is None else options.right))
     is_plain = not _is_heavy(options) and options.block_mask is None
+    is_lean = is_plain and options.alibi_slopes is None  # No hook needs any register.
     # A tile of several heads has fewer positions, so masks and sequences' ends waste less of it.
     group = heads // k.shape[1] if options.block_mask is None else 1
     sharing = 4 if group % 4 == 0 else 2 if group % 2 == 0 else 1
@@ -111,13 +112,13 @@ def choose_config(q: TensorSpec, k: TensorSpec, dims: Dims, options: Options, sm
         waste = -length % (4 * _ROWS // sharing) / length
     is_small = max(dims.qk, dims.v) <= 64 and dims.size == 2
     fills = batch * heads * seqlen_q >= tall.consumers * _ROWS * sms
-    if is_small and is_plain and fills and waste <= _MAX_WASTE:
+    if is_small and is_lean and options.softcap is None and fills and waste <= _MAX_WASTE:
         config = tall
     else:
         config = _widest(dims, options)
         held = config._replace(q_in_registers=True)
         # A packed batch's tiles are in ordinary registers, where a dense one's are in uniform ones.
-        has_room = is_plain and options.cu_seqlens_q is None and not DOTS_COPY_REGISTERS
+        has_room = is_lean and options.cu_seqlens_q is None and not DOTS_COPY_REGISTERS
         if has_room and dims.registers(held) <= _TILE_REGISTERS:
             config = held
     is_softmax = options.activation is None
