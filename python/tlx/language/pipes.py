@@ -72,32 +72,36 @@ class Pipe(Record):
         return slot
 
     @primitive("tma", instead="acquire, then tlx.local_store or an awaited copy, then commit")
-    def load(self, item: Any, *sources: Any, eviction_policy: str = "") -> None:
+    def load(self, item: Any, *sources: Any, eviction_policy: Any = "") -> None:
         """Wait for the item's slot, and start to fill it from one source per tile.
 
         A source is `(descriptor, offsets)` for TMA, whose first offset may come from
         `lookup_pages`. Or it is a tensor of pointers, or `(pointers, mask)`, for `async_load`.
-        The call does not wait for the data. `eviction_policy` is for TMA.
+        The call does not wait for the data. `eviction_policy` is for TMA, and may be one per source.
 
         For a multicast tile, every CTA passes the offsets of the whole tile and fetches its share.
         """
         arrays = self._ring.tiles
         check.sequence("the list of sources", sources, len(arrays))
+        is_one = not isinstance(eviction_policy, tuple)
+        policies = (eviction_policy,) * len(arrays) if is_one else eviction_policy
+        check.sequence("eviction_policy", policies, len(arrays))
         slot = self._await_empty(item)
         full, by_tma = self._ring.full[slot], []
-        for array, source, shared in zip(arrays, sources, self._settings.multicast, strict=True):
+        flags = self._settings.multicast
+        for array, source, shared, policy in zip(arrays, sources, flags, policies, strict=True):
             origin, where = _source(source, shared)
             if descriptors.is_descriptor(origin):
-                by_tma.append((array, origin, where, self._settings.ctas if shared else 1))
+                by_tma.append((array, origin, where, self._settings.ctas if shared else 1, policy))
             else:
                 copies.async_load(origin, array[slot], where, barrier=full)
         if not by_tma:
-            if check.eviction(eviction_policy):
+            if any(map(check.eviction, policies)):
                 kernel().warn("eviction_policy is for TMA, and is ignored for pointers")
             barriers.barrier_arrive(full)
             return
         barriers.barrier_expect_bytes(full, sum(array.type.nbytes for array, *_ in by_tma))
-        for array, desc, offsets, ctas in by_tma:
+        for array, desc, offsets, ctas, policy in by_tma:
             tile = array[slot]
             if ctas > 1:
                 tile, offsets = _own_share(tile, desc, offsets)
@@ -106,7 +110,7 @@ class Pipe(Record):
                 tile,
                 offsets,
                 full,
-                eviction_policy=eviction_policy,
+                eviction_policy=policy,
                 multicast_targets=tuple(range(ctas)) if ctas > 1 else (),
             )
 

@@ -54,6 +54,12 @@ def _load_steps(
     CONFIG: Config,
 ) -> None:
     """The range `steps` of a tile whose first step is `item`."""
+    OF_B: tl.constexpr = "evict_first" if CONFIG.streams else ""
+    POLICIES: tl.constexpr = (
+        (OF_B if CONFIG.swapped else "",) * len(left.descs)
+        + ("" if CONFIG.swapped else OF_B,) * len(right.descs)
+        + ("",) * len(scales)
+    )
     firsts = promotion.locate_scales(scales, tile, operands.buffers(0), CONFIG)
     for step in range(steps[0], steps[1]):
         k = (tile.first_step + step) * CONFIG.block_k
@@ -62,7 +68,7 @@ def _load_steps(
             (desc, offsets(desc, tile, tile.column, k, right.k_major)) for desc in right.descs
         ]
         factors = promotion.scales_at(scales, firsts, tile.first_step + step)
-        operands.load(item + step, *lefts, *rights, *factors, eviction_policy=CONFIG.eviction)
+        operands.load(item + step, *lefts, *rights, *factors, eviction_policy=POLICIES)
 
 
 @triton.jit

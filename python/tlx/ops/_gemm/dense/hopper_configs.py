@@ -28,7 +28,7 @@ class Config(NamedTuple):
     splits: int = 1  # CTAs of a cluster that share one tile's steps along K.
     block_k: int = 64
     promoted: int = 0  # Unless 0, each step goes to fp32 sums in products of this width.
-    eviction: str = ""  # The operands' policy in L2.
+    streams: bool = False  # Whether B is read only once, and should leave the rest of L2 alone.
 
     @property
     def rows(self) -> int:

@@ -57,7 +57,7 @@ def _variant(config: Config, needs: Footprint, stages: int) -> Variant:
     fmas = blocks * 64 * config.width * config.block_k
     read = blocks * (64 + config.width) * config.block_k * needs.itemsize
     bounds = fmas / _FMAS, (read + left + right) / _SHARED_RATE
-    is_rare = config.width & (config.width - 1) or (config.swapped and not config.eviction)
+    is_rare = config.width & (config.width - 1) or (config.swapped and not config.streams)
     return Variant(
         config, max(*bounds, _LATENCY / (stages - 1)), left, right, _RARE if is_rare else 1
     )
@@ -68,7 +68,7 @@ def _tilings(needs: Footprint, is_shallow: bool) -> Iterator[Config]:
     products = needs.products
     shapes = [(consumers, width, False) for consumers in (2, 1) for width in (256, 192, 128)]
     # The rows of A are the size that varies, so they get the finer steps.
-    shapes += [(2, 224, True), (2, 192, True), (2, 160, True)]
+    shapes += [(2, 224, False), (2, 224, True), (2, 192, True), (2, 160, True)]
     shapes += [(1, 224, True), (1, 160, True), (1, 96, True)]
     for consumers, width, swapped in shapes:
         if width % (32 * products) == 0:
@@ -91,7 +91,7 @@ def _streaming(m: int, products: int) -> Iterator[Config]:
     block_k = (256 if width <= 32 else 128) // products
     for splits in 1, 2, 4:
         step = block_k if splits == 1 else min(block_k, 128)
-        yield Config(1, width, swapped=True, splits=splits, block_k=step, eviction="evict_first")
+        yield Config(1, width, swapped=True, splits=splits, block_k=step, streams=True)
 
 
 @functools.cache
