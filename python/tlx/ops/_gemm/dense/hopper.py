@@ -42,6 +42,13 @@ from tlx.ops._runtime.tiles import ROWS
 _MAX_SPACING = tl.constexpr(3)  # Steps between two prefetches of the epilogue's inputs.
 
 
+@triton.constexpr_function
+def _policies(streams: bool, swapped: bool, matrices: int, scales: int) -> tuple[str, ...]:
+    """Those in L2 of the pipe's tiles, of which one is A's."""
+    of_b = ("evict_first" if streams else "",) * (matrices - 1)
+    return ((*of_b, "") if swapped else ("", *of_b)) + ("",) * scales
+
+
 @triton.jit
 def _load_steps(
     operands: tlx.Pipe,
@@ -54,11 +61,8 @@ def _load_steps(
     CONFIG: Config,
 ) -> None:
     """The range `steps` of a tile whose first step is `item`."""
-    OF_B: tl.constexpr = "evict_first" if CONFIG.streams else ""
-    POLICIES: tl.constexpr = (
-        (OF_B if CONFIG.swapped else "",) * len(left.descs)
-        + ("" if CONFIG.swapped else OF_B,) * len(right.descs)
-        + ("",) * len(scales)
+    POLICIES: tl.constexpr = _policies(
+        CONFIG.streams, CONFIG.swapped, len(left.descs + right.descs), len(scales)
     )
     firsts = promotion.locate_scales(scales, tile, operands.buffers(0), CONFIG)
     for step in range(steps[0], steps[1]):

@@ -13,7 +13,7 @@ from tlx.ops._runtime.tiles import ROWS
 _ROWS = ROWS.value
 _MAX_STAGES = 12
 _ENOUGH_STAGES = 4  # Beyond these, the epilogue's inputs have the better claim.
-_BARRIER_BYTES = 512
+_BARRIER_BYTES = 512  # With what the tasks capture. The epilogue's own pipes take as much again.
 _LOOP_REGISTERS = 32  # That a consumer needs beside its accumulators and held strips.
 
 
@@ -104,7 +104,7 @@ def share_memory(config: Config, needs: Footprint) -> tuple[int, Strips]:
     width = _strip_width(config, needs)
     cut = Strips(config.blocks, config.width // width, width, config.swapped, 0, 0, 0)
     count, elements = cut.blocks * cut.across, config.consumers * _ROWS * width
-    room = needs.shared_bytes - _BARRIER_BYTES
+    room = needs.shared_bytes - _BARRIER_BYTES * (2 if needs.input_bytes else 1)
     if config.splits > 1:
         room -= sum(split_k.mail_slots(count, config.splits)) * needs.products * elements * 4
         # The widest of the inputs and outputs may change its layout there.

@@ -28,7 +28,7 @@ _OVERLAP = 8.0  # The norm by which bounds combine: none hides another fully.
 _WIDE_CLUSTERS = 0.9  # The share of the multiprocessors that clusters of four can occupy.
 _MIN_STAGES = 3
 _MAX_PARTS = 64
-_DEEP = 4096
+_DEEP = 4096  # The K from which a long product runs at the card's limit of power.
 
 
 class Problem(NamedTuple):
@@ -57,10 +57,9 @@ def _variant(config: Config, needs: Footprint, stages: int) -> Variant:
     fmas = blocks * 64 * config.width * config.block_k
     read = blocks * (64 + config.width) * config.block_k * needs.itemsize
     bounds = fmas / _FMAS, (read + left + right) / _SHARED_RATE
+    step = max(*bounds, _LATENCY / (stages - 1))
     is_rare = config.width & (config.width - 1) or (config.swapped and not config.streams)
-    return Variant(
-        config, max(*bounds, _LATENCY / (stages - 1)), left, right, _RARE if is_rare else 1
-    )
+    return Variant(config, step, left, right, _RARE if is_rare else 1)
 
 
 def _tilings(needs: Footprint, is_shallow: bool) -> Iterator[Config]:
@@ -100,10 +99,8 @@ def variants(
 ) -> list[Variant]:
     """All that suit the operands' layouts. Unless it is 0, the product has a `few` rows."""
     found = []
-    for config in (
-        *(_streaming(few, needs.products) if few else ()),
-        *_tilings(needs, is_shallow),
-    ):
+    streaming = _streaming(few, needs.products) if few else ()
+    for config in *streaming, *_tilings(needs, is_shallow):
         # A right operand whose rows run along the tile's takes whole swizzles.
         if k_major[not config.swapped] or config.width % 64 == 0:
             stages, _ = share_memory(config, needs)
@@ -112,45 +109,57 @@ def variants(
     return found
 
 
-def estimate(variant: Variant, parts: int, problem: Problem, needs: Footprint) -> float:
-    """The time of a product, less that of an empty kernel. A second kernel adds up `parts` > 1."""
-    (config, step, left, right, _), (m, n, k, batches, sms) = variant, problem
-    rows, columns = (n, m) if config.swapped else (m, n)
-    down, across, pieces = (
-        -(-rows // config.rows),
-        -(-columns // config.width),
-        config.splits * parts,
-    )
-    tiles = down * across * batches * pieces
-    waves = -(-tiles // (sms if config.splits <= 2 else int(sms * _WIDE_CLUSTERS)))
-    steps = -(-k // (config.block_k * pieces))
+def _overlapped(first: float, second: float) -> float:
+    return float((first**_OVERLAP + second**_OVERLAP) ** (1 / _OVERLAP))
+
+
+def _extents(config: Config, problem: Problem) -> tuple[int, int]:
+    """The product's rows and columns as the kernel sees them."""
+    return (problem.n, problem.m) if config.swapped else (problem.m, problem.n)
+
+
+def _step_time(variant: Variant, problem: Problem, ctas: float, waves: int, terms: int) -> float:
+    """That of the busiest of `ctas`, which sum `terms` for each tile, the zeros past K included."""
+    config, least, left, right, _ = variant
+    rows, columns = _extents(config, problem)
+    down, across = -(-rows // config.rows), -(-columns // config.width)
+    below, beside = -rows % config.rows / config.rows, -columns % config.width / config.width
+    zeros = below * left / min(waves, down) + beside * right / min(waves, across)
+    zeros = max(zeros, (left + right) * (1 - problem.k / terms))
+    loading = ((left + right - zeros) * _LINE + zeros * _EMPTY_LINE) / 128
     # Neighbours take the next tile down, or with one row of tiles the next across.
     shared = 0 if config.splits > 1 else left if down == 1 else right * (1 - down % 2 / down)
-    crowded = tiles / waves * (left + right - shared / 2) / _L2_RATE
-    each = 4 * needs.products if pieces > 1 else needs.output_bytes + needs.input_bytes
-    store = min(rows, config.rows) * min(columns, config.width) * each / _STORE_RATE
-    past = -rows % config.rows / config.rows * left + -columns % config.width / config.width * right
-    past *= max(1 / waves, 1 / down if rows % config.rows else 1 / across)
-    past = max(past, (left + right) * (1 - k / (steps * pieces * config.block_k)))
-    step = max(step, ((left + right - past) * _LINE + past * _EMPTY_LINE) / 128)
-    tile = steps * (step**_OVERLAP + crowded**_OVERLAP) ** (1 / _OVERLAP) + _TILE
-    busy = tile + (waves - 1) * max(tile, store)
-    moved = (m + n * needs.products) * k * needs.itemsize
-    moved += m * n * (needs.output_bytes + needs.input_bytes)
-    time = (busy**_OVERLAP + (batches * moved / _MEMORY_RATE) ** _OVERLAP) ** (1 / _OVERLAP) + store
-    if parts > 1:
-        time += _SECOND_KERNEL + m * n * parts * each / _L2_RATE * 2
-    return float(time + _EXCHANGE * waves * (config.splits > 1))
+    return _overlapped(max(least, loading), ctas * (left + right - shared / 2) / _L2_RATE)
 
 
-def _parts(variant: Variant, problem: Problem) -> range:
-    """The splits of K over a second kernel that are worth a look: 1, and what fills one wave."""
+def estimate(variant: Variant, parts: int, problem: Problem, needs: Footprint) -> float:
+    """The time of a product, less that of an empty kernel. A second kernel adds up `parts` > 1."""
     config, (m, n, k, batches, sms) = variant.config, problem
-    most = sms // config.tiles(*((n, m) if config.swapped else (m, n)))
-    most = min(most, k // (2 * config.block_k), _MAX_PARTS)
-    return (
-        range(1, most + 1, most - 1) if most > 1 and batches * config.splits == 1 else range(1, 2)
+    (rows, columns), pieces = _extents(config, problem), config.splits * parts
+    tiles = config.tiles(rows, columns) * batches * pieces
+    waves = -(-tiles // (sms if config.splits <= 2 else int(sms * _WIDE_CLUSTERS) or 1))
+    steps = -(-k // (config.block_k * pieces))
+    step = _step_time(variant, problem, tiles / waves, waves, steps * pieces * config.block_k)
+    traffic = needs.output_bytes + needs.input_bytes
+    stored = 4 * needs.products if pieces > 1 else traffic
+    storing = min(rows, config.rows) * min(columns, config.width) * stored / _STORE_RATE
+    summing = steps * step + _TILE
+    moved = batches * ((m + n * needs.products) * k * needs.itemsize + m * n * traffic)
+    # Each tile's stores overlap the next one's steps. The last have nothing to hide them.
+    time = (
+        _overlapped(summing + (waves - 1) * max(summing, storing), moved / _MEMORY_RATE) + storing
     )
+    if parts > 1:
+        time += _SECOND_KERNEL + 2 * m * n * parts * stored / _L2_RATE
+    return time + _EXCHANGE * waves * (config.splits > 1)
+
+
+def _parts(config: Config, problem: Problem) -> set[int]:
+    """The parts of K for a second kernel that are worth a look: one, and what fills a wave."""
+    if problem.batches > 1 or config.splits > 1:
+        return {1}
+    filling = problem.sms // config.tiles(*_extents(config, problem))
+    return {1, max(1, min(filling, problem.k // (2 * config.block_k), _MAX_PARTS))}
 
 
 @choice
@@ -163,7 +172,7 @@ def _choose(
         (estimate(variant, parts, problem, needs) * variant.handicap, order, variant.config, parts)
         for order, variant in enumerate(variants(few, k < 64, (a_k_major, b_k_major), needs))
         if (variant.config.splits - 1) * variant.config.block_k < k
-        for parts in _parts(variant, problem)
+        for parts in _parts(variant.config, problem)
     ]
     if not options:
         raise ValueError(
