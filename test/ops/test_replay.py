@@ -214,7 +214,7 @@ def test_pytorch_still_sees_what_it_must(operands, launched):
             tlx.ops.matmul(a, b)
         assert seen.count(torch.ops.tlx.matmul.default) == turn
         tlx.ops.matmul(torch._neg_view(a), b)
-        assert launched[-1][2][0].base.data_ptr() != a.data_ptr()
+        assert launched[-1][2][0].descs[0].base.data_ptr() != a.data_ptr()
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
         tlx.ops.matmul(a, b)
     assert "tlx::matmul" in {event.name for event in profile.events()}
