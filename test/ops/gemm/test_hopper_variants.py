@@ -23,7 +23,7 @@ LAYOUTS = {"nt": (True, True), "nn": (True, False), "tn": (False, False), "tt": 
 
 
 def narrow(width, **fields):
-    return Config(1, width, swapped=True, **fields)
+    return Config(1, width, swapped=True, streams=True, **fields)
 
 
 # The config, the parts of K, the epilogue, and its sizes, batch and layout.
@@ -58,6 +58,13 @@ def test_a_split_product_repeats_its_bits(device, m, n, k):
     checks.assert_as_accurate([first], [a @ b.T], [a.double() @ b.double().T])
     assert all(torch.equal(tlx.ops.matmul(a, b.T), first) for _ in range(20))
     checks.assert_replays_in_a_graph(lambda: tlx.ops.matmul(a, b.T), a)
+
+
+def test_only_streamed_weights_are_evicted_first():
+    a, b, *_ = arguments("cpu", RESIDUAL, 3, 512, 512)
+    (launch,) = checks.launches_of(launch_matmul, a, b, None, None, False)
+    loads = [line for line in launch.compile().ir["ptx"].splitlines() if "complete_tx" in line]
+    assert 2 * sum("cache_hint" in line for line in loads) == len(loads) > 0
 
 
 def chosen(m, n, k, layout="nt"):
