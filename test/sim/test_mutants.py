@@ -2,11 +2,14 @@
 
 import functools
 from collections import Counter
+from unittest import mock
 
 import pytest
 import tlx
 import tlx.ops
 import torch
+from tlx.ops._gemm.dense import hopper
+from tlx.ops._gemm.dense.hopper_configs import Config
 from torch.nn.functional import scaled_dot_product_attention
 
 from sim.kernels import check_exchange, check_gemm, check_multicast
@@ -22,7 +25,8 @@ def inputs(*shape):
 # needed in general would be redundant, and its mutants would pass.
 def check_matmul():
     a, b = inputs(520, 192), inputs(192, 256)
-    out = tlx.ops.matmul(a, b)
+    with mock.patch.object(hopper, "choose_config", lambda *_: (Config(2, 256, cluster=2), 1)):
+        out = tlx.ops.matmul(a, b)
     torch.testing.assert_close(out.float(), a.float() @ b.float(), atol=1e-3, rtol=1e-3)
     return [out]
 

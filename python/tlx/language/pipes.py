@@ -77,7 +77,7 @@ class Pipe(Record):
 
         A source is `(descriptor, offsets)` for TMA, whose first offset may come from
         `lookup_pages`. Or it is a tensor of pointers, or `(pointers, mask)`, for `async_load`.
-        The call does not wait for the data. `eviction_policy` is for TMA, and may be one per source.
+        The call does not wait for the data. `eviction_policy` is for TMA: one, or one per source.
 
         For a multicast tile, every CTA passes the offsets of the whole tile and fetches its share.
         """
