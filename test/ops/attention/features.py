@@ -116,6 +116,7 @@ FEATURES = {
     "mask_mod": _mask_mod,
     "block_mask": _block_mask,
     "activation": _activation,
+    "deterministic": lambda p: p.ours.update(deterministic=True),
     "packed": lambda p: None,
     "whole_blocks": lambda p: None,
 }

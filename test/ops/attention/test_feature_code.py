@@ -32,7 +32,8 @@ def launches_with(features, dim, target, queries=4096):
 @pytest.mark.sweep
 @pytest.mark.parametrize("dim", [64, 128])
 @pytest.mark.parametrize(
-    "feature", sorted(FEATURES.keys() - {"packed", "causal", "bottom_right", "whole_blocks"})
+    "feature",
+    sorted(FEATURES.keys() - {"packed", "causal", "bottom_right", "whole_blocks", "deterministic"}),
 )
 def test_a_feature_spills_nothing_on_hopper(feature, dim):
     for launches in launches_with(["causal", feature], dim, "sm90"):

@@ -37,7 +37,8 @@ def test_combination(device, features):
 @pytest.mark.sweep
 @pytest.mark.parametrize("seed", range(8))
 def test_random_combination(device, seed):
-    check_problem(draw(draw_features(seed), seed, device, longest(device)))
+    dim = (64, 128, 96, 256, 40, 192)[seed % 6]
+    check_problem(draw(draw_features(seed), seed, device, longest(device), dim=dim))
 
 
 def test_every_targets_forward_pass(device):
