@@ -63,9 +63,11 @@ def add_to_gradient(ds: tl.tensor, site: Site, TRANSPOSED: tl.constexpr) -> None
     """Add a block to `attn_mask_grad`, which has a column for each key."""
     grad, tile = site.params.hooks.attn_mask_grad, site.tile
     query, key = masks.queries_and_keys(ds, site, TRANSPOSED)
-    pointers, _ = _elements(grad, site, ds, TRANSPOSED)
+    # Zeros go to the sequence's last query and key, as a masked addition would be a branch.
+    ds = tl.where((query < tile.q.length) & (key < tile.k.length), ds, 0.0)
+    at = tl.minimum(query, tile.q.length - 1), tl.minimum(key, tile.k.length - 1)
+    pointers = masks.address(grad, (tile.batch, site.head, at[0], at[1]))
     if grad.VARIES.held[2]:
-        add_directly(pointers, ds, (query < tile.q.length) & (key < tile.k.length))
+        add_directly(pointers, ds)
     else:
-        sums = tl.sum(tl.where(query < tile.q.length, ds, 0.0), 1 if TRANSPOSED else 0, True)
-        tl.atomic_add(pointers, sums, key < tile.k.length, sem="relaxed")
+        tl.atomic_add(pointers, tl.sum(ds, 1 if TRANSPOSED else 0, True), sem="relaxed")

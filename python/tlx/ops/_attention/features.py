@@ -204,6 +204,14 @@ def finish(
 
 
 @triton.jit
+def _through_cap(grad: tl.tensor, products: tl.tensor, site: Site) -> tl.tensor:
+    if site.params.hooks.softcap is not None:
+        capped = _capped(products, site.params.hooks, site.scale)
+        grad *= 1 - capped * capped
+    return grad
+
+
+@triton.jit
 def score_gradient(
     p: tl.tensor,
     dp: tl.tensor,
@@ -219,8 +227,12 @@ def score_gradient(
     """
     hooks = site.params.hooks
     dp = _times_factors(_dropped(dp, site, TRANSPOSED), hooks)
+    # Where nothing needs the capped scores' gradient, their registers come free before `dp` is due.
+    CAP_FIRST: tl.constexpr = (
+        hooks.activation is None and hooks.score_mod is None and hooks.attn_mask_grad is None
+    )
     if hooks.activation is None:
-        ds = p * (dp - delta)
+        ds = (_through_cap(p, products, site) if CAP_FIRST else p) * (dp - delta)
     else:
         slope = hooks.activation.derivative.held(scores * (site.scale * _LN_2))
         ds = tl.where(scores == _HIDDEN, 0.0, dp * slope)
@@ -232,7 +244,4 @@ def score_gradient(
         ds = tl.where(scores == _HIDDEN, 0.0, ds)  # Whatever the derivative is there.
     if hooks.attn_mask_grad is not None:
         attn_mask.add_to_gradient(ds, site, TRANSPOSED)
-    if hooks.softcap is not None:
-        capped = _capped(products, hooks, site.scale)
-        ds *= 1 - capped * capped
-    return ds
+    return ds if CAP_FIRST else _through_cap(ds, products, site)

@@ -18,8 +18,8 @@ def _load(pointers: tl.tensor, mask: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def _add(pointers: tl.tensor, values: tl.tensor, mask: tl.tensor) -> None:
-    tl.atomic_add(pointers, values, mask, sem="relaxed")
+def _add(pointers: tl.tensor, values: tl.tensor) -> None:
+    tl.atomic_add(pointers, values, sem="relaxed")
 
 
 @triton.jit
@@ -29,6 +29,6 @@ def load_directly(pointers: tl.tensor, mask: tl.tensor = None) -> tl.tensor:
 
 
 @triton.jit
-def add_directly(pointers: tl.tensor, values: tl.tensor, mask: tl.tensor) -> None:
+def add_directly(pointers: tl.tensor, values: tl.tensor) -> None:
     """A relaxed `tl.atomic_add` of an accumulator's tile."""
-    directly(_add, pointers, values, mask)
+    directly(_add, pointers, values)
