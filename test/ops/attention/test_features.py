@@ -34,11 +34,21 @@ def test_combination(device, features):
     check_problem(draw(features.split(), len(features), device, longest(device)))
 
 
-@pytest.mark.sweep
-@pytest.mark.parametrize("seed", range(8))
-def test_random_combination(device, seed):
-    dim = (64, 128, 96, 256, 40, 192)[seed % 6]
+def check_seed(seed, device):
+    dim = (96, 256, 192, 40, 64, 128)[seed % 6]
     check_problem(draw(draw_features(seed), seed, device, longest(device), dim=dim))
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("seed", range(3, 9))
+def test_small_random_combination(target, launches, seed):
+    check_seed(seed, "cpu")
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("seed", range(3))
+def test_large_random_combination(device, seed):
+    check_seed(seed, device)
 
 
 def test_every_targets_forward_pass(device):
@@ -48,18 +58,16 @@ def test_every_targets_forward_pass(device):
 
 
 @pytest.mark.sweep
-@pytest.mark.needs("wgmma")
 @pytest.mark.parametrize("lengths", [(330, 70), (70, 330)])
 @pytest.mark.parametrize("chunk_size", [None, 100])
-def test_windows_aligned_to_the_last_key(device, lengths, chunk_size):
-    inputs = make(device, *lengths, 64, heads=(1, 1))
+def test_windows_aligned_to_the_last_key(simulator, lengths, chunk_size):
+    inputs = make("cpu", *lengths, 64, heads=(1, 1))
     check_dense(inputs, window_size=(90, 20), align="bottom_right", chunk_size=chunk_size)
 
 
-@pytest.mark.needs("wgmma")
-def test_sdpas_calls(device):
-    q, k, v = make(device, 20, 50, 64, heads=(2, 1))
-    seen = torch.ones(20, 50, dtype=torch.bool, device=device).tril(30)
+def test_sdpas_calls(simulator):
+    q, k, v = make("cpu", 20, 50, 64, heads=(2, 1))
+    seen = torch.ones(20, 50, dtype=torch.bool).tril(30)
     exact = F.scaled_dot_product_attention(q.double(), k.double(), v.double(), seen)
     theirs = reference(q, k, v, attn_mask=seen)
     named = {"query": q, "key": k, "value": v, "attn_mask": causal_lower_right(20, 50)}
@@ -68,20 +76,18 @@ def test_sdpas_calls(device):
 
 
 @pytest.mark.sweep
-@pytest.mark.needs("wgmma")
-def test_a_row_of_the_lowest_number_has_equal_weights(device):
+def test_a_row_of_the_lowest_number_has_equal_weights(simulator):
     """As in SDPA, where models hide keys with it."""
-    q, k, v = make(device, 20, 50, 64, heads=(1, 1), dtype=torch.bfloat16)
-    bias = torch.zeros(20, 50, dtype=torch.bfloat16, device=device)
+    q, k, v = make("cpu", 20, 50, 64, heads=(1, 1), dtype=torch.bfloat16)
+    bias = torch.zeros(20, 50, dtype=torch.bfloat16)
     bias[3] = bias[:, 7] = torch.finfo(bias.dtype).min
     bias[5] = -torch.inf
     check_dense([q, k, v], attn_mask=bias)
 
 
 @pytest.mark.sweep
-@pytest.mark.needs("wgmma")
-def test_the_log_sum_exp_includes_the_sink(device):
-    inputs = [*make(device, 90, 40, 64), torch.tensor([3.0, -1.0], device=device)]
+def test_the_log_sum_exp_includes_the_sink(simulator):
+    inputs = [*make("cpu", 90, 40, 64), torch.tensor([3.0, -1.0])]
     options = {"is_causal": True, "align": "bottom_right"}
 
     def ours(q, k, v, sinks):
@@ -91,7 +97,7 @@ def test_the_log_sum_exp_includes_the_sink(device):
         column = sinks[:, None, None].expand(1, 2, 90, 1)
         return torch.cat([scores_of(q, k, **options), column], -1).logsumexp(-1)
 
-    grad = torch.randn(1, 2, 90, device=device)
+    grad = torch.randn(1, 2, 90)
     exact = with_gradients(theirs, inputs, grad, torch.float64)
     for mine, truth in zip(with_gradients(ours, inputs, grad), exact, strict=True):
         torch.testing.assert_close(mine.double(), truth, rtol=2e-3, atol=2e-3)
@@ -124,9 +130,8 @@ def test_dropouts_bits_are_independent(chance):
     assert 0.95 < rows[~torch.eye(256, dtype=torch.bool)].std() < 1.05
 
 
-@pytest.mark.needs("wgmma")
-def test_dropout_follows_the_seed(device):
-    qkv, outs = make(device, 20, 50, 64, heads=(1, 1)), []
+def test_dropout_follows_the_seed(simulator):
+    qkv, outs = make("cpu", 20, 50, 64, heads=(1, 1)), []
     for _ in range(2):
         torch.manual_seed(5)
         outs += [tlx.ops.attention(*qkv, dropout_p=0.3) for _ in range(2)]
@@ -192,16 +197,15 @@ def test_compiles_as_one_graph(device, monkeypatch):
 
 
 @pytest.mark.sweep
-@pytest.mark.needs("wgmma")
-def test_each_call_has_its_own_function_and_tensors(device):
+def test_each_call_has_its_own_function_and_tensors(simulator):
     """Under `torch.compile`, `vmap` and replays, which all keep something of an earlier call."""
-    q, k, v = make(device, 20, 50, 64, heads=(1, 1))
+    q, k, v = make("cpu", 20, 50, 64, heads=(1, 1))
 
     def attend(reach, mask_mod):
         return tlx.ops.attention(q, k, v, mask_mod=mask_mod, mask_args=(reach, 2))
 
-    reaches = torch.randint(9, (20, 3), device=device).T
-    index = torch.arange(50, device=device)
+    reaches = torch.randint(9, (20, 3)).T
+    index = torch.arange(50)
     compiled = torch.compile(attend, fullgraph=True, backend="aot_eager")
     for mod in nearby, faraway:
         mapped = torch.vmap(attend, (0, None))(reaches, mod)
