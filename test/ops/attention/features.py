@@ -128,9 +128,9 @@ _EXCLUSIVE = [
 
 
 def draw_features(seed):
-    """Up to five features that go together."""
+    """Up to eight features that go together."""
     rng, chosen = random.Random(seed), set()
-    for name in rng.sample(list(FEATURES), rng.randint(2, 5)):
+    for name in rng.sample(list(FEATURES), rng.randint(5, 8)):
         if not any(pair <= {*chosen, name} for pair in _EXCLUSIVE):
             chosen.add(name)
     return sorted(chosen)

@@ -14,7 +14,8 @@ from ops.attention.features import check_problem, draw, draw_features, kept_weig
 from ops.attention.reference import check_dense, make, reference, scores_of
 from ops.checks import assert_as_accurate, with_gradients
 
-pytestmark = pytest.mark.not_compiled  # test_feature_code.py compiles each feature.
+# test_feature_code.py compiles each feature. Several at once may spill.
+pytestmark = [pytest.mark.not_compiled, pytest.mark.filterwarnings("ignore:ptxas spills")]
 
 # Between them they have every feature.
 COMBINATIONS = [
