@@ -1,9 +1,12 @@
 """`tlx.ops.quantized_matmul`: its results, its refusals and its code."""
 
+import itertools
+
 import pytest
 import tlx
 import torch
 from support.cases import on_gpu
+from tlx.ops._gemm.quantized.hopper_configs import WIDTHS, Config
 from tlx.ops._gemm.quantized.op import launch_quantized_matmul
 
 from ops import checks
@@ -16,11 +19,16 @@ simulated = pytest.mark.usefixtures("simulator")
 @pytest.mark.parametrize(
     ("m", "n", "k", "bits", "groups", "dtype", "asymmetric"),
     [
-        pytest.param(3, 70, 1152, 4, 3, torch.float16, True, id="split inside a group"),
+        pytest.param(3, 70, 1152, 4, 3, torch.float16, True, id="few tokens"),
+        pytest.param(9, 70, 2304, 4, 6, torch.float16, True, id="parts inside a group"),
         pytest.param(260, 390, 64, 4, 2, torch.bfloat16, False, id="several tiles a CTA"),
+        pytest.param(8, 20, 96, 4, 1, torch.bfloat16, False, id="few tokens, one group"),
+        pytest.param(1, 20, 72, 4, 1, torch.bfloat16, True, id="one token, odd runs"),
         pytest.param(40, 131, 201, 8, 1, torch.bfloat16, True, id="odd shapes"),
         pytest.param(17, 64, 384, 8, 2, torch.float16, False, id="groups of 192"),
         on_gpu(3, 4096, 4096, 4, 32, torch.float16, True),
+        on_gpu(30, 4096, 4096, 4, 32, torch.bfloat16, True),
+        on_gpu(250, 4096, 4096, 4, 32, torch.bfloat16, True),
         on_gpu(1500, 4000, 2048, 4, 64, torch.bfloat16, False),
         on_gpu(100, 1001, 1030, 8, 1, torch.bfloat16, False),
         on_gpu(1500, 4000, 1024, 8, 4, torch.float16, True),
@@ -83,11 +91,34 @@ def test_refusals_name_the_cause(change, message):
         tlx.ops.quantized_matmul(**arguments | change)
 
 
-@pytest.mark.parametrize(("m", "bits"), [(32, 4), (32, 8), (256, 4)])
+@pytest.mark.parametrize(
+    ("m", "bits"), [(256, 4), *(pytest.param(64, bits, marks=pytest.mark.sweep) for bits in (4, 8))]
+)
 def test_compiles_cleanly(m, bits):
     weights, _ = quantized(128, 256, bits, 2, torch.bfloat16, "cpu", asymmetric=True)
     a, bias = torch.empty(m, 256).bfloat16(), torch.empty(128).bfloat16()
-    checks.assert_compiles_cleanly(*checks.launches_of(launch_quantized_matmul, a, *weights, bias))
+    launches = checks.launches_of(launch_quantized_matmul, a, *weights, bias, Config(m))
+    checks.assert_compiles_cleanly(*launches)
+
+
+@pytest.mark.parametrize("asymmetric", [True, pytest.param(False, marks=pytest.mark.sweep)])
+def test_few_tokens_keep_their_operands_out_of_shared_memory(asymmetric):
+    weights, _ = quantized(128, 1024, 4, 8, torch.bfloat16, "cpu", asymmetric)
+    a = torch.empty(1, 1024).bfloat16()
+    (launch,) = checks.launches_of(launch_quantized_matmul, a, *weights, None)
+    checks.assert_compiles_cleanly(launch)
+    assert launch.compile().report.shared_bytes <= 8192  # The warps' sums.
+
+
+@pytest.mark.parametrize(("bits", "groups"), [(4, 4), (4, 32), (8, 4), (8, 32)])
+def test_every_variant_has_stages_enough_not_to_hang(bits, groups):
+    weights, _ = quantized(128, 1024, bits, groups, torch.bfloat16, "cpu")
+    for width, parts in itertools.product(WIDTHS, (1, 2)):
+        arguments = torch.empty(width, 1024).bfloat16(), *weights, None, Config(width, parts)
+        launch = checks.launches_of(launch_quantized_matmul, *arguments)[0]
+        named = dict(zip(launch.kernel.arg_names, launch.arguments, strict=True))
+        is_whole_step = named["descs"][0].block_shape[1] > 64
+        assert named["A_STAGES"] >= (2 if is_whole_step else 3) and named["W_STAGES"] >= 2
 
 
 @pytest.mark.gpu

@@ -1,42 +1,41 @@
-"""The kernels of a GEMM with int4 or int8 weights on Hopper.
+"""The kernel of a GEMM with int4 or int8 weights on Hopper.
 
 The product is computed transposed, W @ Aᵀ. Then the weights are the operand that the tensor cores
 take from registers, so they are dequantized on their way from shared memory and never written
-back; and a few tokens make a narrow product, not a mostly empty one. One consumer dequantizes
-while the other multiplies.
+back; and a few tokens make a narrow product, not a mostly empty one. A consumer dequantizes one
+chunk of K while the chunk before is multiplied.
 """
+
+from typing import NamedTuple
 
 import triton
 import triton.language as tl
 
 from tlx import language as tlx
-from tlx.ops._gemm.tile_scheduler import locate, tile_scheduler
-from tlx.ops._runtime.tiles import ROWS, store, strips
+from tlx.ops._gemm import hopper_epilogue, split_k
+from tlx.ops._gemm.epilogue import EpilogueArgs
+from tlx.ops._gemm.hopper_epilogue import Strips
+from tlx.ops._gemm.quantized.weights import dequantize, join_group, load_group, split_group
+from tlx.ops._gemm.tile_scheduler import (
+    WorkTile,
+    part_of_tile,
+    schedule,
+    shifted,
+    tile_scheduler,
+    work_tile,
+)
+from tlx.ops._runtime.tiles import ROWS
 
-CONSUMERS = tl.constexpr(2)
-_GROUP = tl.constexpr(8)
-_INT4_ZERO = tl.constexpr(8)
-_INT8_BASE = tl.constexpr(0x4B400000)  # 1.5 · 2²³ in fp32, which leaves room for either sign.
+CHUNKS = tl.constexpr(4)  # In a step. A chunk lies within one group, and is one dot.
+_GROUP = tl.constexpr(32)  # Rows of tiles walked together. Weights are the smaller operand.
+_TURN = tl.constexpr(9)  # The first of two named barriers,
+_BOTH = tl.constexpr(256)  # and the threads that meet there.
 
 
-@triton.jit
-def _dequantize(packed: tl.tensor, scale: tl.tensor, zero: tl.tensor) -> tl.tensor:
-    """(weight - zero) · scale, with a scale and a zero per row, rounded once.
-
-    Converting integers is slow. Instead they go into the low bits of a float whose last bit is
-    worth 1, and so does the zero; the difference of the two floats is exact.
-    """
-    if packed.dtype == tl.uint8:
-        BASE: tl.constexpr = 0x6400 if scale.dtype == tl.float16 else 0x4300
-        # A byte's two weights, in the halves of one register.
-        pairs = packed.to(tl.int32) * 0x1001 & 0x000F000F | BASE * 0x10001
-        values = tl.interleave(pairs.to(tl.int16), (pairs >> 16).to(tl.int16))
-        origin = (zero.to(tl.int16) + BASE).to(scale.dtype, bitcast=True)
-        steps = values.to(scale.dtype, bitcast=True) - origin[:, None]
-    else:
-        origin = (zero.to(tl.int32) + _INT8_BASE).to(tl.float32, bitcast=True)
-        steps = (packed.to(tl.int32) + _INT8_BASE).to(tl.float32, bitcast=True) - origin[:, None]
-    return steps.to(scale.dtype) * scale[:, None]
+@triton.constexpr_function
+def _chunk(step_bytes: int, dtype: tl.dtype) -> int:
+    """The weights of a row's chunk."""
+    return step_bytes // CHUNKS.value * (2 if dtype == tl.uint8 else 1)
 
 
 @triton.jit
@@ -52,125 +51,180 @@ def _read(weights: tlx.buffered_tensor) -> tl.tensor:
     return tlx.local_load(weights, layout=operand)
 
 
+class Table(NamedTuple):
+    """Where the scales and zeros are."""
+
+    scales: tl.tensor
+    zeros: tl.tensor
+    groups: tl.tensor
+    chunks_per_group: tl.tensor
+
+
 @triton.jit
-def _load_group(
-    scales: tl.tensor, zeros: tl.tensor | None, at: tl.tensor, dtype: tl.constexpr
-) -> tl.tuple:
-    if zeros is None:
-        zero = tl.full(at.shape, _INT4_ZERO if dtype == tl.uint8 else 0, dtype)
-    else:
-        zero = tl.load(zeros + at)
-    return tl.load(scales + at), zero
+def _load_step(table: Table, starts: tl.tensor, step: tl.tensor, dtype: tl.constexpr) -> tl.tuple:
+    """For each of a step's chunks, the scales and zeros of the rows whose first are at `starts`."""
+    chunks = (step * CHUNKS + tl.arange(0, CHUNKS)).to(tl.uint32)
+    group = (chunks // table.chunks_per_group.to(tl.uint32)).to(tl.int32)
+    at = tl.minimum(group, table.groups - 1)[:, None] + starts[None, :]
+    return load_group(table.scales, table.zeros, at, dtype)
 
 
-@triton.jit(do_not_specialize=["M", "N", "K", "groups", "steps_per_group", "steps_per_split"])
+@triton.jit
+def _load_tile(
+    pipes: tl.tuple, first: tl.tensor, descs: tl.tuple, table: Table, tile: WorkTile
+) -> None:
+    """The scales and zeros lie as TMA cannot read them, and so pass through registers."""
+    tokens, weights = pipes
+    a_desc, w_desc = descs
+    BLOCK_K: tl.constexpr = a_desc.block_shape[1]
+    BYTES: tl.constexpr = w_desc.block_shape[1]
+    BLOCKS: tl.constexpr = CHUNKS * _chunk(BYTES, w_desc.dtype) // BLOCK_K
+    # What lies past an edge repeats the edge's scale, and is not stored or meets zeros.
+    starts = (
+        tl.minimum(tile.row + tl.arange(0, w_desc.block_shape[0]), tile.rows - 1) * table.groups
+    )
+    coming = _load_step(table, starts, tile.first_step, w_desc.dtype)
+    for done in range(tile.steps):
+        item, step = first + done, tile.first_step + done
+        packed, factors = weights.acquire(item)
+        tlx.barrier_expect_bytes(weights.barrier(item), w_desc.block_shape[0] * BYTES)
+        tlx.async_descriptor_load(w_desc, packed, (tile.row, step * BYTES), weights.barrier(item))
+        for block in tl.static_range(BLOCKS):
+            at = tile.column, (step * BLOCKS + block) * BLOCK_K
+            tokens.load(item * BLOCKS + block, (a_desc, at))
+            if block == 0:
+                tlx.local_store(factors, join_group(*coming))
+                weights.commit(item)
+                coming = _load_step(table, starts, step + 1, w_desc.dtype)
+
+
+@triton.jit
+def _read_chunk(slot: tl.tuple, CHUNK: tl.constexpr) -> tl.tuple:
+    """This consumer's weights, and their joined scales and zeros."""
+    packed, factors = slot
+    TOP: tl.constexpr = tlx.async_task_replica_id() * ROWS
+    BYTES: tl.constexpr = packed.shape[1] // CHUNKS
+    weights = _read(tlx.local_slice(packed, (TOP, CHUNK * BYTES), (ROWS, BYTES))).to(tl.int32)
+    return weights, tlx.local_load(tlx.local_slice(factors[CHUNK], (TOP,), (ROWS,)))
+
+
+@triton.jit
+def _product(
+    pipes: tl.tuple, first: tl.tensor, steps: tl.tensor, OVERLAPS: tl.constexpr
+) -> tl.tensor:
+    """This consumer's part of the transposed result, from the items that start at `first`."""
+    tokens, weights = pipes
+    me: tl.constexpr = tlx.async_task_replica_id()
+    a, w, last = tokens.buffers(0), weights.buffers(0)[0], first + steps - 1
+    CHUNK: tl.constexpr = _chunk(w.shape[1], w.dtype)
+    SPAN: tl.constexpr = a.shape[1] // CHUNK  # The chunks in a block of tokens.
+    acc = tl.zeros([ROWS, a.shape[0]], tl.float32)
+    if OVERLAPS:
+        coming = _read_chunk(weights.wait(first), 0)
+    for step in range(first, last + 1):
+        slot = weights.buffers(step) if OVERLAPS else weights.wait(step)
+        for chunk in tl.static_range(CHUNKS):
+            item = step * (CHUNKS // SPAN) + chunk // SPAN
+            if chunk % SPAN == 0:
+                block = tokens.wait(item)
+            if OVERLAPS:
+                if chunk == CHUNKS - 1:
+                    slot = weights.wait(tl.minimum(step + 1, last))
+                packed, joined = coming
+                coming = _read_chunk(slot, (chunk + 1) % CHUNKS)
+            else:
+                packed, joined = _read_chunk(slot, chunk)
+            left = dequantize(packed, *split_group(joined, a.dtype), w.dtype)
+            right = tlx.local_slice(block, (0, chunk % SPAN * CHUNK), (a.shape[0], CHUNK))
+            if OVERLAPS:
+                tlx.named_barrier_wait(_TURN + me, _BOTH)
+            acc = tlx.async_dot(left, tlx.local_trans(right), acc)
+            if OVERLAPS:
+                tlx.named_barrier_arrive(_TURN + 1 - me, _BOTH)
+            # This dot stays in flight; the one before is done with its tokens.
+            acc = tlx.async_dot_wait(1, acc)
+            if chunk % SPAN == 0:
+                tokens.release(item - 1, pred=chunk > 0 or step > first)
+        weights.release(step)
+    acc = tlx.async_dot_wait(0, acc)
+    tokens.release((last + 1) * (CHUNKS // SPAN) - 1)
+    return acc
+
+
+@triton.jit(do_not_specialize=["M", "N", "groups", "chunks_per_group", "steps", "parts", "run"])
 def quantized_matmul_kernel(
-    a_desc: tl.tensor_descriptor,
-    w_desc: tl.tensor_descriptor,
-    c_desc: tl.tensor_descriptor,
+    descs: tl.tuple,
     scales: tl.tensor,
     zeros: tl.tensor | None,
-    bias: tl.tensor | None,
+    epilogue: EpilogueArgs,
     M: tl.int32,
     N: tl.int32,
-    K: tl.int32,
     groups: tl.int32,
-    steps_per_group: tl.int32,
-    steps_per_split: tl.int32,
-    STAGES: tl.constexpr,
+    chunks_per_group: tl.int32,
+    steps: tl.int32,
+    parts: tl.tensor,
+    run: tl.tensor,
+    CUT: Strips,
+    SPLITS: tl.constexpr,
+    A_STAGES: tl.constexpr,
+    W_STAGES: tl.constexpr,
     REGISTERS: tl.constexpr,
+    OVERLAPS: tl.constexpr,
 ) -> None:
-    """C[split] = A @ dequantized(W)ᵀ over that split's share of K; the first adds the bias."""
-    BLOCK_M: tl.constexpr = a_desc.block_shape[0]
-    BLOCK_K: tl.constexpr = a_desc.block_shape[1]
-    BLOCK_N: tl.constexpr = CONSUMERS * ROWS
-    BYTES: tl.constexpr = w_desc.block_shape[1]  # That hold BLOCK_K weights.
-    STRIP: tl.constexpr = c_desc.block_shape[1]
-    operands = tlx.pipe(STAGES, a_desc, w_desc, consumers=CONSUMERS)
-    staging = tlx.local_alloc((STRIP, ROWS), c_desc.dtype, CONSUMERS)
-    tiles = tile_scheduler(M, N, (BLOCK_M, BLOCK_N), _GROUP)
-    split = tl.program_id(1)
-    begin = split * steps_per_split
-    end = tl.minimum(begin + steps_per_split, tl.cdiv(K, BLOCK_K))
+    """The epilogue of A @ dequantized(W)ᵀ. With `SPLITS`, each cluster has one tile.
+
+    `descs` are A's, whose block is a step or a chunk, and W's, whose block is a step. `parts` and
+    `run` are the `Schedule`'s batches and run. With `OVERLAPS`, the two consumers read a chunk
+    ahead and start their dots in turn: a warp can do nothing else until its last dot has started.
+    """
+    BLOCK: tl.constexpr = (descs[1].block_shape[0], descs[0].block_shape[0])
+    CONSUMERS: tl.constexpr = BLOCK[0] // ROWS
+    tlx.prefetch(descs[1], tensormap=True)
+    tlx.prefetch(descs[0], tensormap=True)
+    tokens = tlx.pipe(A_STAGES, descs[0], consumers=CONSUMERS)
+    weights = tlx.pipe(
+        W_STAGES, descs[1], ((CHUNKS, BLOCK[0]), tl.int32), consumers=CONSUMERS, producers=2
+    )
+    if SPLITS > 1:
+        buffers = [split_k.alloc_mail(CUT, 1, SPLITS) for _ in tl.static_range(CONSUMERS)]
+    else:
+        buffers = [hopper_epilogue.alloc_buffers(epilogue, CUT) for _ in tl.static_range(CONSUMERS)]
+    tlx.gdc_launch_dependents()
+    tlx.gdc_wait()
+    work = schedule(tile_scheduler(N, M, BLOCK, _GROUP), N, M, steps, parts, run)
 
     with tlx.async_tasks():
         with tlx.async_task("default"):
-            item = 0
-            for tile in range(tl.program_id(0), tiles.tiles_m * tiles.tiles_n, tl.num_programs(0)):
-                m, n = locate(tiles, tile)
-                for step in range(begin, end):
-                    a_at, w_at = (m * BLOCK_M, step * BLOCK_K), (n * BLOCK_N, step * BYTES)
-                    operands.load(item, (a_desc, a_at), (w_desc, w_at))
-                    item += 1
+            table = Table(scales, zeros, groups, chunks_per_group)
+            if SPLITS > 1:
+                _load_tile((tokens, weights), 0, descs, table, part_of_tile(work, SPLITS))
+            else:
+                item = 0
+                for number in range(work.first, work.count, work.stride):
+                    tile = work_tile(work, number)
+                    _load_tile((tokens, weights), item, descs, table, tile)
+                    item += tile.steps
 
         with tlx.async_task(num_warps=4, num_regs=REGISTERS, replicate=CONSUMERS):
             me: tl.constexpr = tlx.async_task_replica_id()
-            item = 0
-            for tile in range(tl.program_id(0), tiles.tiles_m * tiles.tiles_n, tl.num_programs(0)):
-                m, n = locate(tiles, tile)
-                row = n * BLOCK_N + me * ROWS
-                # What lies past the edge repeats the edge's scale, and is not stored.
-                rows = tl.minimum(row + tl.arange(0, ROWS), N - 1)
-                acc = tl.zeros([ROWS, BLOCK_M], tl.float32)
-                if bias is not None:
-                    acc += tl.where(split == 0, tl.load(bias + rows), 0.0)[:, None]
-                group, left = begin // steps_per_group, steps_per_group - begin % steps_per_group
-                coming = _load_group(scales, zeros, rows * groups + group, w_desc.dtype)
-                for _ in range(begin, end):
-                    scale, zero = coming  # Loaded a step ahead, which hides their latency.
-                    group = tl.minimum(group + (left == 1), groups - 1)
-                    left = tl.where(left == 1, steps_per_group, left - 1)
-                    coming = _load_group(scales, zeros, rows * groups + group, w_desc.dtype)
-                    a, w = operands.wait(item)
-                    packed = _read(tlx.local_slice(w, (me * ROWS, 0), (ROWS, BYTES)))
-                    acc = tlx.async_dot(_dequantize(packed, scale, zero), tlx.local_trans(a), acc)
-                    acc = tlx.async_dot_wait(0, acc)
-                    operands.release(item)
-                    item += 1
-                results = strips(acc.to(c_desc.dtype), STRIP)
-                for strip in tl.static_range(BLOCK_M // STRIP):
-                    at = (split, m * BLOCK_M + strip * STRIP, row)
-                    store(c_desc, staging[me], results[strip].T, at, 1)
-            tlx.async_descriptor_store_wait(0)
-
-
-@triton.jit(do_not_specialize=["splits"])
-def sum_splits_kernel(
-    parts: tl.tensor,
-    out: tl.tensor,
-    N: tl.int32,
-    stride: tl.int32,
-    splits: tl.int32,
-    BLOCK: tl.constexpr,
-) -> None:
-    """out[M, N] = the sum of parts[splits, M, stride], in a fixed order."""
-    row, columns = tl.program_id(1), tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
-    acc = tl.zeros([BLOCK], tl.float32)
-    for split in tl.range(splits, loop_unroll_factor=4):
-        acc += tl.load(parts + (split * tl.num_programs(1) + row) * stride + columns, columns < N)
-    tl.store(out + row * N + columns, acc, columns < N)
-
-
-@triton.jit(do_not_specialize=["N", "groups"])
-def dequantize_kernel(
-    weight: tl.tensor,
-    scales: tl.tensor,
-    zeros: tl.tensor | None,
-    out: tl.tensor,
-    N: tl.int32,
-    K: tl.int32,
-    groups: tl.int32,
-    BLOCK_K: tl.constexpr,
-) -> None:
-    """out[N, K] = the dequantized weight. `BLOCK_K` columns never span two groups."""
-    PER_BYTE: tl.constexpr = 2 if weight.dtype.element_ty == tl.uint8 else 1
-    steps = tl.cdiv(K, BLOCK_K)
-    rows = tl.program_id(0) // steps * ROWS + tl.arange(0, ROWS)
-    start, present = tl.program_id(0) % steps * BLOCK_K, (rows < N)[:, None]
-    at = tl.minimum(rows, N - 1) * groups + start // (K // groups)
-    scale, zero = _load_group(scales, zeros, at, weight.dtype.element_ty)
-    first = rows.to(tl.int64)[:, None] * K
-    read = (start // PER_BYTE + tl.arange(0, BLOCK_K // PER_BYTE))[None, :]
-    packed = tl.load(weight + first // PER_BYTE + read, present & (read < K // PER_BYTE), 0)
-    columns = (start + tl.arange(0, BLOCK_K))[None, :]
-    tl.store(out + first + columns, _dequantize(packed, scale, zero), present & (columns < K))
+            if OVERLAPS and me == 1:
+                tlx.named_barrier_arrive(_TURN, _BOTH)
+            if SPLITS > 1:
+                tile = shifted(part_of_tile(work, SPLITS), me * ROWS, 0)
+                acc = _product((tokens, weights), 0, tile.steps, OVERLAPS)
+                split_k.finish_part(epilogue, buffers[me], (acc,), tile, CUT, SPLITS)
+            else:
+                tlx.prefetch(epilogue.outputs[0].target, tensormap=True)
+                item, turn = 0, 0
+                for number in range(work.first, work.count, work.stride):
+                    tile = shifted(work_tile(work, number), me * ROWS, 0)
+                    loaded = hopper_epilogue.load_small_inputs(epilogue, buffers[me], tile, CUT)
+                    acc = _product((tokens, weights), item, tile.steps, OVERLAPS)
+                    hopper_epilogue.spread_vectors(epilogue, buffers[me], loaded)
+                    hopper_epilogue.finish_tile(
+                        epilogue, buffers[me], (acc,), loaded, tile, turn, CUT
+                    )
+                    item, turn = item + tile.steps, turn + 1
+                tlx.async_descriptor_store_wait(0, read_only=True)
+            if OVERLAPS and me == 0:
+                tlx.named_barrier_wait(_TURN, _BOTH)

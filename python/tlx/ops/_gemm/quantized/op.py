@@ -1,84 +1,23 @@
-"""`tlx.ops.quantized_matmul`: argument checks, the choice of tiles, launches and autograd."""
+"""`tlx.ops.quantized_matmul`: argument checks, autograd, and the `torch.library` ops."""
 
 from __future__ import annotations
 
 import functools
-import math
 from typing import Any
 
 import torch
-import triton
 
 from tlx.ops._gemm.dense.op import _matmul
-from tlx.ops._gemm.quantized import hopper
-from tlx.ops._gemm.tile_scheduler import count_tiles
-from tlx.ops._runtime import checks, registers, transforms
+from tlx.ops._gemm.quantized.plan import PER_BYTE, plan_dequantize, plan_quantized_matmul
+from tlx.ops._runtime import checks, transforms
 from tlx.ops._runtime.launch import Launcher
-from tlx.ops._runtime.plan import Plan, TensorSpec, without_padding
+from tlx.ops._runtime.plan import without_padding
 from tlx.ops._runtime.replay import replayed
-from tlx.ops._runtime.tiles import ROWS
 
 _OP = "quantized_matmul"
-_PER_BYTE = {torch.int8: 1, torch.uint8: 2}
 _GROUP_GRANULE = 32  # Half as many bytes are the shortest row that TMA copies.
-_BLOCK_N = hopper.CONSUMERS.value * ROWS.value
-_OPERAND_BYTES = 192 << 10  # Per multiprocessor; the rest of shared memory stages results.
-_MAX_STAGES = 8
-_FEW_TOKENS = 32  # Up to here two CTAs fit a multiprocessor, and hide each other's latencies.
-_MIN_DEPTH = 512  # Of a split of K. A shorter one costs more to sum than it saves.
-_SUM_BLOCK = 512
-
-
-def _step_within_groups(k: int, groups: int, longest: int) -> int:
-    return longest if groups == 1 else math.gcd(k // groups, longest)
-
-
-def _plan(plan: Plan, a: TensorSpec, weight: TensorSpec, *vectors: Any) -> TensorSpec:
-    """Gives the result, which may be padded. `vectors` are the scales, zeros and bias.
-
-    It takes the shortest tile that holds the tokens, and splits K if the tiles leave the GPU idle.
-    """
-    (m, k), (n, groups) = a.shape, vectors[0].shape
-    checks.check_counts(_OP, rows=m, columns=n, terms=k, scales=n * groups)
-    block_m = min(256, max(16, triton.next_power_of_2(m)))
-    block_k = _step_within_groups(k, groups, 64 if block_m == 256 else 128)
-    residents = 2 if block_m <= _FEW_TOKENS else 1
-    stage = block_k * (block_m * a.dtype.itemsize + _BLOCK_N // _PER_BYTE[weight.dtype])
-    tiles, steps = count_tiles(m, n, block_m, _BLOCK_N), triton.cdiv(k, block_k)
-    splits = min(plan.sms * residents // tiles, k // _MIN_DEPTH)
-    splits = triton.cdiv(steps, triton.cdiv(steps, max(1, splits)))  # So that none is empty.
-    if splits == 1:
-        out = plan.padded((m, n), a.dtype)
-        parts = out.view((1, *out.shape), (math.prod(out.shape), *out.strides))
-    else:
-        out, parts = plan.buffer((m, n), a.dtype), plan.padded((splits, m, n), torch.float32)
-    plan.launch(
-        hopper.quantized_matmul_kernel,
-        (min(tiles, plan.sms * residents), splits),
-        plan.for_tma(a).tiles(block_m, block_k),
-        plan.for_tma(weight).tiles(_BLOCK_N, block_k // _PER_BYTE[weight.dtype]),
-        parts.tiles(min(block_m, 256 // parts.dtype.itemsize), ROWS.value),
-        *map(plan.contiguous, vectors),
-        *(m, n, k, groups, steps // groups, triton.cdiv(steps, splits)),
-        STAGES=min(_MAX_STAGES, _OPERAND_BYTES // residents // stage),
-        **registers.split(hopper.CONSUMERS.value, residents),
-    )
-    if splits > 1:
-        grid, sizes = (triton.cdiv(n, _SUM_BLOCK), m), (n, parts.strides[1], splits)
-        plan.launch(hopper.sum_splits_kernel, grid, parts, out, *sizes, BLOCK=_SUM_BLOCK)
-    return out
-
-
-def _plan_dequantize(plan: Plan, out: TensorSpec, *weights: Any) -> None:
-    """`weights` are the weight, scales and zeros."""
-    (n, k), groups = out.shape, weights[1].shape[1]
-    block_k = _step_within_groups(k, groups, 128)
-    grid, inputs = (count_tiles(n, k, ROWS.value, block_k),), map(plan.contiguous, weights)
-    plan.launch(hopper.dequantize_kernel, grid, *inputs, out, n, k, groups, BLOCK_K=block_k)
-
-
-launch_quantized_matmul = Launcher(_OP, wgmma=_plan)
-_launch_dequantize = Launcher("_dequantize", wgmma=_plan_dequantize)
+launch_quantized_matmul = Launcher(_OP, wgmma=plan_quantized_matmul)
+_launch_dequantize = Launcher("_dequantize", wgmma=plan_dequantize)
 
 
 def _run(a: torch.Tensor, weight: torch.Tensor, scales: Any, zeros: Any, bias: Any) -> torch.Tensor:
@@ -93,7 +32,7 @@ def _empty_result(a: torch.Tensor, weight: torch.Tensor, *_: Any) -> torch.Tenso
 
 
 def _empty_weight(weight: torch.Tensor, scales: torch.Tensor, *_: Any) -> torch.Tensor:
-    return scales.new_empty(weight.shape[0], weight.shape[1] * _PER_BYTE[weight.dtype])
+    return scales.new_empty(weight.shape[0], weight.shape[1] * PER_BYTE[weight.dtype])
 
 
 def _run_dequantize(*weights: Any) -> torch.Tensor:
@@ -132,7 +71,7 @@ def _check_shapes(
     a: torch.Tensor, weight: torch.Tensor, scales: torch.Tensor, zeros: torch.Tensor | None
 ) -> None:
     refuse = functools.partial(checks.shape_error, _OP, a=a, weight=weight, scales=scales)
-    per_byte = _PER_BYTE[weight.dtype]
+    per_byte = PER_BYTE[weight.dtype]
     if a.dim() != 2 or weight.dim() != 2 or a.shape[1] != weight.shape[1] * per_byte:
         depth = "K" if per_byte == 1 else "K / 2"
         raise refuse(f"a must be [M, K], and a weight in {weight.dtype} [N, {depth}]")
@@ -169,7 +108,7 @@ def quantized_matmul(
     """
     a, scales, bias = transforms.autocast(a, scales, bias)
     checks.check_tensors(_OP, checks.HALF_TYPES, a=a, scales=scales)
-    checks.check_companions(_OP, _PER_BYTE, a.device, weight=weight)
+    checks.check_companions(_OP, PER_BYTE, a.device, weight=weight)
     if zeros is not None:
         checks.check_companions(_OP, [weight.dtype], a.device, zeros=zeros)
     _check_shapes(a, weight, scales, zeros)

@@ -12,7 +12,8 @@ from tlx.ops._runtime.symbolic import choice
 _STEP_BYTES = 128
 _SUMS_PER_CYCLE = 32  # Of a step.
 _CYCLES_PER_LINE = 2.2  # For a multiprocessor to fetch 128 bytes from L2.
-_DRAM_CYCLES_PER_LINE = 10  # The same, while all of them read memory.
+_CYCLES_PER_RAGGED_LINE = 3.1  # The same on average, as zeros past a group take longer;
+_DRAM_CYCLES_PER_LINE = 10  # and while all of them read memory.
 _EXPOSED = 0.2  # Of the shorter of dots and loads: they share shared memory, and power.
 _PROMOTION = 150, 3  # What nothing hides of a lone consumer's step: a latency, and for each column.
 _STORED_PER_CYCLE = 16
@@ -26,9 +27,9 @@ def _variant(consumers: int, width: int, itemsize: int, promotes: bool) -> Confi
     return Config(consumers, width, block_k=_STEP_BYTES // itemsize, promoted=promoted)
 
 
-def _tile_cycles(config: Config, steps: float) -> float:
+def _tile_cycles(config: Config, steps: float, line: float = _CYCLES_PER_LINE) -> float:
     sums = config.rows * config.width
-    times = sums / _SUMS_PER_CYCLE, (config.rows + config.width) * _CYCLES_PER_LINE
+    times = sums / _SUMS_PER_CYCLE, (config.rows + config.width) * line
     step = max(times) + _EXPOSED * min(times)
     if config.promoted and config.consumers == 1:
         step = max(step, _PROMOTION[0] + _PROMOTION[1] * config.width)
@@ -81,7 +82,7 @@ def choose_for_groups(
             tiles, each = down * config.tiles(1, n), steps
         else:
             tiles, each = groups * config.tiles(m, n), steps / groups + 0.5
-        return max(1, tiles / sms + 0.5) * _tile_cycles(config, each)
+        return max(1, tiles / sms + 0.5) * _tile_cycles(config, each, _CYCLES_PER_RAGGED_LINE)
 
     shapes = (2, 256), (2, 128), (1, 128 if promotes else 256), (1, 64)
     best = min((_variant(*shape, itemsize, promotes) for shape in shapes), key=cost)
