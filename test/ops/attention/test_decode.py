@@ -40,7 +40,9 @@ def test_a_cluster_shares_a_tile(device, monkeypatch, length, queries):
 @pytest.mark.parametrize(
     ("batch", "keys", "ragged", "cluster", "second_kernel"),
     [
-        (1, 8192, False, 8, False),
+        (1, 2048, False, 8, False),
+        (1, 8192, False, None, True),
+        (8, 2048, False, 2, False),
         (16, 4096, False, None, False),
         (17, 4096, False, None, True),
         (16, 4096, True, None, True),
@@ -165,6 +167,7 @@ def test_a_graph_follows_the_lengths(device):
 
 
 @pytest.mark.not_compiled
+@pytest.mark.sweep
 def test_a_compiled_step_appends_in_place(device):
     backend = "inductor" if device == "cuda" else "aot_eager"
     call = torch.compile(tlx.ops.attention_decode, fullgraph=True, backend=backend)

@@ -66,7 +66,9 @@ def problem(
         return backward_of(make(), inputs, grad) if backward else functools.partial(make(), *inputs)
 
     makers = _implementations(offsets, max(lengths))
-    names = "tlx", "cudnn", "flash", *flash_attention.peers(full_build=backward)
+    names = ["tlx", "flash", *flash_attention.peers(full_build=backward)]
+    if not backward:  # Through this operator of PyTorch 2.11, cuDNN's gradients are not finite.
+        names.append("cudnn")
     return Problem({n: functools.partial(prepare, makers[n]) for n in names}, reference, sample)
 
 

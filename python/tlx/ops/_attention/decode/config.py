@@ -12,15 +12,13 @@ _ROWS: int = ROWS.value
 _BLOCK_BYTES = 32 << 10  # Of K and V together.
 _TEAM = 8  # CTAs. Their heads' rows, side by side, make 2 KB at head dim 128.
 _CLUSTERS = 2, 4, 8
-_MIN_CLUSTERED = 128 << 10  # Bytes of a tile. One CTA reads fewer before a cluster has merged them.
+_MIN_CLUSTERED = 96 << 10  # Bytes of a tile. One CTA reads fewer before a cluster has merged them.
 _MAX_INBOX = 8192  # Floats.
 _CLUSTERED_SHARE = 7 / 8  # Of the multiprocessors: a cluster lies within a GPC, and those differ.
 # Bytes a nanosecond: a multiprocessor's share of the memory's rate, and what it can take alone.
-_SHARED_RATE, _OWN_RATE = 23, 44
-_MERGE_NS = 2500  # What the second kernel adds.
-_MERGE_TILE = 1024  # Elements that one of its programs loads at once.
-_MERGE_WARPS = 4
-_MAX_HELPERS = 8
+_SHARED_RATE, _OWN_RATE = 23, 36
+_MERGE_NS, _CLUSTER_NS = 2500, 1000  # What the second kernel adds, and what a cluster does.
+_MAX_HELPER_WARPS = 32  # Of the second kernel, for each CTA of the first.
 
 
 class Config(NamedTuple):
@@ -37,7 +35,6 @@ class Split(NamedTuple):
 
     team: int
     teams: int
-    stages: int
     cluster: int | None = None
     second_kernel: bool = False
 
@@ -55,16 +52,11 @@ def choose_config(head_dim: int, value_dim: int, rows: int) -> Config:
     return Config(widths, block_n, consumers, _power_of_2(rows, MIN_LIVE.value, _ROWS))
 
 
-def _stages(config: Config, ctas: int, sms: int) -> int:
-    """Two blocks on each multiprocessor cover the memory's latency, and more only slow it."""
-    return 2 if 4 * ctas >= 3 * sms or config.widths[1] > 128 else 3
-
-
-def whole_tiles(config: Config, batch: int, tiles: int, sms: int) -> Split:
-    """For a batch with `tiles` tiles a sequence."""
+def whole_tiles(tiles: int, sms: int) -> Split:
+    """For sequences of `tiles` tiles."""
     widest = min(_TEAM, sms // 2)
     team = math.gcd(tiles, widest)
-    return Split(team, sms // widest * widest // team, _stages(config, batch * tiles, sms))
+    return Split(team, sms // widest * widest // team)
 
 
 def choose_split(
@@ -74,21 +66,22 @@ def choose_split(
 
     A tile reads `tile_bytes`; if the batch is `ragged`, perhaps far fewer.
     """
-    best = whole_tiles(config, batch, tiles, sms)
-    balanced, ctas = best._replace(stages=2, second_kernel=True), best.team * best.teams
+    best = whole_tiles(tiles, sms)
+    balanced, ctas = best._replace(second_kernel=True), best.team * best.teams
     has_room = config.consumers == 1 and config.live * config.widths[1] <= _MAX_INBOX
     for cluster in _CLUSTERS if has_room else ():
         count = batch * tiles * cluster
         fits = count <= (ctas if cluster == 2 else _CLUSTERED_SHARE * sms)
         if fits and tile_bytes >= _MIN_CLUSTERED:
-            best = Split(tiles, batch * cluster, _stages(config, count, sms), cluster)
+            best = Split(tiles, batch * cluster, cluster)
     waves = -(-batch * tiles // ctas)
     if ragged:  # At worst, one CTA's tiles are the only long ones.
         own, shared = waves, waves * min(tiles, ctas)
     else:  # Only the last wave is not full.
         own, shared = 1, batch * tiles - (waves - 1) * ctas
     idle = own / ((best.cluster or 1) * _OWN_RATE) - shared / (sms * _SHARED_RATE)
-    return balanced if tile_bytes * idle > _MERGE_NS else best
+    loss = tile_bytes * idle + (_CLUSTER_NS if best.cluster else 0)
+    return balanced if loss > _MERGE_NS else best
 
 
 def choose_merge(split: Split, turns: int, rows: int, width: int) -> tuple[int, dict[str, int]]:
@@ -98,10 +91,12 @@ def choose_merge(split: Split, turns: int, rows: int, width: int) -> tuple[int, 
     """
     # A tile's ends need not meet the teams'.
     parts = split.teams // turns + (2 if split.teams % turns else 0)
-    size = _MERGE_TILE * (1 if rows <= 16 else 2)
-    depth = _power_of_2(parts, 4 if rows <= 16 else 2, 128)
+    few = rows <= 16
+    depth = _power_of_2(parts, 4 if few else 2, 128)
+    # A single warp needs no barrier to sum over the parts.
+    warps, size = (1, 512) if few and depth <= 16 else (4, 1024 if few else 2048)
     columns = min(width, size // depth)
     height = _power_of_2(rows, 1, size // (depth * columns))
     steps = -(-rows // height) * (width // columns)
-    helpers = min(-(-steps // max(split.teams // turns - 1, 1)), _MAX_HELPERS)
-    return helpers, {"PARTS": depth, "ROWS": height, "COLUMNS": columns, "num_warps": _MERGE_WARPS}
+    helpers = min(-(-steps // max(split.teams // turns - 1, 1)), _MAX_HELPER_WARPS // warps)
+    return helpers, {"PARTS": depth, "ROWS": height, "COLUMNS": columns, "num_warps": warps}

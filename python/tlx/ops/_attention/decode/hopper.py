@@ -36,6 +36,7 @@ from tlx.ops._attention.decode.scheduler import (
 from tlx.ops._attention.params import Hooks, Params, Strided
 from tlx.ops._runtime.tiles import ROWS
 
+_STAGES = tl.constexpr(2)  # Two blocks a CTA cover the memory's latency, and more only slow it.
 _SWIZZLE_ROWS = tl.constexpr(8)
 _STRIP = tl.constexpr(16)  # Rows that are stored at once. Each takes registers for its pointers.
 _REGISTERS = tl.constexpr(
@@ -199,7 +200,6 @@ def attention_decode(
     VALUE_DIM: tl.constexpr,
     WIDTHS: tl.constexpr,
     BLOCK_N: tl.constexpr,
-    STAGES: tl.constexpr,
     CONSUMERS: tl.constexpr,
     LIVE: tl.constexpr,
     CLUSTER: tl.constexpr,
@@ -212,8 +212,8 @@ def attention_decode(
     if k_desc is not None:
         tlx.prefetch(k_desc, tensormap=True)
         tlx.prefetch(v_desc, tensormap=True)
-    keys = tlx.pipe(STAGES, ((BLOCK_N, WIDTHS[0]), dtype), consumers=CONSUMERS)
-    values = tlx.pipe(STAGES, ((BLOCK_N, WIDTHS[1]), dtype), consumers=CONSUMERS)
+    keys = tlx.pipe(_STAGES, ((BLOCK_N, WIDTHS[0]), dtype), consumers=CONSUMERS)
+    values = tlx.pipe(_STAGES, ((BLOCK_N, WIDTHS[1]), dtype), consumers=CONSUMERS)
     queries = tlx.local_alloc((ROWS, WIDTHS[0]), dtype, CONSUMERS)
     inbox = None if CLUSTER is None else alloc_inbox(LIVE, WIDTHS[1], CLUSTER)
     buffers = Buffers(queries, alloc_staging(WIDTHS[1], CONSUMERS), inbox)

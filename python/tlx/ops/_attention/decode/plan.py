@@ -100,7 +100,7 @@ def plan_decode(
         size = _reach(options, seqlen_q, capacity) * (head_dim + value_dim) * q.dtype.itemsize
         split = config.choose_split(tiling, batch, tiles, size, bool(cache.lengths), plan.sms)
     else:
-        split = config.whole_tiles(tiling, batch, tiles, plan.sms)
+        split = config.whole_tiles(tiles, plan.sms)
     grid, rounds, parts = (split.team, split.teams), tiles // split.team, None
     if split.second_kernel:
         shape = 2 * split.team * split.teams, tile_rows, value_dim + STATS.value
@@ -137,7 +137,6 @@ def plan_decode(
         **common,
         HEAD_DIM=int(head_dim),
         WIDTHS=tiling.widths,
-        STAGES=split.stages,
         CONSUMERS=tiling.consumers,
         LIVE=tiling.live,
         CLUSTER=split.cluster,
