@@ -26,7 +26,7 @@ _BLOCKS = {
     256: (32,),
 }
 _LONG = 3000  # Queries to a tile, from which blocks of 80 gain more than their ragged ends lose.
-_STAGES = ((2, 3, 3), (2, 3, 2), (2, 2, 2), (1, 3, 3), (1, 2, 2), (1, 2, 1))
+_STAGES = ((2, 3, 3), (2, 3, 2), (2, 2, 2), (1, 3, 3), (1, 3, 2), (1, 2, 2), (1, 2, 1))
 _REGISTERS = 212  # Of a consumer's 240, for tiles.
 _OTHER_BYTES = 1024  # Of shared memory, for barriers and the tasks' arguments.
 _CACHED_BYTES = 9 << 20  # Of one head's Q, dO and dQ. With more, its tiles miss each other in L2.
@@ -79,7 +79,8 @@ def _shared_bytes(tiles: Tiles, width: int, v_width: int) -> int:
 @functools.cache
 def _fitting_tiles(width: int, v_width: int, is_long: bool, hooks: int, shared_bytes: int) -> Tiles:
     """The first that fit, if possible with registers left for `hooks` halves of the scores."""
-    is_plain = not hooks and not DOTS_COPY_REGISTERS
+    hooks = max(hooks, int(bool(DOTS_COPY_REGISTERS)))  # The copies leave no slack either.
+    is_plain = not hooks
     blocks = [m for m in _BLOCKS[width] if m != 80 or (is_long and is_plain)]
     for with_dv, spare, block_m, holds_keys, order, stages in itertools.product(
         (True, False),
