@@ -291,7 +291,7 @@ def test_a_plan_needs_no_memory_and_lists_its_workspace():
     offsets = meta(9, dtype=torch.int32)
     options = 1.0, None, 0, offsets, offsets
     forward = launch_varlen.plan(q, q, q, q, lse, *options, target="sm90")
-    assert [buffer.spec.shape for buffer in forward.workspace] == [(2**20 // 128 + 8,)]
+    assert [buffer.spec.shape for buffer in forward.workspace] == [(1 + 16 * (2**20 // 128 + 8), 8)]
     assert forward == launch_varlen.plan(q, q, q, q, lse, *options, target="sm90")
     backward = launch_backward.plan(*[q] * 5, lse, None, *[q] * 3, True, *options, target="sm90")
     sizes = [torch.Size(buffer.spec.shape).numel() for buffer in backward.workspace]

@@ -63,7 +63,7 @@ def check(device, lengths, dims, heads, deterministic=False, causal=True):
 @runs
 @pytest.mark.parametrize(
     "dims",
-    [d if d in [(40, 104), (256, 256)] else pytest.param(d, marks=SWEEP) for d in DIMS],
+    [d if d == (40, 104) else pytest.param(d, marks=SWEEP) for d in DIMS],
     ids=str,
 )
 def test_head_dims(device, dims):
@@ -72,9 +72,10 @@ def test_head_dims(device, dims):
 
 
 @runs
-def test_long_queries_take_blocks_of_80(device):
-    launch = check(device, [(3010, 70)], (128, 128), (1, 1), causal=False)
-    assert launch["q_desc"].block_shape[-2] == 80
+@pytest.mark.parametrize(("dim", "queries", "block"), [(128, 3010, 80), (64, 410, 128)])
+def test_long_queries_take_tall_blocks(device, dim, queries, block):
+    launch = check(device, [(queries, 70)], (dim, dim), (1, 1), causal=False)
+    assert launch["q_desc"].block_shape[-2] == block
 
 
 @runs
@@ -109,6 +110,7 @@ def choices(batch, heads, length, deterministic=False):
 def test_only_few_or_long_tiles_are_split():
     assert choices(16, (16, 16), 1024).splits == choices(16, (32, 8), 1024).splits == 1
     assert choices(1, (8, 1), 8192).splits >= 4
+    assert choices(4, (32, 1), 2048).splits == 16
     assert choices(8, (32, 8), 8192).splits == 4  # Each head's operands then stay in L2.
 
 

@@ -29,7 +29,9 @@ def test_resident_streamed_and_empty_histories(device, dim, dtype):
     check(*inputs(users, 1, dim, dtype, device))
 
 
-@pytest.mark.parametrize(("dim", "heads", "group"), [(64, 2, 3), (128, 1, 2)])
+@pytest.mark.parametrize(
+    ("dim", "heads", "group"), [(64, 2, 3), pytest.param(128, 1, 2, marks=pytest.mark.sweep)]
+)
 def test_grouped_heads(device, dim, heads, group):
     users = [(0, 9), (150, 70), (5, 260), (2, 0)]
     check(*inputs(users, heads, dim, torch.bfloat16, device, group))

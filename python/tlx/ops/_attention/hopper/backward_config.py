@@ -25,11 +25,16 @@ _BLOCKS = {
     192: (48, 32),
     256: (32,),
 }
-_LONG = 3000  # Queries to a tile, from which blocks of 80 gain more than their ragged ends lose.
+# Queries to a tile of keys. Below the first, blocks of 128 lose more at their ragged ends than they
+# gain; so do blocks of 80 below the second.
+_SHORT, _LONG = 400, 3000
 _STAGES = ((2, 3, 3), (2, 3, 2), (2, 2, 2), (1, 3, 3), (1, 3, 2), (1, 2, 2), (1, 2, 1))
 _REGISTERS = 212  # Of a consumer's 240, for tiles.
 _OTHER_BYTES = 1024  # Of shared memory, for barriers and the tasks' arguments.
-_CACHED_BYTES = 9 << 20  # Of one head's Q, dO and dQ. With more, its tiles miss each other in L2.
+# A CTA's items take this much longer where tiles miss each other's Q, dO and dQ in L2: if it has
+# more than two heads, or two whose bytes pass the limit.
+_MISSES, _CACHED_BYTES = 1.17, 9 << 20
+_WIDE_TAIL = 48  # Items of the longest tile, for each wave at the end that is sorted by length.
 # Times in items: to begin and end a tile, and what splits add to each CTA's part, to each tile
 # and to the call.
 _TILE_TIME, _PART_TIME, _SUMS_TIME, _LAUNCHES_TIME = 3, 1, 0.05, 4
@@ -77,16 +82,16 @@ def _shared_bytes(tiles: Tiles, width: int, v_width: int) -> int:
 
 
 @functools.cache
-def _fitting_tiles(width: int, v_width: int, is_long: bool, hooks: int, shared_bytes: int) -> Tiles:
+def _fitting_tiles(width: int, v_width: int, tallest: int, hooks: int, shared_bytes: int) -> Tiles:
     """The first that fit, if possible with registers left for `hooks` halves of the scores."""
     hooks = max(hooks, int(bool(DOTS_COPY_REGISTERS)))  # The copies leave no slack either.
     is_plain = not hooks
-    blocks = [m for m in _BLOCKS[width] if m != 80 or (is_long and is_plain)]
+    blocks = [m for m in _BLOCKS[width] if m <= tallest and (m != 80 or is_plain)]
     for with_dv, spare, block_m, holds_keys, order, stages in itertools.product(
         (True, False),
         range(hooks, -1, -1),
         [m for m in blocks if not hooks or m != 48],  # A mask's blocks are powers of two.
-        (True, False) if is_plain else (False,),
+        (True, False) if is_plain and (tallest > 64 or width > 64) else (False,),
         (EARLY_DV, PLAIN, LATE_DQ) if is_plain else (PLAIN, LATE_DQ),
         _STAGES,
     ):
@@ -123,10 +128,9 @@ def choose_tiles(plan: Plan, q: TensorSpec, v: TensorSpec, options: Options) -> 
     loads = options.attn_mask is not None or options.mods is not None
     keeps = (options.softcap, options.dropout_p, options.activation, options.alibi_slopes)
     hooks = 2 if loads else int(options.block_mask is not None or keeps != (None,) * len(keeps))
-    is_long = _reach(q, options).mean >= _LONG
-    return _fitting_tiles(
-        padded_width(q), padded_width(v), is_long, hooks, plan.target.shared_bytes
-    )
+    width, queries = padded_width(q), _reach(q, options).mean
+    tallest = 128 if queries >= (_SHORT if width <= 64 else _LONG) else 64
+    return _fitting_tiles(width, padded_width(v), tallest, hooks, plan.target.shared_bytes)
 
 
 def choose_sharing(
@@ -136,21 +140,27 @@ def choose_sharing(
     group, reach, tiles = q.shape[1] // k.shape[1], _reach(q, options), -(-k.shape[2] // _KEYS)
     count, is_even = k.shape[0] * k.shape[1] * tiles, reach.mean == reach.most
     longest, mean = (group * each / block_m for each in reach)
+    is_large = 2 * 8 * reach.most * padded_width(q) > _CACHED_BYTES
 
     def time(splits: int) -> float:
         ends, waves = _TILE_TIME + _PART_TIME * (splits > 1), count * splits / plan.sms
         waves = -(-waves // 1) if is_even else waves
-        busiest = max(waves * (mean / splits + ends), longest / splits + ends)
+        each = (_MISSES if group > splits * (1 if is_large else 2) else 1) / splits
+        busiest = max(waves * (mean * each + ends), longest * each + ends)
         return busiest + (splits > 1) * (count * _SUMS_TIME + _LAUNCHES_TIME)
 
-    cached = _CACHED_BYTES / max(8 * reach.most * padded_width(q), 1)
-    choices = [n for n in range(1, group) if group % n == 0 and group // n <= cached] + [group]
+    choices = [n for n in range(1, group + 1) if group % n == 0]
     # Splits that share a head would wait for each other's turns.
-    choices += [] if deterministic else [2 * group, 4 * group, 8 * group]
-    splits = choices[0] if count * mean >= 8 * plan.sms * longest else min(choices, key=time)
+    if not deterministic and count * group < 8 * plan.sms:
+        choices += [2 * group, 4 * group, 8 * group]
+    splits = min(choices, key=time)
     heads = k.shape[0] * k.shape[1] * splits
-    # A wave and a half of uneven tiles, longest first, end together.
-    wide = min(-(-3 * plan.sms // (2 * tiles)), heads)
+    # A wave and a half of uneven tiles, longest first, end together. But their heads crowd L2,
+    # which is not worth it after many waves of short tiles.
+    waves = 1.5
+    if not deterministic and count * splits > 3 * plan.sms:
+        waves = min(max(longest / splits / _WIDE_TAIL, 0.25), waves)
+    wide = min(-(-round(waves * plan.sms) // tiles), heads)
     # A tile that takes turns should start well after the one before it.
     section, tail = (wide, wide) if deterministic else (1, 1 if is_even else wide)
     # All tiles that clear a head's sums are drawn before any that adds to them; and a wave before,
