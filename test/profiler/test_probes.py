@@ -164,7 +164,8 @@ def test_matmul_in_clusters(target):
     (launch,) = launch_matmul.plan(*half(2, 4096, 4096), None, None, False, target=target).launches
     assert launch.options["ctas_per_cga"] == (2, 1, 1)
     (outside, *tasks), compiled = probed(launch.compile)
-    assert outside == {"waits on the cluster barrier", "waits on the previous launch"}
+    early = {"waits on the previous launch"} if launch.options.get("launch_pdl") else set()
+    assert outside == {"waits on the cluster barrier", *early}
     assert {"starts dots", "starts copies"} <= set().union(*tasks)
     assert not compiled.report.warnings
     assert re.search(r"tlx_profile\[\d+\]", compiled.ir["ptx"])
