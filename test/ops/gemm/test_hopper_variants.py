@@ -73,6 +73,8 @@ def chosen(m, n, k, layout="nt"):
 
 def test_the_cost_model_fills_the_gpu():
     assert chosen(8192, 8192, 1024) == (Config(2, 256), 1)
+    straddling = Problem(3000, 5000, 1000, 1, 132, straddles=True)
+    assert choose_config(straddling, LAYOUTS["nt"], PLAIN) == (Config(2, 256, cluster=2), 1)
     config, parts = chosen(1200, 4096, 4096)
     tiles = config.tiles(*((4096, 1200) if config.swapped else (1200, 4096))) * parts
     assert 1200 * 4096 * parts > 0.88 * -(-tiles // 132) * 132 * config.rows * config.width

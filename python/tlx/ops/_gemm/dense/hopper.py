@@ -20,6 +20,7 @@ from tlx.ops._gemm.dense.operands import (
     is_transposed,
     offsets,
     plan_operand,
+    straddles_lines,
 )
 from tlx.ops._gemm.epilogue import EpilogueArgs, Fusion
 from tlx.ops._gemm.groups import cut_into
@@ -327,7 +328,8 @@ def plan_matmul(plan: Plan, a: TensorSpec, bs: Sequence[TensorSpec], fusion: Fus
     """Launch `fusion` of `a` times each of `bs`. All are matrices or all batches; none is empty."""
     (m, k), n = a.shape[-2:], bs[0].shape[-1]
     batches = a.shape[0] if len(a.shape) == 3 else None
-    problem = Problem(m, n, k, 1 if batches is None else batches, plan.sms)
+    straddles = straddles_lines(a) or straddles_lines(bs[0])
+    problem = Problem(m, n, k, 1 if batches is None else batches, plan.sms, straddles)
     needs = footprint(plan.target.shared_bytes, len(bs), a.dtype.itemsize, fusion)
     config, parts = choose_config(problem, (not is_transposed(a), is_transposed(bs[0])), needs)
     if parts == 1:

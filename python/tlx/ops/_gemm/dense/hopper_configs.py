@@ -60,6 +60,7 @@ class Footprint(NamedTuple):
     input_bytes: int
     row_bytes: int = 0  # and these, of inputs that are vectors, for each row and each column.
     column_bytes: int = 0
+    byte_outputs: int = 0  # How many outputs are of single bytes, which take a register each.
 
 
 def footprint(
@@ -70,7 +71,8 @@ def footprint(
     by_row = sum(given.source.dtype.itemsize for given in vectors if given.by_row.value)
     by_column = sum(given.source.dtype.itemsize for given in vectors) - by_row
     sizes = fusion.output_bytes, fusion.input_bytes, by_row, by_column
-    return Footprint(shared_bytes, products, itemsize, scaled, *sizes)
+    byte_outputs = sum(result.dtype.itemsize == 1 for result in fusion.results)
+    return Footprint(shared_bytes, products, itemsize, scaled, *sizes, byte_outputs)
 
 
 def step_bytes(config: Config, needs: Footprint) -> tuple[int, int]:
@@ -93,7 +95,7 @@ def _held_strips(config: Config, needs: Footprint, width: int) -> int:
     """How many the registers have room for during the main loop."""
     sums = needs.products * config.blocks * config.width + config.promoted
     spare = config.registers - _LOOP_REGISTERS - 8 * bool(config.promoted) - sums // 2
-    return max(0, spare * 8 // (width * needs.output_bytes))
+    return max(0, spare * 8 // (width * (needs.output_bytes + 3 * needs.byte_outputs)))
 
 
 def share_memory(config: Config, needs: Footprint) -> tuple[int, Strips]:

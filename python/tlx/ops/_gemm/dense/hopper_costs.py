@@ -16,6 +16,7 @@ _FMAS = 3.4e6  # Of one multiprocessor's tensor cores,
 _SHARED_RATE = 320e3  # which read both operands from shared memory, beside TMA's writes.
 _STORE_RATE = 43e3  # Of one multiprocessor.
 _L2_RATE = 9.6e6  # Of all. What two neighbours both load counts once.
+_STRADDLING = 1.8  # What rows across lines multiply those bytes by. Only multicast shares them.
 _MEMORY_RATE = 3.05e6
 _LINE = 0.85e-3  # For TMA to load 128 bytes,
 _EMPTY_LINE = 3e-3  # or to fill them with zeros, past the end of a matrix.
@@ -23,7 +24,7 @@ _LATENCY = 1.0  # Of a load, which the pipe's other stages must cover.
 _TILE = 0.7  # What each tile adds to the time of its steps,
 _EXCHANGE = 1.1  # and what a split adds: in a cluster, or through a second kernel.
 _SECOND_KERNEL = 1.8
-_RARE = 1.02  # What a width that is no power of two, or a swap, must gain to be worth compiling.
+_RARE = 1.03  # What a width that is no power of two, or a swap, must gain to be worth compiling.
 _OVERLAP = 8.0  # The norm by which bounds combine: none hides another fully.
 _WIDE_CLUSTERS = 0.9  # The share of the multiprocessors that clusters of four can occupy.
 _MIN_STAGES = 3
@@ -32,13 +33,14 @@ _DEEP = 4096  # The K from which a long product runs at the card's limit of powe
 
 
 class Problem(NamedTuple):
-    """A product's sizes."""
+    """A product's sizes, and the multiprocessors that it has."""
 
     m: int
     n: int
     k: int
     batches: int
     sms: int
+    straddles: bool = False  # Whether an operand's rows start in the middle of L2's lines.
 
 
 class Variant(NamedTuple):
@@ -68,10 +70,11 @@ def _tilings(needs: Footprint, is_shallow: bool) -> Iterator[Config]:
     shapes = [(consumers, width, False) for consumers in (2, 1) for width in (256, 192, 128)]
     # The rows of A are the size that varies, so they get the finer steps.
     shapes += [(2, 224, False), (2, 224, True), (2, 192, True), (2, 160, True)]
-    shapes += [(1, 224, True), (1, 160, True), (1, 96, True)]
+    shapes += [(1, 160, True), (1, 96, True)]
     for consumers, width, swapped in shapes:
         if width % (32 * products) == 0:
             yield Config(consumers, width // products, swapped=swapped)
+    yield from (Config(2, width // products, cluster=2) for width in (256, 128))
     for width in 64, 32:
         yield Config(1, width, block_k=128 // products)
     if products == 1 and not needs.input_bytes:  # These leave no registers or buffers to spare.
@@ -87,9 +90,12 @@ def _streaming(m: int, products: int) -> Iterator[Config]:
     The weights pass once. Long steps give memory long runs of addresses.
     """
     width = max(8, 1 << (m - 1).bit_length())
+    if width > 64:
+        yield from (Config(consumers, width, swapped=True, streams=True) for consumers in (1, 2))
+        return
     block_k = (256 if width <= 32 else 128) // products
     for splits in 1, 2, 4:
-        step = block_k if splits == 1 else min(block_k, 128)
+        step = block_k if splits * width <= 32 and splits <= 2 else min(block_k, 128)
         yield Config(1, width, swapped=True, splits=splits, block_k=step, streams=True)
 
 
@@ -129,14 +135,17 @@ def _step_time(variant: Variant, problem: Problem, ctas: float, waves: int, term
     loading = ((left + right - zeros) * _LINE + zeros * _EMPTY_LINE) / 128
     # Neighbours take the next tile down, or with one row of tiles the next across.
     shared = 0 if config.splits > 1 else left if down == 1 else right * (1 - down % 2 / down)
-    return _overlapped(max(least, loading), ctas * (left + right - shared / 2) / _L2_RATE)
+    fetched = left + right - shared / 2
+    if problem.straddles:
+        fetched = (left + right / config.cluster) * _STRADDLING
+    return _overlapped(max(least, loading), ctas * fetched / _L2_RATE)
 
 
 def estimate(variant: Variant, parts: int, problem: Problem, needs: Footprint) -> float:
     """The time of a product, less that of an empty kernel. A second kernel adds up `parts` > 1."""
-    config, (m, n, k, batches, sms) = variant.config, problem
+    config, (m, n, k, batches, sms, _) = variant.config, problem
     (rows, columns), pieces = _extents(config, problem), config.splits * parts
-    tiles = config.tiles(rows, columns) * batches * pieces
+    tiles = config.tiles(rows, columns) * config.cluster * batches * pieces
     waves = -(-tiles // (sms if config.splits <= 2 else int(sms * _WIDE_CLUSTERS) or 1))
     steps = -(-k // (config.block_k * pieces))
     step = _step_time(variant, problem, tiles / waves, waves, steps * pieces * config.block_k)
@@ -156,22 +165,22 @@ def estimate(variant: Variant, parts: int, problem: Problem, needs: Footprint) -
 
 def _parts(config: Config, problem: Problem) -> set[int]:
     """The parts of K for a second kernel that are worth a look: one, and what fills a wave."""
-    if problem.batches > 1 or config.splits > 1:
+    if problem.batches * config.splits * config.cluster > 1:
         return {1}
     filling = problem.sms // config.tiles(*_extents(config, problem))
     return {1, max(1, min(filling, problem.k // (2 * config.block_k), _MAX_PARTS))}
 
 
 @choice
-def _choose(
-    m: int, n: int, k: int, batches: int, sms: int, a_k_major: bool, b_k_major: bool, *sizes: int
-) -> tuple[Config, int]:
-    problem, needs = Problem(m, n, k, batches, sms), Footprint._make(sizes)
-    few = 1 << (m - 1).bit_length() if m <= 64 else 0
+def _choose(a_k_major: bool, b_k_major: bool, *numbers: int) -> tuple[Config, int]:
+    problem = Problem._make(numbers[: len(Problem._fields)])
+    needs, (m, n, k, batches, sms, straddles) = Footprint._make(numbers[len(problem) :]), problem
+    few = 1 << (m - 1).bit_length() if m <= 128 else 0
     options = [
         (estimate(variant, parts, problem, needs) * variant.handicap, order, variant.config, parts)
         for order, variant in enumerate(variants(few, k < 64, (a_k_major, b_k_major), needs))
         if (variant.config.splits - 1) * variant.config.block_k < k
+        if variant.config.cluster == 1 or straddles
         for parts in _parts(variant.config, problem)
     ]
     if not options:
@@ -181,6 +190,8 @@ def _choose(
             "use fewer or narrower inputs and outputs"
         )
     config, parts = min(options)[2:]
+    if config.swapped and m <= config.width:
+        config = config._replace(streams=True)
     # Over a long and deep product, multicast saves more power than its waits cost.
     is_long = config == Config(2, 256) and k >= _DEEP and config.tiles(m, n) * batches > 2 * sms
     return config._replace(cluster=2) if is_long and config.tiles(m, 1) % 2 == 0 else config, parts
@@ -193,7 +204,7 @@ def choose_config(
 
     `k_major` says of A and B whether K is contiguous.
     """
-    m, n, k, batches, sms = problem
+    m, n, k, *others = problem
     # No tile tells nearer sizes apart, and the rounded ones are more often found in the cache.
     rounded = -(-m // 8) * 8, -(-n // 8) * 8, -(-k // 16) * 16
-    return _choose(*rounded, batches, sms, *k_major, *needs)
+    return _choose(*k_major, *rounded, *others, *needs)

@@ -9,6 +9,8 @@ import triton.language as tl
 from tlx.ops._gemm.tile_scheduler import WorkTile, coordinates
 from tlx.ops._runtime.plan import ALIGNMENT, Plan, TensorSpec
 
+_LINE_BYTES = 128
+
 
 class Operand(NamedTuple):
     """The descriptors of one matrix or batch, or of a pair that lie alike."""
@@ -51,6 +53,12 @@ def is_transposed(spec: TensorSpec) -> bool:
         return False
     flipped = swap_last(spec)
     return flipped.suits_tma() or (spec.strides[-1] != 1 and flipped.strides[-1] == 1)
+
+
+def straddles_lines(spec: TensorSpec) -> bool:
+    """Whether the rows that TMA reads of `spec` start in the middle of L2's lines."""
+    stored = swap_last(spec) if is_transposed(spec) else spec
+    return bool(stored.strides[-2] * spec.dtype.itemsize % _LINE_BYTES)
 
 
 def plan_operand(
