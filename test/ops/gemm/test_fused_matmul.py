@@ -18,21 +18,25 @@ def test_a_batch_with_ragged_edges(device, epilogue):
 
 
 @pytest.mark.parametrize("shape", [(2, 1, 24), (2, 9, 24), (9, 1), ()], ids=str)
+@pytest.mark.needs("wgmma")
 def test_inputs_broadcast_over_a_batch_of_rows(device, shape):
     a, b = integers(device, 2, 9, 16), integers(device, 16, 24)
     check(a, b, RESIDUAL, integers(device, 48)[::2], integers(device, *shape))
 
 
 @pytest.mark.parametrize(("m", "k"), [(0, 8), (8, 0)])
+@pytest.mark.needs("wgmma")
 def test_empty_matrices(device, m, k):
     check(*arguments(device, RESIDUAL, m, 8, k))
 
 
+@pytest.mark.needs("wgmma")
 def test_under_torch_compile(device):
     compiled = torch.compile(tlx.ops.fused_matmul, fullgraph=True, backend="aot_eager")
     check(*arguments(device, EVERYTHING, 9, 24, 16), call=compiled)
 
 
+@pytest.mark.needs("wgmma")
 def test_under_vmap(device):
     def mapped(a, b, epilogue, bias, residual):
         return torch.vmap(tlx.ops.fused_matmul, (0, 0, None, None, 0))(

@@ -51,6 +51,7 @@ def test_empty_matrices(device, m, n, k):
     ],
     ids=str,
 )
+@pytest.mark.needs("wgmma")
 def test_operands_broadcast_as_in_torch_matmul(device, left, right):
     a, b = (checks.random(*shape, dtype=torch.float16, device=device) for shape in (left, right))
     bias = [matrix(device, 1, right[-1])[0]] if len(right) > 1 else []

@@ -69,8 +69,7 @@ def _tilings(needs: Footprint, is_shallow: bool) -> Iterator[Config]:
     products = needs.products
     shapes = [(consumers, width, False) for consumers in (2, 1) for width in (256, 192, 128)]
     # The rows of A are the size that varies, so they get the finer steps.
-    shapes += [(2, 224, False), (2, 224, True), (2, 192, True), (2, 160, True)]
-    shapes += [(1, 160, True), (1, 96, True)]
+    shapes += [(2, 224, False), (2, 224, True), (2, 192, True), (2, 160, True), (1, 160, True)]
     for consumers, width, swapped in shapes:
         if width % (32 * products) == 0:
             yield Config(consumers, width // products, swapped=swapped)
@@ -91,7 +90,8 @@ def _streaming(m: int, products: int) -> Iterator[Config]:
     """
     width = max(8, 1 << (m - 1).bit_length())
     if width > 64:
-        yield from (Config(consumers, width, swapped=True, streams=True) for consumers in (1, 2))
+        for consumers, columns in (1, 96), (1, width), (2, width):
+            yield Config(consumers, columns, swapped=True, streams=True)
         return
     block_k = (256 if width <= 32 else 128) // products
     for splits in 1, 2, 4:
