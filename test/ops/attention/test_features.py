@@ -115,6 +115,11 @@ def test_hidden_blocks_are_not_loaded(device):
     assert_as_accurate([ours], [reference(q, k, v, block_mask=seen)], [exact])
 
 
+@pytest.mark.gpu
+def test_block_sparsity_alone(device):
+    check_problem(draw(["block_mask", "whole_blocks"], 0, device, 2500, dim=128))
+
+
 @pytest.mark.parametrize("chance", [0.1, 0.5])
 def test_dropouts_bits_are_independent(chance):
     """Of the reference's copy of the hash, which the combinations compare with the kernels'."""

@@ -112,6 +112,11 @@ def mapped_with(q: torch.Tensor, captured: Any) -> torch.Tensor:
     return q
 
 
+def only_masks(text: str) -> bool:
+    """Whether there is no `score_mod`, and at most one tensor."""
+    return not (mods := _Mods(*text.split(","))).score_mod and mods.mask_args.count("t") <= 1
+
+
 def check_gradient(text: str) -> None:
     """Require the derivative of the `score_mod`, if there is one."""
     if (mods := _Mods(*text.split(","))).score_mod and not mods.score_grad:

@@ -41,13 +41,17 @@ def _strides(tensor: Any, rank: int) -> tuple[Any, ...]:
     return *[0] * (rank - len(tensor.shape)), *[0 if size == 1 else step for size, step in dims]
 
 
+def _is_in_pairs(tensor: Any, strides: Any) -> bool:
+    is_dense = tensor.aligned and strides[3] == 1
+    return is_dense and all(size % 2 == 0 for size in (*strides[:3], *tensor.shape[-1:]))
+
+
 def _broadcast(tensor: Any, rank: int, strides: Any = None) -> Broadcast | None:
     if tensor is None:
         return None
     strides = strides or _strides(tensor, rank)
     varies = tuple([stride != 0 for stride in strides])
-    is_dense = rank == 4 and tensor.aligned and strides[3] == 1
-    in_pairs = is_dense and all(size % 2 == 0 for size in (*strides[:3], *tensor.shape[-1:]))
+    in_pairs = rank == 4 and _is_in_pairs(tensor, strides)
     return Broadcast(tensor, strides, static(varies), static(in_pairs))
 
 
@@ -141,12 +145,25 @@ class Options(NamedTuple):
         """Those of q, k and v, as kernels take them."""
         return [_broadcast(each, 2) for each in (self.q_descale, self.k_descale, self.v_descale)]
 
+    def _has_whole_blocks(self, q: Any, k: Any) -> bool:
+        return self.cu_seqlens_q is None and all(t.shape[2] % _GRANULE == 0 for t in (q, k))
+
+    def has_light_mask(self, q: Any, k: Any) -> bool:
+        """Whether `attn_mask` or the mods take at most half a register for each score."""
+        if self.dropout_p is not None or self.alibi_slopes is not None:
+            return False
+        if self.attn_mask is None:
+            is_light = self.mods is not None and mods.only_masks(self.mods)
+        else:
+            in_pairs = _is_in_pairs(self.attn_mask, _strides(self.attn_mask, 4))
+            is_light = self.mods is None and in_pairs and self.attn_mask.dtype.itemsize <= 2
+        return is_light and self._has_whole_blocks(q, k)
+
     def keywords(self, q: Any, k: Any) -> dict[str, Any]:
         """The arguments that every kernel takes: `Params`' fields."""
         sizes = q.shape[1] // k.shape[1], q.shape[2], k.shape[2]
         hooks = self.hooks()
-        loads = (self.attn_mask is not None or self.captured) and self.cu_seqlens_q is None
-        if loads and q.shape[2] % _GRANULE == 0 and k.shape[2] % _GRANULE == 0:
+        if (self.attn_mask is not None or self.captured) and self._has_whole_blocks(q, k):
             hooks = hooks._replace(granule=static(_GRANULE))
         return Params(*sizes, self.left, self.right, hooks)._asdict()
 

@@ -125,9 +125,10 @@ def _reach(q: TensorSpec, options: Options) -> _Reach:
 
 def choose_tiles(plan: Plan, q: TensorSpec, v: TensorSpec, options: Options) -> Tiles:
     """Those of the launch that computes dQ and dK."""
-    loads = options.attn_mask is not None or options.mods is not None
-    keeps = (options.softcap, options.dropout_p, options.activation, options.alibi_slopes)
-    hooks = 2 if loads else int(options.block_mask is not None or keeps != (None,) * len(keeps))
+    heavy = options.attn_mask, options.mods, options.softcap
+    light = options.block_mask, options.dropout_p, options.activation, options.alibi_slopes
+    is_heavy, is_light = (any(each is not None for each in group) for group in (heavy, light))
+    hooks = 2 if is_heavy else int(is_light)
     width, queries = padded_width(q), _reach(q, options).mean
     tallest = 128 if queries >= (_SHORT if width <= 64 else _LONG) else 64
     return _fitting_tiles(width, padded_width(v), tallest, hooks, plan.target.shared_bytes)

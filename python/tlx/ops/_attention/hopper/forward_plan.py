@@ -54,15 +54,18 @@ def _is_heavy(options: Options) -> bool:
     return any(each is not None for each in hooks)
 
 
-def _widest(dims: Dims, options: Options) -> Config:
+def _widest(dims: Dims, options: Options, light_mask: bool) -> Config:
     """Two consumers, with as many keys as fit beside the fewest buffers."""
     widths = [128, 96, 64] if dims.size == 2 and options.block_mask is None else [128, 64]
     if _is_heavy(options) or (options.block_mask is not None and options.block_keys % 128):
         widths = [64, 32] if _is_heavy(options) else [64]
+    if light_mask and dims.size == 2 and (options.block_keys or 128) % 128 == 0:
+        widths = [128, *widths]
     raw_stages = 1 if dims.size == 1 else 0
     configs = [Config(2, 240, width, 1, 2, 2, 32, False, raw_stages) for width in widths]
     for config in configs:
-        spare = config.block_n if _is_heavy(options) else 0
+        # Only a light mask gets 128 keys, whose 64 elements a thread holds in pairs.
+        spare = (32 if config.block_n == 128 else config.block_n) if _is_heavy(options) else 0
         fits = dims.registers(config) + spare <= _TILE_REGISTERS
         if fits and dims.shared_bytes(config) <= _SHARED_BYTES:
             return config
@@ -115,14 +118,14 @@ def choose_config(q: TensorSpec, k: TensorSpec, dims: Dims, options: Options, sm
     if is_small and is_lean and options.softcap is None and fills and waste <= _MAX_WASTE:
         config = tall
     else:
-        config = _widest(dims, options)
+        config = _widest(dims, options, options.has_light_mask(q, k))
         held = config._replace(q_in_registers=True)
         # A packed batch's tiles are in ordinary registers, where a dense one's are in uniform ones.
         has_room = is_lean and options.cu_seqlens_q is None and not DOTS_COPY_REGISTERS
         if has_room and dims.registers(held) <= _TILE_REGISTERS:
             config = held
     is_softmax = options.activation is None
-    speculates = is_plain and is_softmax and dims.size == 2 and reach > _SPECULATED_KEYS
+    speculates = is_lean and is_softmax and dims.size == 2 and reach > _SPECULATED_KEYS
     config = config._replace(heads=math.gcd(sharing, config.consumers), speculates=speculates)
     return _filled(config, dims)
 
