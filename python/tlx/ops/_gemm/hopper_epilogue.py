@@ -45,7 +45,7 @@ class Buffers(NamedTuple):
 
     staging: tl.tuple
     vectors: tl.tuple  # For each input: its buffer, or 0 if it is no vector.
-    fetched: tlx.Pipe  # Of strips of the inputs that are tiles, or 0 if none is.
+    fetched: Any  # A pipe of strips of the inputs that are tiles, or 0 if none is.
 
 
 @triton.jit
@@ -59,7 +59,7 @@ def tile_inputs(epilogue: EpilogueArgs) -> tl.tuple:
 
 
 @triton.jit
-def _alloc_vector(given: Input, CUT: Strips) -> tlx.buffered_tensor:
+def _alloc_vector(given: Input, CUT: Strips) -> tl.tensor:
     if given.by_row != given.by_column:
         LENGTH: tl.constexpr = (
             CUT.blocks * ROWS if given.by_column == CUT.swapped else CUT.across * CUT.width

@@ -167,7 +167,9 @@ def part_of_tile(work: Schedule, SPLITS: tl.constexpr) -> WorkTile:
     else:
         tile, rank = work_tile(work, tl.program_id(0) // SPLITS), tl.program_id(0) % SPLITS
         begin, end = tile.steps * rank // SPLITS, tile.steps * (rank + 1) // SPLITS
-        return WorkTile(*tile[:5], begin, end - begin)
+        return WorkTile(
+            tile.batch, tile.row, tile.column, tile.rows, tile.columns, begin, end - begin
+        )
 
 
 @triton.jit
