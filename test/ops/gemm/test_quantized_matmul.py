@@ -6,6 +6,7 @@ import pytest
 import tlx
 import torch
 from support.cases import on_gpu
+from tlx.host.version import LOADS_SPREAD_FIRST_AXES
 from tlx.ops._gemm.quantized.hopper_configs import WIDTHS, Config
 from tlx.ops._gemm.quantized.op import launch_quantized_matmul
 
@@ -101,6 +102,7 @@ def test_compiles_cleanly(m, bits):
     checks.assert_compiles_cleanly(*launches)
 
 
+@pytest.mark.skipif(not LOADS_SPREAD_FIRST_AXES, reason="this Triton gets the kernel on wgmma")
 @pytest.mark.parametrize("asymmetric", [True, pytest.param(False, marks=pytest.mark.sweep)])
 def test_few_tokens_keep_their_operands_out_of_shared_memory(asymmetric):
     weights, _ = quantized(128, 1024, 4, 8, torch.bfloat16, "cpu", asymmetric)

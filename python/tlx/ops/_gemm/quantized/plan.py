@@ -7,6 +7,7 @@ import torch
 import triton
 import triton.language as tl
 
+from tlx.host import version
 from tlx.ops._gemm import hopper_epilogue, split_k
 from tlx.ops._gemm.epilogue import Fusion
 from tlx.ops._gemm.hopper_epilogue import Strips
@@ -120,7 +121,8 @@ def plan_quantized_matmul(
     (m, k), (n, groups) = a.shape, scales.shape
     checks.check_counts("quantized_matmul", rows=m, columns=n, terms=k, scales=n * groups)
     in_runs = weight.dtype == torch.uint8 and weight.aligned and k % few_tokens.RUN.value == 0
-    if not config and in_runs and m <= few_tokens.TOKENS.value:
+    is_few = m <= few_tokens.TOKENS.value and version.LOADS_SPREAD_FIRST_AXES
+    if is_few and in_runs and not config:
         return _plan_few_tokens(plan, a, weight, scales, zeros, bias)
     fusion = plan_scaling(plan, (m, n), a.dtype, [], bias)
     _launch(plan, config or choose_config(m, n, k, plan.sms), a, weight, (scales, zeros), fusion)
