@@ -16,30 +16,39 @@ def relative_error(ours, exact):
     return ((ours.double() - exact).norm() / exact.norm()).item()
 
 
-@pytest.mark.parametrize(("dim", "v_dim"), [(8, 8), (88, 96), (192, 128), (168, 200)])
+@pytest.mark.parametrize(
+    ("dim", "v_dim"),
+    [(88, 96), (192, 128), (8, 8), pytest.param(168, 200, marks=pytest.mark.sweep)],
+)
 def test_head_dims(device, dim, v_dim):
     q, k, _ = make(device, 150, 450, dim, heads=(2, 1))
     v = random(1, 1, 450, v_dim, dtype=q.dtype, device=device)
     check_dense([q, k, v], gradients=False, is_causal=dim > 100, align="bottom_right")
 
 
-@pytest.mark.parametrize("spread", [1, 3, 6])
+@pytest.mark.parametrize("spread", [1, 4])
 def test_error_beside_that_of_exact_maxima(device, spread):
     """A stale maximum would round the largest weight, and add a third on wide scores."""
-    q, k, v = make(device, 128, 1024, 128, heads=(1, 1), dtype=torch.bfloat16)
+    q, k, v = make(device, 128, 2048, 128, heads=(1, 1), dtype=torch.bfloat16)
     q *= spread
     scores = q.double() @ k.double().mT * 128**-0.5
-    running = scores.unflatten(3, (8, 128)).amax(4).cummax(3)[0].repeat_interleave(128, 3)
+    running = scores.unflatten(3, (16, 128)).amax(4).cummax(3)[0].repeat_interleave(128, 3)
     weights = (scores - running).exp().bfloat16() * (running - scores.logsumexp(3, True)).exp()
     online, exact = (weights @ v.double()).bfloat16(), scores.softmax(3) @ v.double()
     assert relative_error(tlx.ops.attention(q, k, v), exact) < 1.1 * relative_error(online, exact)
 
 
+def test_a_key_that_leaps_out_of_even_scores(device):
+    q, k, v = make(device, 128, 2048, 128, heads=(1, 1), dtype=torch.bfloat16)
+    k[:, :, 1000] *= 100
+    check_dense([q, k, v], gradients=False)
+
+
 @pytest.mark.parametrize("rows", [slice(None), slice(70, 71)], ids=["all", "one"])
 def test_rows_whose_scores_are_all_negative(device, rows):
-    q, k, v = make(device, 128, 1024, 128, heads=(1, 1), dtype=torch.bfloat16)
+    q, k, v = make(device, 128, 2048, 128, heads=(1, 1), dtype=torch.bfloat16)
     q *= 3
-    q[..., 0], k[..., 0] = 0, torch.linspace(-8, -64, 1024, device=device)
+    q[..., 0], k[..., 0] = 0, torch.linspace(-8, -64, 2048, device=device)
     q[:, :, rows, 0] = 64
     check_dense([q, k, v], gradients=False)
 
@@ -57,7 +66,10 @@ def quantized(tensor, kv_heads):
     )
 
 
-@pytest.mark.parametrize(("dim", "is_causal"), [(128, False), (256, True), (72, True)])
+@pytest.mark.parametrize(
+    ("dim", "is_causal"),
+    [(128, False), (256, True), pytest.param(72, True, marks=pytest.mark.sweep)],
+)
 def test_fp8(device, dim, is_causal):
     inputs = make(device, 140, 330, dim, heads=(4, 2), batch=2)
     values, descales, exact = zip(*(quantized(t, 2) for t in inputs), strict=True)

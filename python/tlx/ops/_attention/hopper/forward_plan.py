@@ -18,8 +18,10 @@ from tlx.ops._runtime.tiles import LOG2_E, ROWS
 _ROWS: int = ROWS.value
 _SHARED_BYTES = 225 << 10  # For tiles. The other 2 KB are for barriers and Triton's scratch.
 _TILE_REGISTERS = 192  # Of a consumer's 240. The rest hold statistics, masks and addresses.
-_MAX_WASTE = 1 / 8  # About what more consumers gain over two.
-_SPECULATED_KEYS = 384  # Fewer leave no block between a tile's first and last ones.
+_MAX_WASTE = 1 / 8  # About what four consumers gain over two.
+# Speculation's own steps slow each tile, and wide scores gain nothing from it. These many keys
+# repay it: at small head dims, at others, and at others under a mask.
+_SPECULATED_KEYS = 384, 2048, 8192
 
 
 class Dims(NamedTuple):
@@ -91,6 +93,12 @@ def _filled(config: Config, dims: Dims) -> Config:
     return config
 
 
+def _fills(heads: int, length: int, sharing: int, sms: int) -> bool:
+    """Whether each multiprocessor gets a tile of four consumers, of which little is wasted."""
+    rows = 4 * _ROWS
+    return heads * length >= rows * sms and -length % (rows // sharing) <= _MAX_WASTE * length
+
+
 def choose_config(q: TensorSpec, k: TensorSpec, dims: Dims, options: Options, sms: int) -> Config:
     """The kernel's tiles for a problem."""
     batch, heads, seqlen_q, _ = q.shape
@@ -104,19 +112,13 @@ def choose_config(q: TensorSpec, k: TensorSpec, dims: Dims, options: Options, sm
     group = heads // k.shape[1] if options.block_mask is None else 1
     sharing = 4 if group % 4 == 0 else 2 if group % 2 == 0 else 1
 
-    # At small head dims the exponentials take as long as the products, and more consumers hide
-    # more of them. But their taller tiles must fill the GPU, and waste little.
+    # At small head dims the exponentials take as long as the products, and four consumers hide
+    # more of them. But they have no registers for masks, and their tall tiles must fill the GPU.
     masked = options.left is not None or options.right is not None
-    if masked or options.cu_seqlens_q is not None:  # Four would have too few registers.
-        tall = Config(3, 160, 96, 1, 2, 2, 32, False)
-        waste = 3 * _ROWS / max(min(length, reach), 1)
-    else:
-        tall = Config(4, 112, 64, 1, 2, 2, 32, False)
-        waste = -length % (4 * _ROWS // sharing) / length
     is_small = max(dims.qk, dims.v) <= 64 and dims.size == 2
-    fills = batch * heads * seqlen_q >= tall.consumers * _ROWS * sms
-    if is_small and is_lean and options.softcap is None and fills and waste <= _MAX_WASTE:
-        config = tall
+    is_bare = is_lean and not masked and options.softcap is None and options.cu_seqlens_q is None
+    if is_small and is_bare and _fills(batch * heads, length, sharing, sms):
+        config = Config(4, 112, 64, 1, 2, 2, 32, False)
     else:
         config = _widest(dims, options, options.has_light_mask(q, k))
         held = config._replace(q_in_registers=True)
@@ -125,8 +127,11 @@ def choose_config(q: TensorSpec, k: TensorSpec, dims: Dims, options: Options, sm
         if has_room and dims.registers(held) <= _TILE_REGISTERS:
             config = held
     is_softmax = options.activation is None
-    speculates = is_lean and is_softmax and dims.size == 2 and reach > _SPECULATED_KEYS
+    repays = reach >= _SPECULATED_KEYS[0 if is_small else 2 if masked else 1]
+    speculates = is_lean and is_softmax and dims.size == 2 and repays
     config = config._replace(heads=math.gcd(sharing, config.consumers), speculates=speculates)
+    if config.raw_stages:  # The producer's transposes need 40 registers.
+        config = config._replace(registers=232)
     return _filled(config, dims)
 
 

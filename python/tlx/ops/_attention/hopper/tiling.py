@@ -53,10 +53,12 @@ def queue_work(
     """
     batch, all_heads, length, _ = results[0].shape
     heads, block, ctas = all_heads // tile[0] * splits, tile[1], plan.sms
-    tiles, work = -(-length // block), None
-    if options.cu_seqlens_q is not None:
+    if options.cu_seqlens_q is None:
+        tiles, work = -(-length // block), None
+        section = _section(ctas, tiles, batch * heads)
+    else:
         sequences = options.cu_seqlens_q.shape[0] - 1
-        tiles = length // block + sequences
+        tiles, section = length // block + sequences, 1  # The list has its own sections.
         work = plan.buffer((1 + heads * tiles, ENTRY.value), torch.int32)
         plan.launch(
             list_work,
@@ -72,7 +74,7 @@ def queue_work(
         "batch_heads": batch * heads,
         "heads": heads,
         "tiles": tiles,
-        "section": _section(ctas, tiles, batch * heads),
+        "section": section,
         "launch_pdl": work is not None,
     }
 
