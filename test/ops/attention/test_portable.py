@@ -32,6 +32,7 @@ def test_both_passes(device, q_len, kv_len, dim, dtype, options):
     check_dense(make(device, q_len, kv_len, dim, heads=(2, 1), batch=2, dtype=dtype), **options)
 
 
+@pytest.mark.sweep
 @pytest.mark.not_compiled
 def test_head_dims_that_are_padded_and_differ(device):
     q, k, v = make(device, 70, 90, 72)
@@ -39,11 +40,13 @@ def test_head_dims_that_are_padded_and_differ(device):
     check(*widened, [q, k, v[..., :40]])
 
 
+@pytest.mark.sweep
 @pytest.mark.not_compiled
 def test_a_packed_batch(device):
     check_packed(device, [3, 0, 140, 128, 1], 64, is_causal=True)
 
 
+@pytest.mark.sweep
 @pytest.mark.not_compiled
 def test_rows_of_no_sequence_give_zeros(device):
     q, k, v = (t[0].transpose(0, 1).requires_grad_() for t in make(device, 90, 90, 64))
