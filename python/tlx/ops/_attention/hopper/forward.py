@@ -38,7 +38,7 @@ from tlx.ops._runtime.tiles import ROWS, store, strips
 _TURN = tl.constexpr(9)  # The named barrier of the first consumer's turn.
 _TURN_THREADS = tl.constexpr(256)  # The consumer whose turn comes, and the one before it.
 _MIN_SUM = tl.constexpr(1.75)  # Of a row whose largest weight, 1, does not dominate it.
-_MAX_SUM = tl.constexpr(64.0)  # Of a quarter of a block's weights under a stale maximum.
+_MAX_SUM = tl.constexpr(48.0)  # Of an eighth of a block's weights under a stale maximum.
 _TINY = tl.constexpr(1e-30)
 
 

@@ -24,7 +24,7 @@ class Rows(NamedTuple):
     max: tl.tensor
     factor: tl.tensor
     shift: tl.tensor
-    sums: tl.tensor  # Four a row, so that none crosses threads.
+    sums: tl.tensor  # Eight a row: none crosses threads, and a vote on them stays in registers.
 
 
 @triton.jit
@@ -47,7 +47,7 @@ def _partial_sums(p: tl.tensor) -> tl.tensor:
             folded += p.pieces[piece]
     else:
         folded = p
-    return tl.sum(tl.sum(folded.reshape(p.shape[0], folded.shape[1] // 8, 4, 2), 1), 2)
+    return tl.sum(folded.reshape(p.shape[0], folded.shape[1] // 8, 8), 1)
 
 
 @triton.jit
