@@ -59,7 +59,7 @@ def test_a_swiglu_leaves_no_pointwise_kernel_in_either_pass(compiler, device, gr
     inputs = operands(device, (2, 20, 32), (32, 48), (32, 48), (48, 32))
     found = fusions(decide(compiler, swiglu, inputs, "matmul"))
     assert found[:3] == ["neg, exp, add, div, mul, keeping the product", "", "add"]
-    assert sum("sigmoid" in each for each in found) == 1
+    assert sum("sub" in each for each in found) == 1  # The derivative has 1 - sigmoid.
     assert not [
         op for graph in graphs for op in graph if torch.Tag.pointwise in getattr(op, "tags", ())
     ]

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch.nn.functional import pad
+from transformers.masking_utils import eager_mask, sdpa_mask
 
 
 class MaskOnlyTlxReads(NamedTuple):
@@ -125,8 +126,6 @@ def describe_mask(
     **details: Any,
 ) -> MaskOnlyTlxReads | torch.Tensor:
     """A function of transformers' `AttentionMaskInterface`."""
-    from transformers import masking_utils
-
     if isinstance(attention_mask, MaskOnlyTlxReads):  # From a model around this one.
         return attention_mask
     shape, offsets = (batch_size, 1, q_length, kv_length), (q_offset, kv_offset)
@@ -140,5 +139,5 @@ def describe_mask(
     given = batch_size, q_length, kv_length, *offsets, mask_function, attention_mask
     details |= {"allow_is_causal_skip": False, flag: False}
     if not may_skip:  # The model may compute with it, and then expects an additive one.
-        return masking_utils.eager_mask(*given, **details)
-    return MaskOnlyTlxReads(shape, kv_length, pattern=masking_utils.sdpa_mask(*given, **details))
+        return eager_mask(*given, **details)
+    return MaskOnlyTlxReads(shape, kv_length, pattern=sdpa_mask(*given, **details))
