@@ -46,19 +46,15 @@ def column_scales(width: int, swapped: bool) -> int:
 def pipe(
     STAGES: tl.constexpr,
     descs: tl.tuple,
-    SCALES: tl.constexpr,
     CONSUMERS: tl.constexpr,
     SHARED: tl.constexpr,
     CONFIG: tl.tuple,
 ) -> tlx.Pipe:
-    """The pipe of the operands `descs`, and of any block scales."""
-    if SCALES:
-        OF_ROWS: tl.constexpr = ((CONSUMERS * ROWS,), tl.float32)
-        OF_COLUMNS: tl.constexpr = ((column_scales(CONFIG.width, CONFIG.swapped),), tl.float32)
-        FLAGS: tl.constexpr = (SHARED[0], SHARED[1], False, False)
-        return tlx.pipe(STAGES, *descs, OF_ROWS, OF_COLUMNS, consumers=CONSUMERS, multicast=FLAGS)
-    else:
-        return tlx.pipe(STAGES, *descs, consumers=CONSUMERS, multicast=SHARED)
+    """The pipe of the operands `descs` and their block scales."""
+    OF_ROWS: tl.constexpr = ((CONSUMERS * ROWS,), tl.float32)
+    OF_COLUMNS: tl.constexpr = ((column_scales(CONFIG.width, CONFIG.swapped),), tl.float32)
+    FLAGS: tl.constexpr = (SHARED[0], SHARED[1], False, False)
+    return tlx.pipe(STAGES, *descs, OF_ROWS, OF_COLUMNS, consumers=CONSUMERS, multicast=FLAGS)
 
 
 @triton.jit

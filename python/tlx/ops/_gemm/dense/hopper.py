@@ -249,7 +249,10 @@ def matmul_kernel(
     for number in tl.static_range(len(descs)):
         tlx.prefetch(descs[number], tensormap=True)
     tiles, steps = tile_scheduler(M, N, BLOCK, group, CONFIG.cluster), tl.cdiv(K, CONFIG.block_k)
-    operands = promotion.pipe(STAGES, descs, len(scales), CONSUMERS, SHARED, CONFIG)
+    if len(scales):
+        operands = promotion.pipe(STAGES, descs, CONSUMERS, SHARED, CONFIG)
+    else:  # Made here, its barriers have their names in `tlx profile`.
+        operands = tlx.pipe(STAGES, *descs, consumers=CONSUMERS, multicast=SHARED)
     if CONFIG.splits > 1:
         buffers = [
             split_k.alloc_mail(CUT, len(descs) - 1, CONFIG.splits)
