@@ -306,3 +306,9 @@ def test_a_target_gets_the_plan_for_its_capability(chip, kernel):
     a = meta(64, 64)
     (planned,) = checks.launches_of(launch_matmul, a, a, None, None, False, target=chip)
     assert planned.kernel.__name__ == kernel
+
+
+def test_conditions_on_infinities_can_be_run():
+    steps = Steps()
+    assert -torch.inf < steps.compute("0.5", 0.5) < torch.inf
+    assert [eval(step.source, {"s0": 0.5}) for step in steps[1:]] == [True, True]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar, cast
@@ -46,6 +47,8 @@ def value_of(number: Any) -> Any:
 
 def source_of(number: Any) -> str:
     """The Python for a symbol or a plain number."""
+    if isinstance(number, float) and not math.isfinite(number):  # `inf` and `nan` are no literals.
+        return f"float('{number}')"
     return number.source if isinstance(number, Symbol) else f"({number!r})"
 
 
