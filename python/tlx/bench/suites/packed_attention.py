@@ -25,9 +25,6 @@ def _implementations(offsets: torch.Tensor, longest: int) -> dict[str, Callable[
         "tlx": lambda: functools.partial(
             ops.attention_varlen, cu_seqlens_q=offsets, cu_seqlens_k=offsets, is_causal=True
         ),
-        "cudnn": lambda: (
-            lambda *qkv: aten._cudnn_attention_forward(*qkv, None, *packing, True, 0.0, True)[0]
-        ),
         "flash": lambda: (
             lambda *qkv: aten._flash_attention_forward(*qkv, *packing, 0.0, True, False)[0]
         ),
@@ -66,9 +63,8 @@ def problem(
         return backward_of(make(), inputs, grad) if backward else functools.partial(make(), *inputs)
 
     makers = _implementations(offsets, max(lengths))
+    # In PyTorch 2.11, cuDNN's packed operator waits for the device, and its gradients are infinite.
     names = ["tlx", "flash", *flash_attention.peers(full_build=backward)]
-    if not backward:  # Through this operator of PyTorch 2.11, cuDNN's gradients are not finite.
-        names.append("cudnn")
     return Problem({n: functools.partial(prepare, makers[n]) for n in names}, reference, sample)
 
 
