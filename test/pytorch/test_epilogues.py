@@ -35,6 +35,7 @@ def spelled_out_gelu(x):
     ("after", "words"),
     [
         (lambda y, x: y.relu(), "relu"),
+        (lambda y, x: 1 / (1 + y.exp()), "exp, add, reciprocal, mul, keeping the product"),
         (lambda y, x: spelled_out_gelu(y), "mul, pow, add, tanh, keeping the product"),
         (lambda y, x: y * x[0, 0].exp() + x.sum(2, True), "mul, add, keeping the product"),
         swept(lambda y, x: y.masked_fill(x[:, :1].sum((0, 1)) > 0, 2).view(40, 2, 24), "where"),
@@ -60,9 +61,9 @@ def test_a_swiglu_leaves_no_pointwise_kernel_in_either_pass(compiler, device, gr
     found = fusions(decide(compiler, swiglu, inputs, "matmul"))
     assert found[:3] == ["neg, exp, add, div, mul, keeping the product", "", "add"]
     assert sum("sub" in each for each in found) == 1  # The derivative has 1 - sigmoid.
-    assert not [
-        op for graph in graphs for op in graph if torch.Tag.pointwise in getattr(op, "tags", ())
-    ]
+    if device == "cpu":  # Only there does `compiler` keep the graph.
+        (graph,) = graphs
+        assert not [op for op in graph if torch.Tag.pointwise in getattr(op, "tags", ())]
 
 
 @pytest.mark.sweep

@@ -220,10 +220,20 @@ class Translator:
     def _of_div(self, dtype: str, x: Any, y: Any, rounding_mode: str | None = None) -> int:
         if rounding_mode is None and isinstance(y, (int, float)) and y:
             return self._scaled(dtype, x, 1 / y)  # As PyTorch's own kernel does.
-        if rounding_mode is None and (exponent := _exponent_of_logistic(y)):
-            gate = self.program.add("sigmoid", dtype, self._of_neg(dtype, exponent))
+        if rounding_mode is None and (gate := self._as_sigmoid(self.step(y, dtype))) is not None:
             return self.program.add("mul", dtype, self.step(x, dtype), gate)
         return self._apply(_DIVISIONS[rounding_mode], dtype, (x, y))
+
+    def _as_sigmoid(self, divisor: int) -> int | None:
+        """The inverse of `divisor`, if that is `exp(x) + 1`, by which PyTorch's SiLU divides."""
+        name, _, *terms = self.program.step(divisor)
+        if name != "add" or self.program.step(terms[1]) != ("constant", FLOAT, 1.0):
+            return None
+        name, _, *exponent = self.program.step(terms[0])
+        if name != "exp":
+            return None
+        negated = self.program.add("mul", FLOAT, *exponent, self.constant(-1, FLOAT))
+        return self.program.add("sigmoid", FLOAT, negated)
 
     def _of_reciprocal(self, dtype: str, x: Any) -> int:
         return self._of_div(dtype, 1, x)
@@ -255,15 +265,6 @@ class Translator:
         if dtype != FLOAT:
             raise Unsuited("it takes a power of integers")
         return self._apply("pow", dtype, (x, exponent))
-
-
-def _exponent_of_logistic(node: Any) -> Node | None:
-    """The x of `exp(x) + 1`, by which PyTorch's SiLU divides."""
-    if not isinstance(node, Node) or name_of(node) != "add" or node.kwargs:
-        return None
-    power, *rest = node.args
-    is_power = isinstance(power, Node) and name_of(power) == "exp"
-    return power.args[0] if is_power and rest == [1] else None
 
 
 def translates(node: Node) -> bool:
