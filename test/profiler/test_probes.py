@@ -153,7 +153,8 @@ def test_arrays_of_one_function_are_told_apart():
 
 def test_probes_neither_spill_nor_serialize_attention():
     q = half(1, 2, 512, 128)
-    (launch,) = launch_forward.plan(q, q, q, q, None, 1.0, None, 0, target="sm90").launches
+    with probes.inserted(4, 2048):  # As under `tlx profile`, which plans with them too.
+        (launch,) = launch_forward.plan(q, q, q, q, None, 1.0, None, 0, target="sm90").launches
     (_, _, consumer, _), compiled = probed(launch.compile)
     assert {"waits on keys.full", "waits on named barrier 9", "waits for dots"} <= consumer
     assert not compiled.report.warnings

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import triton.language as tl
 
+from tlx.compiler import probes
 from tlx.host import version
 
 DOTS_COPY_REGISTERS = tl.constexpr(version.DOTS_COPY_REGISTERS)  # An operand then takes two sets.
@@ -22,3 +23,8 @@ def split(consumers: int, residents: int) -> dict[str, int | None]:
         return {"REGISTERS": None}
     each = (mean * groups - _PRODUCER) // consumers // _GRANULE * _GRANULE
     return {"REGISTERS": each, "maxnreg": mean}
+
+
+def probes_take_registers() -> bool:
+    """Whether kernels are compiled with the probes of `tlx profile`."""
+    return bool(probes.setting())

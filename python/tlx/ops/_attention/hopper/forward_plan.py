@@ -12,7 +12,7 @@ from tlx.ops._attention.hopper.forward_producer import Config
 from tlx.ops._attention.hopper.tiling import queue_work, tiles_of
 from tlx.ops._attention.options import Options
 from tlx.ops._runtime.plan import Plan, TensorSpec
-from tlx.ops._runtime.registers import DOTS_COPY_REGISTERS
+from tlx.ops._runtime.registers import DOTS_COPY_REGISTERS, probes_take_registers
 from tlx.ops._runtime.tiles import LOG2_E, ROWS
 
 _ROWS: int = ROWS.value
@@ -124,7 +124,7 @@ def choose_config(q: TensorSpec, k: TensorSpec, dims: Dims, options: Options, sm
         held = config._replace(q_in_registers=True)
         # A packed batch's tiles are in ordinary registers, where a dense one's are in uniform ones.
         has_room = is_lean and options.cu_seqlens_q is None and not DOTS_COPY_REGISTERS
-        if has_room and dims.registers(held) <= _TILE_REGISTERS:
+        if has_room and not probes_take_registers() and dims.registers(held) <= _TILE_REGISTERS:
             config = held
     is_softmax = options.activation is None
     repays = reach >= _SPECULATED_KEYS[0 if is_small else 2 if masked else 1]
