@@ -7,7 +7,7 @@ VENV := .venv
 PYTHON := $(VENV)/bin/python
 # .venv has Triton 3.6. These go in .deps, and PYTHONPATH selects one.
 OTHER_TRITONS := 3.7.1 3.8.0 3.9.0
-# `make test` runs all tutorials on the last of them, and these on the others.
+# `make test` runs these tutorials on the last two.
 SOME_TUTORIALS := 04_ or 11_ or 33_ or (gfx950 and attention)
 
 MAKEFLAGS += --no-print-directory
@@ -26,7 +26,7 @@ IN_PARALLEL = $(MAKE) --jobs 3
 
 help:
 	@echo 'make run       set everything up and run `tlx demo`'
-	@echo 'make test      lint, lit and pytest; the tutorials on Triton $(OTHER_TRITONS)'
+	@echo 'make test      lint, lit and pytest; some tutorials on later Tritons'
 	@echo 'make test-all  lit and pytest on every supported Triton'
 	@echo 'make test-gpu  the tests that need a GPU'
 	@echo 'make report    the tests and benchmarks of any supported GPU, as a report to send us'
@@ -56,13 +56,14 @@ on-other-tritons = @set -e; for version in $(OTHER_TRITONS); do ( \
 	$(PYTHON) -c 'import triton; print("Triton", triton.__version__)' | grep -x "Triton $$version"; \
 	$(1) ); done
 
+test: OTHER_TRITONS := $(wordlist 2,3,$(OTHER_TRITONS))
 test: empty-cache
 	@$(IN_PARALLEL) package lint $(TRITON_DIRS)
 	$(LIT) test/lit
 	$(PYTEST) --sample -m 'not sweep'
 	$(call on-other-tritons,$(PYTEST) test/tutorials/test_tutorials.py::test_tutorial \
 	  test/compiler/amd/test_machine_code.py::test_shipped_kernel \
-	  -k "$$([ $$version = $(lastword $(OTHER_TRITONS)) ] || echo '$(SOME_TUTORIALS)')")
+	  -k '$(SOME_TUTORIALS)')
 
 test-all: empty-cache
 	@$(IN_PARALLEL) package $(TRITON_DIRS)

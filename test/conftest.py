@@ -107,7 +107,8 @@ def warp_size(target):
 @pytest.fixture
 def launches(request, target):
     """Simulates each launch and compiles it, with no error printed. Gives each `Compiled`."""
-    if request.node.get_closest_marker("not_compiled"):
+    is_sampled = request.config.getoption("sample") and cases.only_runs_operators(request.node)
+    if is_sampled or request.node.get_closest_marker("not_compiled"):
         with tlx.simulate(target):
             yield []
         return

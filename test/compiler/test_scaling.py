@@ -62,6 +62,7 @@ def _seconds(what, copies, monkeypatch):
 
 
 @pytest.mark.parametrize("what", ["views", "regions", "buffers"])
+@pytest.mark.sweep
 def test_ten_times_the_kernel(what, monkeypatch):
     # Both are large, so that starting the process hides nothing. Quadratic growth would give 100.
     small, large = (_seconds(what, copies, monkeypatch) for copies in (10, 100))

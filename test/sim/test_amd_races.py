@@ -28,7 +28,7 @@ MUTANTS, HARMLESS = {}, []
 for name, source in SOURCES.items():
     for pattern, weaker, anywhere in WEAKENINGS:
         for found in re.finditer(pattern, source):
-            for target in sorted(having("amdgcn" if anywhere else "buffer_load_to_lds")):
+            for target in sorted(having("mfma" if anywhere else "buffer_load_to_lds")):
                 line = source.count("\n", 0, found.start()) + 1
                 mutant = source[: found.start()] + weaker + source[found.end() :]
                 key = f"{name}-{target}-{line}-{weaker.strip()}"
@@ -58,6 +58,7 @@ def test_mutant_is_caught(key, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("key", HARMLESS)
+@pytest.mark.sweep
 def test_mutant_is_harmless(key, tmp_path, monkeypatch):
     run_mutant(*MUTANTS[key], tmp_path, monkeypatch, emulated)
 

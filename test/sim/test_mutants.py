@@ -59,6 +59,7 @@ HARMLESS = {
 
 
 @pytest.mark.parametrize("check", CHECKS)
+@pytest.mark.sweep
 def test_the_kernel_itself_is_never_reported(check):
     results = []
     for seed in range(20):

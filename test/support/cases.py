@@ -1,6 +1,7 @@
 """Which pairs of a target and a device a test has, by its marks and by the installed GPU."""
 
 import functools
+import inspect
 from collections import Counter
 
 import pytest
@@ -121,3 +122,9 @@ def require_inductor():
     """Skip a test that has Inductor compile Triton kernels, under a pair that TLX refuses."""
     if TRITON >= (3, 8) and torch.__version__ < "2.12":
         pytest.skip(f"PyTorch {torch.__version__} cannot read this Triton's kernels")
+
+
+def only_runs_operators(test):
+    """Whether a test checks operators' results, and leaves their slow compilation to others."""
+    is_of_operators = test.nodeid.startswith(("test/ops/", "test/pytorch/"))
+    return is_of_operators and "launches" not in inspect.signature(test.function).parameters
