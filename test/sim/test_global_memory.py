@@ -366,6 +366,7 @@ def many_accesses(x, table, count, trips):
 
 
 @one_schedule
+@pytest.mark.sweep
 def test_memory_does_not_grow_with_the_number_of_accesses():
     def peak(trips):
         gc.collect()

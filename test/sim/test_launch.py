@@ -95,6 +95,7 @@ def test_interpret_with_tlx_imported_after_a_stock_launch(tmp_path):
     assert output.splitlines() == ["True", "True 24.0"]
 
 
+@pytest.mark.sweep
 def test_interpret_with_functions_that_call_each_other():
     tutorial = ROOT / "tutorials/04_flash_attention.py"
     env = {**os.environ, "TRITON_INTERPRET": "1"}

@@ -82,6 +82,7 @@ def check(stages, consumers, trips, copy, seed, fault=None):
 
 @seeded
 @given(**shapes)
+@pytest.mark.sweep
 def test_a_correct_pipeline_is_right_and_not_reported(**shape):
     check(**shape)
 

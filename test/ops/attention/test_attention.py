@@ -28,17 +28,20 @@ def test_one_key_gives_its_value(device, dim):
 
 
 @pytest.mark.parametrize("is_causal", [False, True])
+@pytest.mark.sweep
 def test_head_dim_256(device, is_causal):
     check_dense(make(device, 300, 300, 256), is_causal=is_causal)
 
 
 @pytest.mark.parametrize(("q_len", "kv_len"), [(70, 300), (300, 70)])
+@pytest.mark.sweep
 def test_grouped_queries_of_another_length_in_bf16(device, q_len, kv_len):
     inputs = make(device, q_len, kv_len, 128, heads=(4, 2), batch=2, dtype=torch.bfloat16)
     check_dense(inputs, is_causal=True, scale=0.05)
 
 
 @pytest.mark.parametrize(("dim", "window"), [(128, (150, 0)), (128, (3, 200)), (64, (70, -1))])
+@pytest.mark.sweep
 def test_sliding_window(device, dim, window):
     # The last queries see no key at all.
     check_dense(make(device, 600, 420, dim, heads=(1, 1)), window_size=window)
@@ -51,10 +54,12 @@ def test_any_scale(device, scale):
 
 @pytest.mark.parametrize("is_causal", [False, True])
 @pytest.mark.parametrize(("dim", "length"), [(64, 500), (128, 500), (256, 300)])
+@pytest.mark.sweep
 def test_scores_that_leap_from_block_to_block(device, dim, length, is_causal):
     check_dense(leaping(device, length, dim, 1), is_causal=is_causal)
 
 
+@pytest.mark.sweep
 def test_tall_tiles(device):
     # Enough queries for four consumers, on the simulator's few multiprocessors.
     check_dense(leaping(device, 1000, 64, 2), gradients=False)

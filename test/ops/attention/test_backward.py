@@ -73,6 +73,7 @@ def test_head_dims(device, dims):
 
 @runs
 @pytest.mark.parametrize(("dim", "queries", "block"), [(128, 3010, 80), (64, 410, 128)])
+@pytest.mark.sweep
 def test_long_queries_take_tall_blocks(device, dim, queries, block):
     launch = check(device, [(queries, 70)], (dim, dim), (1, 1), causal=False)
     assert launch["q_desc"].block_shape[-2] == block
