@@ -183,7 +183,7 @@ class Compilation:
             text = exchange.generic_text(module, self.context)
         module = exchange.from_text(opt.run(text, self.late_passes), self.context)
         self.launch["shared"] = module.get_int_attr("ttg.shared")
-        if total := module.get_int_attr("ttg.total-num-warps"):
+        if total := module.get_int_attr(stages.TOTAL_WARPS):
             self.launch["num_warps"] = total
         return module
 
