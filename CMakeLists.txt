@@ -3,13 +3,11 @@ project(tlx LANGUAGES C CXX)
 
 option(TLX_WERROR "Treat compiler warnings as errors" OFF)
 
-find_package(MLIR 22.1 CONFIG QUIET HINTS /usr/lib/llvm-22)
-if(NOT MLIR_FOUND)
+find_package(MLIR CONFIG QUIET HINTS /usr/lib/llvm-22 /usr/lib/llvm-21)
+if(NOT MLIR_FOUND OR NOT LLVM_VERSION_MAJOR MATCHES "^2[12]$")
   message(FATAL_ERROR
-    "TLX needs MLIR 22. Install it with\n"
-    "  apt-get install libmlir-22-dev mlir-22-tools llvm-22-dev libzstd-dev zlib1g-dev\n"
-    "or with `conda install -c conda-forge mlir=22.1 llvmdev=22.1`, and set "
-    "CMAKE_PREFIX_PATH to its prefix if that is not /usr/lib/llvm-22.")
+    "TLX needs MLIR 21 or 22. `make build` finds one, or fetches it. To name your own, set "
+    "MLIR_DIR to the directory that holds MLIRConfig.cmake.")
 endif()
 include(cmake/MLIRSupport.cmake)
 
@@ -33,6 +31,13 @@ file(CONFIGURE OUTPUT include/tlx/Dialect/Targets.json.inc
   CONTENT "R\"json(@TLX_TARGETS@)json\"\n" @ONLY)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS lib/*.cpp)
+# The ops' generated code takes a third of the whole build to optimize, and a run hardly gains. It
+# is linked last, so that the linker keeps the other files' optimized copies of inline functions.
+set(generated_ops ${PROJECT_SOURCE_DIR}/lib/Dialect/Dialect.cpp)
+set_source_files_properties(${generated_ops} PROPERTIES
+  COMPILE_OPTIONS -O0 SKIP_PRECOMPILE_HEADERS ON)
+list(REMOVE_ITEM sources ${generated_ops})
+list(APPEND sources ${generated_ops})
 add_executable(tlx-opt tools/tlx-opt/tlx-opt.cpp ${sources} ${TLX_GENERATED})
 set_target_properties(tlx-opt PROPERTIES
   CXX_STANDARD 17 CXX_STANDARD_REQUIRED ON CXX_EXTENSIONS OFF

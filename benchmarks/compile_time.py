@@ -21,7 +21,7 @@ import tlx
 import torch
 import triton
 import triton.language as tl
-from tlx.compiler import cache_key, nvidia_backend, pipeline, ptxas
+from tlx.compiler import cache_key, pipeline, ptxas
 from tlx.host.backend import exchange
 from tlx.ops._runtime.plan import Launch
 from triton.compiler.code_generator import CodeGenerator
@@ -60,7 +60,7 @@ def instrument():
     charge(exchange, "to_text", "exchange")
     charge(exchange, "from_text", "exchange")
     charge(pipeline, "lower", "tlx-opt")
-    charge(nvidia_backend, "build_report", "report")
+    charge(pipeline, "build_report", "report")
     charge(ptxas, "facts", "report")
     charge(cache_key, "fingerprint", "fingerprint")
 

@@ -1,4 +1,4 @@
-"""Tutorials 10, 21 and 23 in Gluon, for `main_loops.py` to compile. They are never run.
+"""Tutorials 10, 14, 21 and 23 in Gluon, for `main_loops.py` to compile. They are never run.
 
 Each has its tutorial's steps and tiles, and layouts like those that TLX infers for it.
 """
@@ -13,6 +13,8 @@ from triton.experimental.gluon.language.nvidia import blackwell
 from triton.experimental.gluon.language.nvidia.blackwell import mbarrier, tma
 
 _tma_load = getattr(tma, "async_load", None) or tma.async_copy_global_to_shared
+_TMEM = blackwell.tensor_memory_descriptor
+_reinterpret = getattr(_TMEM, "reinterpret", None) or _TMEM._reinterpret
 
 
 def direct_copy(shape: list[int], padding: int, warps: int) -> tuple[Any, Any]:
@@ -194,10 +196,10 @@ def _await(done: gl.tensor) -> None:
 
 
 @gluon.jit
-def _barriers(COUNT: gl.constexpr) -> gl.tensor:
+def _barriers(COUNT: gl.constexpr, ARRIVALS: gl.constexpr = 1) -> gl.tensor:
     barriers = gl.allocate_shared_memory(gl.int64, [COUNT, 1], mbarrier.MBarrierLayout())
     for slot in gl.static_range(COUNT):
-        mbarrier.init(barriers.index(slot), count=1)
+        mbarrier.init(barriers.index(slot), count=ARRIVALS)
     return barriers
 
 
@@ -218,4 +220,114 @@ def blackwell_matmul(a_desc: gl.tensor, b_desc: gl.tensor, K: gl.tensor) -> None
         ],
         [1, 1],
         [40, 40],
+    )
+
+
+@gluon.jit
+def _rows(tile: gl.tensor) -> gl.tensor:
+    """Loads tensor memory, with a row in each thread."""
+    return tile.load(gl.BlockedLayout([1, tile.shape[1]], [32, 1], [4, 1], [0, 1]))
+
+
+@gluon.jit
+def _results(s: gl.tensor, TILE: gl.constexpr) -> gl.tuple:
+    """A tile's P and `alpha`, which take the place of its scores."""
+    HALVES: gl.constexpr = blackwell.TensorMemoryLayout([128, 256], 1)
+    halves = _reinterpret(s, gl.float16, [2, 128, 256], HALVES)
+    return halves.index(TILE).slice(0, 128), s.index(TILE).slice(64, 1)
+
+
+@gluon.jit
+def _load_keys(descs: gl.tuple, kv: gl.tensor, barriers: gl.tuple, length: gl.tensor) -> None:
+    full, empty, head = barriers[0], barriers[1], gl.program_id(1) * length
+    for step in range(length // 128):
+        for is_v in gl.static_range(2):
+            item = 2 * step + is_v
+            mbarrier.wait(empty.index(item % 4), (item // 4 & 1) ^ 1)
+            mbarrier.expect(full.index(item % 4), 128 * 128 * 2)
+            _tma_load(descs[is_v], [head + step * 128, 0], full.index(item % 4), kv.index(item % 4))
+
+
+@gluon.jit
+def _attend(tiles: gl.tuple, barriers: gl.tuple, steps: gl.tensor) -> None:
+    q, kv, s, o = tiles
+    full, empty, s_full, _, ready = barriers
+    for step in range(steps):
+        v_item, k_item, more = 2 * step + 1, 2 * step + 2, step + 1 < steps
+        mbarrier.wait(full.index(v_item % 4), v_item // 4 & 1)
+        mbarrier.wait(full.index(k_item % 4), k_item // 4 & 1, more)
+        values, keys = kv.index(v_item % 4), kv.index(k_item % 4).permute([1, 0])
+        for tile in gl.static_range(2):
+            mbarrier.wait(ready.index(tile), step & 1)
+            scores, signals = s.index(tile), [s_full.index(tile)]
+            blackwell.tcgen05_mma(_results(s, tile)[0], values, o.index(tile), use_acc=step > 0)
+            blackwell.tcgen05_mma(
+                q.index(tile), keys, scores, use_acc=False, pred=more, mbarriers=signals
+            )
+        if more:
+            blackwell.tcgen05_commit(empty.index(v_item % 4))
+            blackwell.tcgen05_commit(empty.index(k_item % 4))
+
+
+@gluon.jit
+def _softmax(
+    s: gl.tensor, barriers: gl.tuple, scale: gl.tensor, steps: gl.tensor, TILE: gl.constexpr
+) -> None:
+    ROW: gl.constexpr = gl.BlockedLayout([1, 128], [32, 1], [4, 1], [0, 1])
+    CELL: gl.constexpr = gl.BlockedLayout([1, 1], [32, 1], [4, 1], [0, 1])
+    _, _, s_full, alpha_full, ready = barriers
+    p, alpha = _results(s, TILE)
+    row_max = gl.full([128], float("-inf"), gl.float32, gl.SliceLayout(1, ROW))
+    row_sum = gl.zeros([128], gl.float32, gl.SliceLayout(1, ROW))
+    for step in range(steps):
+        mbarrier.wait(s_full.index(TILE), step & 1)
+        scores = _rows(s.index(TILE))
+        new_max = gl.maximum(row_max, gl.max(scores, 1) * scale)
+        rescale = gl.exp2(row_max - new_max)
+        alpha.store(gl.convert_layout(rescale[:, None], CELL))
+        mbarrier.arrive(alpha_full.index(TILE))
+        weights = gl.exp2(scores * scale - new_max[:, None])
+        row_max, row_sum = new_max, row_sum * rescale + gl.sum(weights, 1)
+        p.store(weights.to(gl.float16))
+        mbarrier.arrive(ready.index(TILE))
+    alpha.store(gl.convert_layout(row_sum[:, None], CELL))
+
+
+@gluon.jit
+def _correct(s: gl.tensor, o: gl.tensor, barriers: gl.tuple, steps: gl.tensor) -> None:
+    _, _, _, alpha_full, ready = barriers
+    for step in range(steps):
+        for tile in gl.static_range(2):
+            mbarrier.wait(alpha_full.index(tile), step & 1)
+            if step > 0:
+                factors = _rows(_results(s, tile)[1])
+                for first in gl.static_range(0, 128, 16):
+                    part = o.index(tile).slice(first, 16)
+                    values = _rows(part)
+                    part.store(values * gl.convert_layout(factors, values.type.layout))
+            mbarrier.arrive(ready.index(tile))
+
+
+@gluon.jit
+def blackwell_attention(
+    q_desc: gl.tensor, k_desc: gl.tensor, v_desc: gl.tensor, scale: gl.tensor, length: gl.tensor
+) -> None:
+    """Only its loops: without the load of Q, the first scores and the epilogue."""
+    ROWS: gl.constexpr = blackwell.TensorMemoryLayout([128, 128], 1)
+    q = gl.allocate_shared_memory(gl.float16, [2, 128, 128], q_desc.layout)
+    kv = gl.allocate_shared_memory(gl.float16, [4, 128, 128], k_desc.layout)
+    s = blackwell.allocate_tensor_memory(gl.float32, [2, 128, 128], ROWS)
+    o = blackwell.allocate_tensor_memory(gl.float32, [2, 128, 128], ROWS)
+    barriers = _barriers(4), _barriers(4), _barriers(2), _barriers(2), _barriers(2, 2)
+    steps = length // 128
+    gl.warp_specialize(
+        [
+            (_correct, (s, o, barriers, steps)),
+            (_softmax, (s, barriers, scale, steps, 0)),
+            (_softmax, (s, barriers, scale, steps, 1)),
+            (_load_keys, ((k_desc, v_desc), kv, barriers, length)),
+            (_attend, ((q, kv, s, o), barriers, steps)),
+        ],
+        [4, 4, 1, 1],
+        [200, 200, 40, 40],
     )

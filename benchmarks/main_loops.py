@@ -38,7 +38,9 @@ def loop_with(assembly: str, wanted: str) -> list[str]:
             continue
         opcodes.append(opcode)
         goal = re.search(r"\.L\w+", operands)
-        if goal and goal[0] in labels and re.match("BRA|s_c?branch", opcode):
+        # ptxas puts the retries of a wait after the kernel's end. Their jump back is no loop.
+        is_return = [x.partition(".")[0] for x in opcodes[-3:]] == ["SYNCS", "BRA", "BRA"]
+        if goal and goal[0] in labels and not is_return and re.match("BRA|s_c?branch", opcode):
             loops.append(opcodes[labels[goal[0]] :])
     return min((loop for loop in loops if any(x.startswith(wanted) for x in loop)), key=len)
 
@@ -80,6 +82,13 @@ def pairs() -> Iterator[tuple[str, tlx.Compiled, str, dict[str, str]]]:
     descs = [GluonDescriptor.from_tensor(matrix, x, gl.NVMMASharedLayout(128, 16)) for x in blocks]
     theirs = _gluon(twins.blackwell_matmul, *descs[:2], 1024, target="sm100")
     yield "GEMM", ours, theirs, {", loads": "UTMALDG", ", dots": "UTCHMMA"}
+
+    descs = [TensorDescriptor.from_tensor(matrix, [128, n]) for n in (128, 128, 128, 16)]
+    ours = tlx.compile(_tutorial(14, "attention_kernel"), *descs, 0.1, 1024, target="sm100")
+    desc = GluonDescriptor.from_tensor(matrix, [128, 128], gl.NVMMASharedLayout(128, 16))
+    theirs = _gluon(twins.blackwell_attention, *[desc] * 3, 0.1, 1024, target="sm100", maxnreg=128)
+    marks = {"loads": "UTMALDG", "dots": "UTCHMMA", "softmax": "MUFU.EX2", "correction": "STTM"}
+    yield "Attention", ours, theirs, {f", {name}": mark for name, mark in marks.items()}
 
 
 def main() -> int:

@@ -28,6 +28,8 @@ TIME_LIMIT = float(os.environ.get("TLX_TEST_TIME_LIMIT", 60))
 os.environ.setdefault("TORCHINDUCTOR_VEC_ISA_OK", "0")
 # The default of every supported Triton; 3.9 warns in each process that leaves it unset.
 os.environ.setdefault("TRITON_DEFAULT_FP_FUSION", "1")
+# Compiling and simulating make millions of short-lived objects.
+gc.set_threshold(50_000)
 
 
 def pytest_addoption(parser):
@@ -83,6 +85,11 @@ def pytest_collection_finish():
     """Or each full garbage collection walks PyTorch's modules and all the tests."""
     gc.collect()
     gc.freeze()
+
+
+def pytest_unconfigure():
+    """Or Triton 3.9's bindings report the frozen objects as leaks."""
+    gc.unfreeze()
 
 
 @pytest.fixture

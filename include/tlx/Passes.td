@@ -90,6 +90,8 @@ def ApplyPins : TLX_Pass<"tlx-apply-pins",
     "Spread pinned register layouts to the values computed from them">;
 def EraseScaffolding : TLX_Pass<"tlx-erase-scaffolding",
     "Remove the no-ops that pin and show layouts, once those are final">;
+def RegroupReductions : TLX_Pass<"tlx-regroup-reductions",
+    "Convert a reduction's operands out of a layout that older Tritons reduce wrongly">;
 def KeepDotOperands : TLX_Pass<"tlx-keep-dot-operands",
     "Show ptxas that a dot's register operand outlives the dot">;
 

@@ -26,12 +26,35 @@ void describeTile(json::Object &entry, ArrayRef<int64_t> shape, Type element) {
 
 /// Each later variable wraps the name. A part of a record, such as `ring.full`,
 /// is named after the record is.
+/// The variable that takes the record of which `part` names a part. That is the
+/// next name outwards, unless the same call gives several variables.
+static StringRef holderOf(NameLoc part, Location whole) {
+  NameLoc next;
+  whole->walk([&](Location each) {
+    next = each == part ? nullptr : dyn_cast<NameLoc>(each);
+    return next ? WalkResult::interrupt() : WalkResult::advance();
+  });
+  auto stem = [](NameLoc name) {
+    return name.getName().getValue().split('.').first;
+  };
+  for (NameLoc each = next; each; each = dyn_cast<NameLoc>(each.getChildLoc()))
+    if (stem(each) != stem(next))
+      return "";
+  return next ? stem(next) : "";
+}
+
 std::string variableOf(Operation *op) {
   auto name = op->getLoc()->findInstanceOf<NameLoc>();
   while (name && !name.getName().getValue().contains('.') &&
          isa<NameLoc>(name.getChildLoc()))
     name = cast<NameLoc>(name.getChildLoc());
-  return name ? json::fixUTF8(name.getName()) : "";
+  if (!name)
+    return "";
+  std::string text = name.getName().str();
+  // A record's part is only `.full` where the record is not assigned at once.
+  if (StringRef(text).starts_with('.'))
+    text = StringRef(holderOf(name, op->getLoc()).str() + text).ltrim('.');
+  return json::fixUTF8(text);
 }
 
 std::string argumentOf(Value pointer) {

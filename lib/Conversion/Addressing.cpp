@@ -1,27 +1,10 @@
 //===- Addressing.cpp - From byte offsets to addresses and memdescs -------===//
 
 #include "tlx/Conversion/Lowering.h"
-#include <map>
 
 namespace mlir::tlx {
 
 constexpr size_t kMaxWindowPositions = 64;
-
-Value Lowering::mapBits(Value bits, ArrayRef<int64_t> images) {
-  std::map<int64_t, int64_t>
-      masks; // The input bits that move by each distance.
-  for (auto [from, image] : llvm::enumerate(images))
-    for (int64_t to = 0; image >> to; ++to)
-      masks[to - int64_t(from)] |= (image >> to & 1) << from;
-  Value result = b.splatLike(b.constant(0), bits);
-  for (auto [distance, mask] : masks)
-    if (mask) {
-      Value moved = b.bitAnd(bits, mask);
-      result = b.bitXor(result, distance < 0 ? b.lshr(moved, -distance)
-                                             : b.shl(moved, distance));
-    }
-  return result;
-}
 
 int64_t Lowering::byteOffset(BufferType type, ArrayRef<int64_t> coordinates) {
   Layout layout = Layout::of(type);
@@ -63,9 +46,21 @@ Value Lowering::addressesOf(Value handle, Value indices) {
       images.push_back(adds ? flatten(at, Layout::of(type).tile)
                             : byteOffset(type, at));
     }
-    Value moved = mapBits(indices, images);
+    Value moved = b.mapBits(indices, images);
     offset = adds ? offsetInTile(handle, b.add(startIndex(handle), moved))
                   : b.bitXor(offset, moved);
+  }
+  if (!type && kernel.target->has("tcgen05")) {
+    // From a pointer, LLVM moves an array's offset into the instruction, so
+    // that the arrays of one ring share a register.
+    Type pointer =
+        triton::llvmPointerType(b.getContext(), triton::kSharedAddressSpace);
+    Value start = b.value(llvmir::kInttoptr, storageAddress(handle), pointer);
+    Value at =
+        b.value(llvmir::kGetelementptr, {start, b.add(offset, 0)}, pointer,
+                {b.i32sAttr("rawConstantIndices", INT32_MIN),
+                 b.getNamedAttr("elem_type", TypeAttr::get(b.getI8Type()))});
+    return b.value(llvmir::kPtrtoint, at, b.getI32Type());
   }
   return b.add(storageAddress(handle), type ? padded(b, offset, type) : offset);
 }

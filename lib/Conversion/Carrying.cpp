@@ -111,6 +111,16 @@ void carryInLayouts(ModuleOp module, ArrayRef<Carried> wanted) {
     Value tensor = b.convertLayout(input->get(), how->layout);
     input->set(how->packed ? packer.pack(b, tensor, how->packed) : tensor);
   }
+  // Triton's lowering of arith.select aborts on a vector.
+  for (auto [carrier, how] : carriers) {
+    Operation *select = carrier.getDefiningOp();
+    if (!how->packed || !is(select, arith::kSelect))
+      continue;
+    b = triton::Builder(select);
+    carrier.replaceAllUsesWith(
+        b.value(llvmir::kSelect, select->getOperands(), carrier.getType()));
+    select->erase();
+  }
 }
 
 } // namespace mlir::tlx

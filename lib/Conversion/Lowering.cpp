@@ -182,7 +182,7 @@ void Lowering::lowerSlice(SliceOp op) {
     for (at[dim] = 1; at[dim] < shapeOf(op.getSource())[dim]; at[dim] *= 2)
       images.push_back(
           at[dim] < shapeOf(op)[dim] ? 0 : byteOffset(op.getType(), at));
-    offset = b.bitXor(offset, mapBits(start, images));
+    offset = b.bitXor(offset, b.mapBits(start, images));
   }
   yield(offset);
 }
@@ -202,8 +202,10 @@ void Lowering::lowerDump(DumpLayoutOp op) {
   if (bufferTypeOf(op.getValue()))
     return;
   Value bits = b.asInteger(op.getValue(), 32);
-  b.elementwiseAsm("// tlx.dump_layout " + Twine(number), "=r,r", bits,
-                   bits.getType(), /*pure=*/false);
+  std::string text = "// tlx.dump_layout " + std::to_string(number);
+  for (int64_t image : op.getSwizzle().value_or(ArrayRef<int64_t>()))
+    text += " " + std::to_string(image);
+  b.elementwiseAsm(text, "=r,r", bits, bits.getType(), /*pure=*/false);
 }
 
 NamedAttribute Lowering::cacheAttr(AsyncLoadOp op) {

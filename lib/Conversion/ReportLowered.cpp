@@ -29,6 +29,17 @@ static json::Object describeAllocation(Operation *op, IntegerAttr offset) {
   return entry;
 }
 
+/// Whether a dot has a K below 32, or a result below 16 rows or columns.
+static bool isNarrow(Operation *dot) {
+  if (shapeOf(dot->getOperand(0)).back() < 32)
+    return true;
+  return llvm::any_of(dot->getResultTypes(), [](Type type) {
+    auto tensor = dyn_cast<RankedTensorType>(type);
+    return tensor && llvm::any_of(tensor.getShape().take_back(2),
+                                  [](int64_t extent) { return extent < 16; });
+  });
+}
+
 namespace {
 struct ReportLowered : impl::ReportLoweredBase<ReportLowered> {
   void runOnOperation() override {
@@ -42,6 +53,15 @@ struct ReportLowered : impl::ReportLoweredBase<ReportLowered> {
       count("dot_operands", llvm::any_of(op->getResults(), [](Value result) {
               return triton::isDotOperandEncoding(triton::encodingOf(result));
             }));
+      count("linear_layouts",
+            is(op, tt::kReshape) ||
+                llvm::any_of(op->getResults(), [](Value result) {
+                  return triton::ThreadDims::of(triton::encodingOf(result))
+                      .has_value();
+                }));
+      count("anchors",
+            is(op, tt::kReshape) && property(op, "efficient_layout"));
+      count("reductions", is(op, tt::kReduce));
       count("async_copies", is(op, ttg::kAsyncCopyGlobalToLocal));
       count("looping_workers",
             is(op, ttg::kWarpReturn) && !is(op->getPrevNode(), nvvm::kExit));
@@ -54,8 +74,9 @@ struct ReportLowered : impl::ReportLoweredBase<ReportLowered> {
                        ? dyn_cast<RankedTensorType>(op->getOperand(0).getType())
                        : nullptr;
           a && a.getElementType().isIntOrFloat())
-        dotKBytes.push_back(a.getShape().back() * a.getElementTypeBitWidth() /
-                            8);
+        dotKBytes.push_back(isNarrow(op) ? 0
+                                         : a.getShape().back() *
+                                               a.getElementTypeBitWidth() / 8);
       if (auto offset = op->getAttrOfType<IntegerAttr>(ttg::kAllocationOffset))
         allocations.push_back(describeAllocation(op, offset));
     });

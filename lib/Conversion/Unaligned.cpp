@@ -16,8 +16,8 @@ namespace mlir::tlx {
 
 Value Lowering::startIndex(Value buffer) {
   BufferType type = bufferTypeOf(buffer);
-  return mapBits(b.udiv(buffer, type.getElementBytes()),
-                 Layout::of(type).bases);
+  return b.mapBits(b.udiv(buffer, type.getElementBytes()),
+                   Layout::of(type).bases);
 }
 
 Value Lowering::offsetInTile(Value buffer, Value index) {
@@ -27,7 +27,7 @@ Value Lowering::offsetInTile(Value buffer, Value index) {
   for (int64_t bit = 1; bit < layout.size(); bit *= 2)
     images.push_back(layout.offsetOf(bit) * type.getElementBytes());
   Value tile = b.bitAnd(buffer, -layout.size() * type.getElementBytes());
-  return b.bitOr(tile, mapBits(index, images));
+  return b.bitOr(tile, b.mapBits(index, images));
 }
 
 Value Lowering::isAligned(Value buffer) {

@@ -201,6 +201,11 @@ LogicalResult RequireLayoutOp::verify() {
   auto hasPairs = [](std::optional<ArrayRef<int64_t>> list) {
     return list && list->size() % 2 == 0;
   };
+  if (std::optional<ArrayRef<int64_t>> swizzle = getSwizzle();
+      swizzle &&
+      !Layout{{getType().getNumElements()}, llvm::to_vector<16>(*swizzle), {}}
+           .isBijective())
+    return emitOpError("has a swizzle that does not reach each element once");
   if (getWmma())
     return rank == 2 && has(getWmma(), 5) && hasPairs(getWarps()) &&
                    hasPairs(getTiles())

@@ -3,6 +3,11 @@
 // A pin follows elementwise ops, loops, branches and dots. Where two meet, the
 // first to arrive stays and the other value is converted.
 //
+// Triton's layouts have no base of several bits. A tensor that is pinned to
+// such a layout is held in the nearest one, and its elements move to their
+// exact places only around inline assembly, which alone can tell the
+// difference.
+//
 //===----------------------------------------------------------------------===//
 
 #include "tlx/Conversion/AMD.h"
@@ -22,6 +27,7 @@ struct Pin {
   // For the layouts of an MFMA: that of its result, and its operands' kWidth.
   Attribute mfma = {};
   int64_t kWidth = 0;
+  DenseI64ArrayAttr swizzle = {};
 };
 
 template <typename Op> Pin linearPin(Op op) {
@@ -34,7 +40,7 @@ Pin pinOf(RequireLayoutOp op) {
     return {triton::wmmaEncoding(op.getContext(), *op.getWmma(), *op.getWarps(),
                                  *op.getTiles())};
   if (!op.getMfma())
-    return linearPin(op);
+    return {linearPin(op).encoding, {}, 0, op.getSwizzleAttr()};
   ArrayRef<int64_t> mfma = *op.getMfma();
   Attribute result = triton::mfmaEncoding(op.getContext(), mfma, *op.getWarps(),
                                           *op.getTiles());
@@ -59,6 +65,9 @@ public:
       pins.insert({value, pin});
   }
   bool has(Value value) const { return pins.contains(value); }
+  DenseI64ArrayAttr swizzleOf(Value value) const {
+    return pins.lookup(value).swizzle;
+  }
   void propagate();
   void apply(ModuleOp module);
 
@@ -159,6 +168,48 @@ Value pinned(triton::Builder &b, Value value) {
                  value.getType());
 }
 
+/// `value` with, at each row-major index, the element that `images` maps it to.
+Value permuted(triton::Builder &b, Value value, ArrayRef<int64_t> images) {
+  auto type = cast<RankedTensorType>(value.getType());
+  Operation *site = &*b.getInsertionPoint();
+  auto plain = [&](ArrayRef<int64_t> shape) {
+    return triton::Blocked::spread(shape, warpsAt(site), warpSizeAt(site))
+        .attr(b.getContext());
+  };
+  return b.betweenCasts(value, [&](Value bits) {
+    bits = b.convertLayout(bits, plain(type.getShape()));
+    auto flat =
+        RankedTensorType::get(type.getNumElements(), getElementTypeOrSelf(bits),
+                              plain(type.getNumElements()));
+    Value moved = b.value(
+        tt::kGather,
+        {b.value(tt::kReshape, bits, flat), b.mapBits(b.range(flat), images)},
+        flat, b.i32Attr("axis", 0));
+    return b.convertLayout(b.value(tt::kReshape, moved, bits.getType()),
+                           type.getEncoding());
+  });
+}
+
+/// Runs the inline assembly `op` with each element in its place under
+/// `swizzle`.
+void runSwizzled(Operation *op, ArrayRef<int64_t> swizzle) {
+  triton::Builder b(op);
+  for (OpOperand &use : op->getOpOperands())
+    use.set(pinned(b, permuted(b, use.get(), swizzle)));
+  Layout layout{
+      {int64_t(1) << swizzle.size()}, llvm::to_vector<16>(swizzle), {}};
+  Shape inverse;
+  for (int64_t bit = 1; bit < layout.size(); bit *= 2)
+    inverse.push_back(layout.offsetOf(bit));
+  b.setInsertionPointAfter(op);
+  for (Value result : op->getResults()) {
+    auto uses = llvm::to_vector(llvm::make_pointer_range(result.getUses()));
+    Value back = pinned(b, permuted(b, pinned(b, result), inverse));
+    for (OpOperand *use : uses)
+      use->set(back);
+  }
+}
+
 struct ApplyPins : impl::ApplyPinsBase<ApplyPins> {
   void runOnOperation() override {
     ModuleOp module = getOperation();
@@ -185,6 +236,16 @@ struct ApplyPins : impl::ApplyPinsBase<ApplyPins> {
       return signalPassFailure();
     }
     pins.apply(module);
+    SmallVector<Operation *> assemblies;
+    module.walk([&](Operation *op) {
+      if (auto dump = dyn_cast<DumpLayoutOp>(op))
+        dump.setSwizzleAttr(pins.swizzleOf(dump.getValue()));
+      else if (triton::isElementwise(op) && !triton::assemblyOf(op).empty() &&
+               pins.swizzleOf(op->getResult(0)))
+        assemblies.push_back(op);
+    });
+    for (Operation *op : assemblies)
+      runSwizzled(op, pins.swizzleOf(op->getResult(0)));
 
     for (Operation *op : ops) {
       if (isa<ExtractSliceOp>(op))

@@ -92,21 +92,21 @@ static std::optional<int64_t> valueInCta(Value value, int64_t rank,
   return std::nullopt;
 }
 
-/// The `barriers` of a blocking dot are two if its CTAs wait for each other.
-static LogicalResult checkBlockingDot(PrivateBarriersOp barriers) {
-  for (Operation *outer = barriers; outer && barriers.getType().getSize() > 1;
-       outer = outer->getParentOp()) {
-    if (!is(outer, scf::kIf) || !outer->getNumOperands())
+/// The odd CTA's blocking dot only waits for the even one's.
+static LogicalResult checkBlockingDot(PairRelayOp relay) {
+  for (Region *region = relay->getParentRegion(); region;
+       region = region->getParentRegion()) {
+    Operation *branch = region->getParentOp();
+    if (!is(branch, scf::kIf) || !branch->getNumOperands())
       continue;
-    auto even = valueInCta(outer->getOperand(0), 0),
-         odd = valueInCta(outer->getOperand(0), 1);
-    if (even && odd && even != odd)
-      return errorAt(barriers,
-                     "a blocking dot with two_ctas writes both CTAs' "
-                     "accumulators and waits for both, so the "
-                     "kernel hangs if only one calls it; call it in both, or "
-                     "pass mBarriers and wait on those",
-                     outer->getLoc(), "only one of a pair takes this branch");
+    int64_t taken = region->getRegionNumber() == 0;
+    if (valueInCta(branch->getOperand(0), 0) == 1 - taken &&
+        valueInCta(branch->getOperand(0), 1) == taken)
+      return errorAt(relay,
+                     "the even CTA of a pair starts its dots, so this one "
+                     "never starts and the kernel hangs; call it in the even "
+                     "CTA, or in both",
+                     branch->getLoc(), "only the odd CTA takes this branch");
   }
   return success();
 }
@@ -122,8 +122,8 @@ struct CheckKernel : impl::CheckKernelBase<CheckKernel> {
           return checkStoredRows(op, stores.through(op->getResult(0)));
         if (auto region = dyn_cast<TasksOp>(op))
           return checkClusterBarriers(region);
-        if (auto barriers = dyn_cast<PrivateBarriersOp>(op))
-          return checkBlockingDot(barriers);
+        if (auto relay = dyn_cast<PairRelayOp>(op))
+          return checkBlockingDot(relay);
         if (Effects::of(op).namedBarrier)
           return checkNamedBarrier(op, regions);
         return success();

@@ -18,8 +18,17 @@ static bool isPin(Operation *op) {
          op->hasAttr(triton::kPin);
 }
 
+/// Whether `op` is an anchor to which Triton has given two layouts, as 3.9 may.
+/// It would reorder the elements, where a conversion keeps them in place.
+static bool isBrokenAnchor(Operation *op) {
+  if (!is(op, tt::kReshape) || !property(op, "efficient_layout"))
+    return false;
+  Value from = op->getOperand(0), to = op->getResult(0);
+  return shapeOf(from) == shapeOf(to) && from.getType() != to.getType();
+}
+
 static bool isScaffolding(Operation *op) {
-  return isPin(op) ||
+  return isPin(op) || isBrokenAnchor(op) ||
          (is(op, tt::kReshape) && isPin(op->getOperand(0).getDefiningOp())) ||
          triton::assemblyOf(op).starts_with("// tlx.dump_layout ");
 }

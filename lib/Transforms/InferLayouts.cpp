@@ -411,7 +411,8 @@ struct InferLayouts : impl::InferLayoutsBase<InferLayouts> {
     // A kernel that only recycles the bytes is still right.
     if (failed(Inference(module, /*keepBytes=*/false).run()))
       return signalPassFailure();
-    for (auto op : llvm::map_range(puns, llvm::CastTo<ReinterpretOp>))
+    auto asPun = [](Operation *op) { return cast<ReinterpretOp>(op); };
+    for (auto op : llvm::map_range(puns, asPun))
       if (Layout source = endToEnd(Layout::of(bufferTypeOf(op.getSource())),
                                    op.getSourceSlots());
           !source.padding.empty() ||

@@ -138,6 +138,28 @@ bool endsKernel(Operation *op) {
   return !op || is(op, tt::kReturn);
 }
 
+/// Whether nothing can have used shared memory before `op`. Triton's ops on
+/// tensors may take scratch, and so does the allocation of tensor memory.
+bool opensKernel(Operation *op, Operation *function) {
+  if (op->getBlock() != &function->getRegion(0).front() ||
+      Kernel::of(op).target->has("tcgen05"))
+    return false;
+  auto check = [](Operation *earlier) {
+    // True of fences, syncs and tasks.
+    bool hasNoValues = isa_and_nonnull<TLXDialect>(earlier->getDialect()) &&
+                       !earlier->getNumOperands() && !earlier->getNumResults();
+    bool isSetup = hasNoValues || Effects::of(earlier).allocates ||
+                   isa<PrefetchDescriptorOp>(earlier) ||
+                   (triton::isPure(earlier) &&
+                    llvm::none_of(earlier->getOperandTypes(),
+                                  llvm::IsaPred<RankedTensorType>));
+    return isSetup ? WalkResult::advance() : WalkResult::interrupt();
+  };
+  return !op->getBlock()
+              ->walk(op->getBlock()->begin(), op->getIterator(), check)
+              .wasInterrupted();
+}
+
 void Inserter::addFences(Operation *op) {
   // `desc.load` may put a tile of Triton's own into the bytes.
   if (isa<ReleaseOp>(op) && tritonLoadsTiles && !endsKernel(op))
@@ -191,7 +213,8 @@ void Inserter::addSyncs(Operation *op) {
 
   // Earlier scratch or storage may have had the bytes that a copy will write.
   auto storage = dyn_cast<StorageOp>(op);
-  bool recycled = storage && uses[memory.leader(storage)].fencedWrite;
+  bool recycled = storage && uses[memory.leader(storage)].fencedWrite &&
+                  !opensKernel(op, function);
   // Each warp's dot reads what the others have stored.
   auto feedsUnseenDot = [&](Operation *store) {
     return store && guards(store, kGenericProxy | kWrite) &&

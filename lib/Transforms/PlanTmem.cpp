@@ -9,6 +9,7 @@
 
 #include "Placement.h"
 #include "tlx/Passes.h"
+#include <numeric>
 
 namespace mlir::tlx {
 #define GEN_PASS_DEF_PLANTMEM

@@ -72,6 +72,7 @@ static json::Value describeWatchdog(ModuleOp module) {
     return entry;
   };
   module.walk([&](BarrierWaitOp wait) { waits.push_back(describe(wait)); });
+  module.walk([&](PairRelayOp wait) { waits.push_back(describe(wait)); });
   module.walk([&](FlagWaitOp wait) {
     json::Object entry = describe(wait);
     entry["flag"] = argumentOf(wait.getFlag());

@@ -48,7 +48,8 @@ static void hoistPrivateBarriers(Operation *function) {
     auto b = OpBuilder::atBlockBegin(&function->getRegion(0).front());
     op.replaceAllUsesWith(AllocBarriersOp::create(b, op.getLoc(), op.getType(),
                                                   Value(), IntegerAttr(),
-                                                  b.getI64IntegerAttr(1))
+                                                  b.getI64IntegerAttr(1),
+                                                  op.getSemaphoresAttr())
                               .getResult());
     op.erase();
   });

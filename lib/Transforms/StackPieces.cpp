@@ -8,6 +8,7 @@
 
 #include "tlx/Dialect/Pieces.h"
 #include "tlx/Passes.h"
+#include <numeric>
 
 namespace mlir::tlx {
 #define GEN_PASS_DEF_STACKPIECES

@@ -7,12 +7,20 @@ namespace mlir::tlx {
 #include "tlx/Passes.h.inc"
 
 static void syncAtEntry(Region &body) {
-  auto found = llvm::find_if_not(body.front(), llvm::IsaPred<AllocBarriersOp>);
+  // The arguments' descriptors arrive while the CTAs wait for each other.
+  auto goesFirst = [](Operation &op) {
+    auto prefetch = dyn_cast<PrefetchDescriptorOp>(op);
+    return prefetch ? isa<BlockArgument>(prefetch.getDescriptor())
+                    : isa<AllocBarriersOp>(op);
+  };
+  auto found = llvm::find_if_not(body.front(), goesFirst);
   if (found == body.front().end())
     return;
   Operation *first = &*found;
-  for (AllocBarriersOp alloc : llvm::to_vector(body.getOps<AllocBarriersOp>()))
-    alloc->moveBefore(first);
+  for (Operation &op :
+       llvm::make_early_inc_range(llvm::make_range(found, body.front().end())))
+    if (goesFirst(op))
+      op.moveBefore(first);
   OpBuilder b(first);
   Location loc = body.getParentOp()->getLoc();
   FenceOp::create(b, loc, "mbarrier_init");

@@ -2,6 +2,7 @@
 
 #include "tlx/Triton/Ops.h"
 #include "tlx/Triton/Types.h"
+#include <map>
 
 namespace mlir::tlx::triton {
 
@@ -62,6 +63,22 @@ Value Builder::binary(StringRef name, Value lhs, Integer other) {
   rhs = splatLike(rhs, lhs);
   Type type = isHandle(lhs.getType()) ? getI32Type() : lhs.getType();
   return value(("arith." + name).str(), {lhs, rhs}, type);
+}
+
+Value Builder::mapBits(Value bits, ArrayRef<int64_t> images) {
+  std::map<int64_t, int64_t>
+      masks; // The input bits that move by each distance.
+  for (auto [from, image] : llvm::enumerate(images))
+    for (int64_t to = 0; image >> to; ++to)
+      masks[to - int64_t(from)] |= (image >> to & 1) << from;
+  Value result = splatLike(constant(0), bits);
+  for (auto [distance, mask] : masks)
+    if (mask) {
+      Value moved = bitAnd(bits, mask);
+      result = bitXor(result, distance < 0 ? lshr(moved, -distance)
+                                           : shl(moved, distance));
+    }
+  return result;
 }
 
 static Value compare(Builder &b, int64_t predicate, Value lhs, int64_t rhs) {

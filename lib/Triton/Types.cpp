@@ -169,6 +169,42 @@ std::optional<Blocked> Blocked::of(Attribute encoding) {
                  field("warpsPerCTA"), field("order")};
 }
 
+std::optional<ThreadDims> ThreadDims::of(Attribute encoding) {
+  auto opaque = dyn_cast_or_null<OpaqueAttr>(encoding);
+  StringRef body = opaque ? opaque.getAttrData().split("linear<{").second : "";
+  if (body.empty())
+    return std::nullopt;
+  auto field = [&](StringRef name) {
+    Shape dims;
+    StringRef rest = body.split((name + " = [").str()).second;
+    for (; rest.consume_front("["); rest.consume_front(", ")) {
+      dims.push_back(kNoDim);
+      for (int64_t dim = 0, step; !rest.consumeInteger(10, step);
+           rest.consume_front(", "), ++dim)
+        dims.back() = step ? dim : dims.back();
+      rest.consume_front("]");
+    }
+    return dims;
+  };
+  return ThreadDims{field("lane"), field("warp")};
+}
+
+bool mayHaveCopies(RankedTensorType type) {
+  Attribute encoding = type.getEncoding();
+  if (auto dims = ThreadDims::of(encoding); encodingBody(encoding, "linear"))
+    return !dims || llvm::is_contained(dims->lanes, kNoDim) ||
+           llvm::is_contained(dims->warps, kNoDim);
+  std::optional<Blocked> layout = Blocked::of(encoding);
+  if (!layout)
+    return true;
+  for (auto [extent, own, lanes, warps] :
+       llvm::zip(type.getShape(), layout->sizePerThread, layout->threadsPerWarp,
+                 layout->warpsPerCTA))
+    if (own * lanes * warps > extent)
+      return true;
+  return false;
+}
+
 Blocked Blocked::permuted(ArrayRef<int64_t> permutation) const {
   Blocked result;
   for (auto [position, dim] : llvm::enumerate(permutation)) {

@@ -4,6 +4,8 @@ import argparse
 import os
 from pathlib import Path
 
+from tlx.targets import DEFAULT_TARGET, TARGETS
+
 from fuzz.campaign import Campaign
 from fuzz.outcome import FAILED
 from fuzz.program import generate
@@ -18,6 +20,7 @@ def main() -> int:
     parser = argparse.ArgumentParser("python -m fuzz", description=__doc__)
     add = parser.add_argument
     add("--seeds", type=seeds, default="0:3200", help="seeds and ranges, as in 7,100:200")
+    add("--target", choices=list(TARGETS), default=DEFAULT_TARGET, help="the GPU to write for")
     add("--jobs", type=int, default=len(os.sched_getaffinity(0)), help="worker processes")
     add("--seconds", type=float, default=float("inf"), help="start nothing after this time")
     add("--out", type=Path, default="build/fuzz", help="the folder for failing programs")
@@ -29,12 +32,11 @@ def main() -> int:
     add("--print", action="store_true", help="print the programs, and run nothing")
     args = parser.parse_args()
     if args.print:
-        print(*(generate(seed).source for seed in args.seeds), sep="\n")
+        print(*(generate(seed, args.target).source for seed in args.seeds), sep="\n")
         return 0
     os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")  # The workers fill the cores.
-    campaign = Campaign(
-        args.out, args.jobs, args.seconds, not args.no_gpu, args.shrink, args.needed, args.without
-    )
+    limits = args.jobs, args.seconds, not args.no_gpu, args.shrink
+    campaign = Campaign(args.out, *limits, args.needed, args.without, args.target)
     campaign.run(args.seeds)
     if args.coverage:
         print(campaign.coverage())

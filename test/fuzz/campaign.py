@@ -12,6 +12,8 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from tlx.targets import DEFAULT_TARGET
+
 from fuzz.outcome import AGREED, FAILED, REFUSED, Outcome
 from fuzz.program import Program, generate
 from fuzz.shrink import shrink
@@ -34,6 +36,7 @@ class Campaign:
     max_shrunk: int = 8
     needed: Sequence[str] = ()  # Seeds that lack one of these features are skipped,
     unwanted: Sequence[str] = ()  # and so are those that have one of these.
+    target: str = DEFAULT_TARGET
     results: list[Result] = field(default_factory=list)
 
     def run(self, seeds: Iterable[int]) -> None:
@@ -63,7 +66,7 @@ class Campaign:
                     seed = next(self._seeds, None)
                 if seed is None:
                     return
-                program = generate(seed)
+                program = generate(seed, self.target)
                 if program.features >= {*self.needed} and program.features.isdisjoint(
                     self.unwanted
                 ):
@@ -109,9 +112,8 @@ class Campaign:
             seconds.update(result.outcome.seconds)
         steps = [f"{step} {spent / len(self.results):.2f} s" for step, spent in seconds.items()]
         where = "simulator against GPU" if "run" in seconds else "none ran on a GPU"
-        lines = [
-            f"{', '.join(counts)} in {self._elapsed:.0f} s ({where}; each: {', '.join(steps)})"
-        ]
+        totals = f"{self.target}: {', '.join(counts)} in {self._elapsed:.0f} s"
+        lines = [f"{totals} ({where}; each: {', '.join(steps)})"]
         seeds = defaultdict(list)
         for result in self.having(REFUSED) + self.having(FAILED):
             outcome = result.outcome

@@ -1,7 +1,8 @@
 """Runs one generated file in the simulator and on the GPU, and compares their memory.
 
 The simulator runs a few CTAs. The GPU runs thousands, of which CTA i starts from the arena of the
-simulator's CTA i mod that few, and must end with the same bytes.
+simulator's CTA i mod that few, and must end with the same bytes. With no such GPU, AMD's emulator
+runs the machine code of one.
 """
 
 from __future__ import annotations
@@ -22,7 +23,10 @@ from unittest import mock
 import numpy as np
 import tlx
 import torch
+from compiler.amd.emulator import Violation, run_machine_code
+from support.cases import installed_gpu
 from support.tiles import set_allocator
+from tlx.targets import TARGETS
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 from fuzz.arena import DTYPES, LIMIT
@@ -45,6 +49,7 @@ class _File:
     def __init__(self, path: str) -> None:
         names = runpy.run_path(path)
         self.kernel, self.options = names["kernel"], names["OPTIONS"]
+        self.target = TARGETS[names["TARGET"]]
         self.environment, self.parts = names["ENVIRONMENT"], names["ARENA"]
         self.descriptors, self.reference = names["DESCRIPTORS"], names.get("reference")
         cluster = self.options.get("ctas_per_cga", (1,))
@@ -58,7 +63,8 @@ class _File:
 
     def arguments(self, memory: torch.Tensor) -> list[Any]:
         """Mostly of the same kinds, because Triton 3.6 builds a launcher for each signature."""
-        unused = [("int32", (8, 16))] * (len(HOST_DESCRIPTORS) - len(self.descriptors))
+        spare = len(HOST_DESCRIPTORS) * self.target.has("tma") - len(self.descriptors)
+        unused = [("int32", (8, 16))] * spare
         descriptors = [
             TensorDescriptor.from_tensor(
                 memory.view(getattr(torch, dtype)).view(-1, *block[1:]), list(block)
@@ -75,7 +81,7 @@ class _File:
 
     def simulate(self, schedule: int) -> torch.Tensor:
         memory = self.start.clone()
-        with tlx.simulate("sm90", seed=schedule):
+        with tlx.simulate(self.target.name, seed=schedule):
             self.launch(memory)
         return memory
 
@@ -83,7 +89,14 @@ class _File:
         if gpu:
             self.launch(self.start.cuda(), compile_only=True)
         else:
-            tlx.compile(self.kernel, *self.arguments(self.start), **self.options)
+            arguments, name = self.arguments(self.start), self.target.name
+            self.compiled = tlx.compile(self.kernel, *arguments, target=name, **self.options)
+
+    def emulate(self) -> torch.Tensor:
+        memory = self.start[:1].clone()
+        given = dict(zip(self.kernel.arg_names, self.arguments(memory), strict=True))
+        run_machine_code(self.compiled, (1,), given)
+        return memory
 
     def matches_reference(self, arena: torch.Tensor) -> bool:
         def tile(dtype: str, start: int, shape: tuple[int, ...]) -> torch.Tensor:
@@ -143,6 +156,8 @@ def _attempt(step: Callable[[], Any]) -> Any:
 def _failure(where: str, error: Exception) -> Outcome:
     if isinstance(error, tlx.Error):
         return Outcome(FAILED, f"{where}: {error.code}", str(error))
+    if isinstance(error, Violation):
+        return Outcome(FAILED, f"{where}: {str(error).rpartition(': ')[2]}", str(error))
     detail = "".join(traceback.format_exception(error, limit=-3))
     return Outcome(FAILED, f"{where}: {type(error).__name__}", detail)
 
@@ -183,18 +198,27 @@ def _judge(file: _File, gpu: bool, seconds: dict[str, float]) -> Outcome:
             result = _failure("GPU", result)
             result.fatal = True
         return result
-    with timed("simulate"):
-        again = _attempt(lambda: file.simulate(1))
+    if file.target.has("mfma"):
+        with timed("emulate"):
+            again, expected = _attempt(file.emulate), expected[:1]
+        where, symptom = "emulator", "the emulator differs"
+    else:
+        with timed("simulate"):
+            again = _attempt(lambda: file.simulate(1))
+        where, symptom = "simulator", "schedules differ"
     if isinstance(again, Exception):
-        return _failure("simulator", again)
-    if not torch.equal(again, expected):
-        return file.difference("schedules differ", again, expected)
-    return Outcome(AGREED)
+        return _failure(where, again)
+    return (
+        Outcome(AGREED)
+        if torch.equal(again, expected)
+        else file.difference(symptom, again, expected)
+    )
 
 
 def check(path: str, gpu: bool) -> Outcome:
-    """Without a GPU, the file is compiled, and simulated under two schedules."""
+    """Without its GPU, the file is compiled, and then emulated or simulated under two schedules."""
     file, seconds = _File(path), {}
+    gpu = gpu and installed_gpu() == file.target.name
     with mock.patch.dict(os.environ, file.environment), warnings.catch_warnings(record=True) as log:
         warnings.simplefilter("always")
         outcome = _judge(file, gpu, seconds)

@@ -6,8 +6,11 @@ import random
 import re
 from dataclasses import dataclass
 
+from tlx.targets import DEFAULT_TARGET, TARGETS
+
 from fuzz import statements  # noqa: F401 (Fills the table of kinds.)
 from fuzz.arena import DTYPES
+from fuzz.statements.amd import warp_pipeline
 from fuzz.storage import HOST_DESCRIPTORS
 from fuzz.tree import Node
 from fuzz.values import store_variables
@@ -30,6 +33,7 @@ def kernel({arguments}, zero):
 {body}
 {reference}
 
+TARGET = "{target}"
 OPTIONS = {options}
 ENVIRONMENT = {environment}
 DESCRIPTORS = {descriptors}
@@ -45,18 +49,20 @@ if __name__ == "__main__":
 @dataclass(frozen=True)
 class Program:
     tree: Node
+    target: str
     source: str
     features: frozenset[str]
 
 
-def generate(seed: int) -> Program:
+def generate(seed: int, target: str = DEFAULT_TARGET) -> Program:
     rng = random.Random(seed)
-    return _write(Writer(Node("kernel"), rng, _BUDGETS[int(rng.random() * len(_BUDGETS))]))
+    budget = _BUDGETS[int(rng.random() * len(_BUDGETS))]
+    return _write(Writer(Node("kernel"), rng, TARGETS[target], budget))
 
 
-def rewrite(tree: Node) -> Program:
+def rewrite(tree: Node, target: str) -> Program:
     """The program of an edited tree."""
-    return _write(Writer(tree, None))
+    return _write(Writer(tree, None, TARGETS[target]))
 
 
 def _write(k: Writer) -> Program:
@@ -64,7 +70,7 @@ def _write(k: Writer) -> Program:
     if k.cluster > 1:
         options["ctas_per_cga"] = tuple(k.cluster if axis == k.axis else 1 for axis in range(3))
         k.features.add("mode:cluster")
-    mode = k.way("mode", ["plain"] * 5 + ["probes"] + ["jitter"] * 3 + ["watchdog"])
+    mode = k.way("mode", ["plain"] * 5 + ["probes", *["jitter"] * 3, "watchdog"] * k.has("ptx"))
     environment = {"TLX_WATCHDOG": "1"} if mode == "watchdog" else {}
     if mode == "jitter":
         environment = {"TLX_JITTER": str(k.pick("jitter", range(1, 1000)))}
@@ -72,10 +78,16 @@ def _write(k: Writer) -> Program:
         environment = {"_TLX_PROBES": "ctas=2 events=16"}
 
     k.main.top = k.mark()
-    if k.way("program", ["statements"] * 6 + ["view chain"]) == "statements":
+    kind = k.way(
+        "program",
+        ["statements"] * 6
+        + ["view chain"]
+        + ["warp pipeline"] * (k.has("mfma") and k.main.warps == 8),
+    )
+    if kind == "statements":
         k.block([8])
     else:
-        view_chain(k)
+        (view_chain if kind == "view chain" else warp_pipeline)(k)
     store_variables(k)
     body = "\n".join(flatten(k.at.lines, 1))
     prologue = [
@@ -90,8 +102,9 @@ def _write(k: Writer) -> Program:
     if re.search(r"\brank\b", body) or not re.search(
         r"tlx\.(?!make_tensor_descriptor\(None)", body
     ):
-        prologue.append("rank = tlx.cluster_cta_rank()")
-    descriptors = ", ".join(HOST_DESCRIPTORS)
+        rank = "tlx.cluster_cta_rank()" if k.has("clusters") else "tlx.assume_uniform(zero)"
+        prologue.append(f"rank = {rank}")
+    descriptors = ", ".join(HOST_DESCRIPTORS) * k.has("tma")
     if k.host_descriptors and k.chance("descriptors in a tuple", 40):
         k.features.add("descriptor:in a tuple")
         prologue.append(f"{descriptors} = host_tiles")
@@ -99,12 +112,15 @@ def _write(k: Writer) -> Program:
     reference = ["", "", ("def reference(tile, zero=0):", k.reference), ""] if k.reference else []
     source = _SOURCE.format(
         nbytes=k.arena.nbytes,
-        arguments=", ".join([*(dtype.name for dtype in DTYPES), descriptors]),
+        arguments=", ".join(
+            [*(dtype.name for dtype in DTYPES), *[descriptors] * bool(descriptors)]
+        ),
         body="\n".join([*flatten(prologue, 1), body]),
         reference="\n".join(flatten(reference, 0)),
+        target=k.target.name,
         options=options,
         environment=environment,
         descriptors=k.host_descriptors,
         parts=k.arena.parts,
     )
-    return Program(k.chooser.node, source, frozenset(k.features))
+    return Program(k.chooser.node, k.target.name, source, frozenset(k.features))

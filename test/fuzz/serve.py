@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import itertools
 import os
 from multiprocessing.connection import Connection
@@ -14,6 +15,7 @@ from fuzz.check import check
 from fuzz.outcome import AGREED, FAILED
 
 triton_key()  # It hashes all of Triton, which takes longer than a kernel does.
+gc.freeze()  # The collector need not walk PyTorch and Triton again and again.
 
 
 def serve(connection: Connection, folder: Path, cache: str, use_gpu: bool) -> None:

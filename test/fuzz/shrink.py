@@ -48,7 +48,7 @@ def shrink(program: Program, fails: Callable[[Program], bool]) -> Iterator[Progr
     candidates = list(_candidates(program.tree))
     while idle < len(candidates):
         position %= len(candidates)
-        candidate = rewrite(candidates[position])
+        candidate = rewrite(candidates[position], program.target)
         is_new = candidate.source not in tried
         tried.add(candidate.source)
         if is_new and fails(candidate):

@@ -12,7 +12,7 @@ from fuzz.writer import Place, Writer
 HOST_DESCRIPTORS = ("tiles0", "tiles1")
 
 
-def _home(k: Writer, what: str, outermost: bool = False) -> tuple[Place, bool]:
+def home(k: Writer, what: str, outermost: bool = False) -> tuple[Place, bool]:
     """Where to allocate, and whether that is outside the task."""
     task = k.at.task
     places = {"in a loop" if k.at.loops else "in place": k.at, "at the top": task.top}
@@ -41,7 +41,7 @@ def allocate(k: Writer, shape: Shape, dtype: DType, slots: int = 1, extra: str =
 
 def buffers(k: Writer, shape: Shape, dtype: DType, slots: int = 1, extra: str = "") -> Array:
     """Buffers that only this replica uses."""
-    task, (place, captured) = k.at.task, _home(k, "buffer", outermost=True)
+    task, (place, captured) = k.at.task, home(k, "buffer", outermost=True)
     with k.placed(place):
         if not captured:
             return Array(allocate(k, shape, dtype, slots, extra))
@@ -51,7 +51,7 @@ def buffers(k: Writer, shape: Shape, dtype: DType, slots: int = 1, extra: str = 
 
 def barrier(k: Writer) -> tuple[str, str, list[str]]:
     """A barrier of this replica: it, the parity to await, and the lines that follow the wait."""
-    task, (place, captured) = k.at.task, _home(k, "barrier")
+    task, (place, captured) = k.at.task, home(k, "barrier")
     with k.placed(place):
         name = k.let("landed", f"tlx.alloc_barriers({task.replicas if captured else 1})")
     one = f"{name}[{task.replica if captured else 0}]"
@@ -62,11 +62,29 @@ def barrier(k: Writer) -> tuple[str, str, list[str]]:
     return one, phase, [f"{phase} ^= 1"]
 
 
-def fits_tma(tile: Tile) -> bool:
+def fits_tma(k: Writer, tile: Tile) -> bool:
     piece, size = piece_of(tile.shape), tile.dtype.size
-    return (
-        piece[-1] * size >= 16 and math.prod(piece) * size >= 128 and is_described(tile.shape[-1])
+    is_large = piece[-1] * size >= 16 and math.prod(piece) * size >= 128
+    return k.has("tma") and is_large and is_described(tile.shape[-1])
+
+
+def tdm_descriptor(k: Writer, tile: Tile) -> tuple[str, str]:
+    """A descriptor for gfx1250, and the offsets that remain after any moves of it."""
+    shape, row = tile.shape, math.prod(tile.shape[1:])
+    strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+    extents = [tile.extent // row, *shape[1:]]
+    how = k.way(
+        "tdm", ["offsets", "moved", "clamped", *["ragged"] * (not k.reference and shape[0] > 4)]
     )
+    extents[0] -= 3 * (how == "ragged")
+    with k.placed(k.at.task.top if k.chance("at the top", 50) else None):
+        arguments = f"{total(tile.dtype.name, tile.origin)}, {extents}, {strides}, {[*shape]}"
+        desc = k.let("desc", f"tl.make_tensor_descriptor({arguments})")
+    at = f"[({tile.shift}) // {row}{', 0' * (len(shape) - 1)}]"
+    if how in ("offsets", "ragged"):
+        return desc, at
+    moved = f"tlx.update_tensor_descriptor({desc}, {at}, clamp_bounds={how == 'clamped'})"
+    return k.let("desc", moved), "None"
 
 
 def descriptor(
@@ -84,7 +102,7 @@ def descriptor(
         start = total(f"tl.program_id({k.axis}) * (BYTES // {dtype.size})", tile.origin, tile.shift)
         return HOST_DESCRIPTORS[len(k.host_descriptors) - 1], f"[({start}) // {row}{zeros}]"
 
-    place, _ = (k.at, False) if k.chance("for each tile", 30) else _home(k, "descriptor made")
+    place, _ = (k.at, False) if k.chance("for each tile", 30) else home(k, "descriptor made")
     if place is k.at:
         base, extents, at = tile.pointer, list(shape), f"[0{zeros}]"
         if not k.reference and len(shape) < 3 and k.chance("ragged", 20):

@@ -26,7 +26,7 @@ def outside_regions(k: Writer) -> bool:
 def plan(k: Writer, roles: Sequence[Role]) -> list[Task]:
     """A task for each role, one of them the default task, within the CTA's warps and registers."""
     default = k.pick("default task", range(len(roles)))
-    split = k.chance("split", 40)
+    split = k.has("setmaxnreg") and k.chance("split", 40)
     launch = 65536 // (32 * k.max_warps) // 8 * 8
     spare = (launch - _DOT_REGISTERS) * k.main.warps // 4
     free, tasks = k.max_warps - k.main.warps, []
@@ -81,9 +81,8 @@ class Signal:
 
     def __init__(self, k: Writer, sender: Task, receiver: Task, named_barrier: int) -> None:
         self._k = k
-        how = k.way(
-            "signal", ["mbarrier", "mbarrier", "warp barrier", "named barrier", "atomic", "flag"]
-        )
+        named = ["named barrier"] * k.has("named_barriers")
+        how = k.way("signal", ["mbarrier", "mbarrier", "warp barrier", *named, "atomic", "flag"])
         if how == "named barrier":
             arguments = f"{named_barrier}, {32 * (sender.warps + receiver.warps)}"
             self._send = f"tlx.named_barrier_arrive({arguments})"

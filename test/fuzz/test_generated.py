@@ -3,6 +3,8 @@
 import itertools
 
 import pytest
+from tlx.host import TRITON
+from tlx.targets import SM90, TARGETS
 
 from fuzz.campaign import Campaign
 from fuzz.check import check
@@ -24,7 +26,7 @@ def outcome_of(source, folder):
 
 
 @pytest.mark.parametrize(
-    "seed", seeds_with("program:statements", 16) + seeds_with("program:view chain", 20)
+    "seed", seeds_with("program:statements", 12) + seeds_with("program:view chain", 16)
 )
 def test_generated_kernel(seed, tmp_path, capfd):
     outcome = outcome_of(generate(seed).source, tmp_path)
@@ -32,11 +34,26 @@ def test_generated_kernel(seed, tmp_path, capfd):
     assert not capfd.readouterr().err
 
 
+@pytest.mark.parametrize(
+    "seed", [3, *(pytest.param(n, marks=pytest.mark.sweep) for n in range(4, 20))]
+)
+@pytest.mark.parametrize("name", ["sm100", "sm120", "gfx942", "gfx950", "gfx1250"])
+def test_generated_kernel_for_another_target(name, seed, tmp_path):
+    if (3, TARGETS[name].min_triton) > TRITON:
+        pytest.skip(f"this Triton cannot compile for {name}")
+    worker = Worker(str(tmp_path), use_gpu=False)  # Triton 3.6 mixes up AMD's targets in a process.
+    try:
+        outcome = worker.check(generate(seed, name).source)
+    finally:
+        worker.stop()
+    assert outcome.status != FAILED, f"python -m fuzz --target {name} --seeds {seed}\n{outcome}"
+
+
 def test_programs_use_every_statement_and_can_be_written_again():
     programs = [generate(seed) for seed in range(200)]
     features = set().union(*(program.features for program in programs))
-    assert {f"statement:{kind}" for kind in KINDS} <= features
-    assert all(rewrite(program.tree).source == program.source for program in programs)
+    assert {f"statement:{n}" for n, kind in KINDS.items() if kind.is_on(SM90)} <= features
+    assert all(rewrite(each.tree, each.target).source == each.source for each in programs)
 
 
 def smallest(feature):
@@ -74,7 +91,7 @@ def test_a_campaign_names_a_failing_seed_and_saves_it_shrunk(tmp_path, monkeypat
     (seed,), (other,) = seeds_with("statement:scan", 1), seeds_with("program:view chain", 1)
     campaign = Campaign(tmp_path)
     campaign.run([other, seed])
-    assert campaign.summary().startswith("1 agreed, 0 refused, 1 failed")
+    assert campaign.summary().startswith("sm90: 1 agreed, 0 refused, 1 failed")
     assert f"wrong values: seeds {seed}" in campaign.summary()
     shrunk = (tmp_path / f"failed_{seed}_shrunk.py").read_text()
     assert shrunk.endswith(smallest("statement:scan").source)
@@ -84,14 +101,15 @@ BATCH = 10  # Seeds per test.
 
 
 @pytest.mark.gpu
-@pytest.mark.targets("sm90")
 @pytest.mark.parametrize("first", range(0, 400, BATCH))
-def test_the_gpu_agrees_with_the_simulator(device, first, tmp_path, capfd):
+def test_the_gpu_agrees_with_the_simulator(device, target, first, tmp_path, capfd):
     statuses = []
     for seed in range(first, first + BATCH):
         path = tmp_path / f"generated_{seed}.py"
-        path.write_text(generate(seed).source)
+        path.write_text(generate(seed, target).source)
         outcome = check(str(path), gpu=True)
-        assert outcome.status != FAILED, f"python -m fuzz --seeds {seed}\n{outcome}"
+        assert outcome.status != FAILED, (
+            f"python -m fuzz --target {target} --seeds {seed}\n{outcome}"
+        )
         statuses.append(outcome.status)
     assert AGREED in statuses and not capfd.readouterr().err

@@ -39,6 +39,11 @@ def pick_dtype(k: Writer) -> DType:
     return k.pick("dtype", [I32] * 4 + [F16] * 4 + [F32] * 3 + [BF16, I8, I64, F8])
 
 
+def _largest(k: Writer) -> int:
+    """The bytes of the largest tile."""
+    return 16384 if k.target.shared_bytes > 1 << 17 else 8192
+
+
 def pick_shape(
     k: Writer,
     shapes: Sequence[Shape] = (*ROWS, *TILES),
@@ -47,7 +52,7 @@ def pick_shape(
     per_thread: int = 16,
 ) -> Shape:
     """One of `shapes` that compiles quickly, often that of a variable."""
-    most = min((warps or k.at.task.warps) * 32 * per_thread, 16384 // dtype.size)
+    most = min((warps or k.at.task.warps) * 32 * per_thread, _largest(k) // dtype.size)
     fitting = [shape for shape in shapes if math.prod(shape) <= most]
     known = [each.shape for each in _visible(k) if each.shape in fitting]
     return k.pick("shape", fitting + known * 4)

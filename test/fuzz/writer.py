@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
+from tlx.targets import Target
+
 from fuzz.arena import Arena, DType, Shape, times, total
 from fuzz.tree import Chooser, Node
 
@@ -16,7 +18,9 @@ T = TypeVar("T")
 Lines = list[Any]  # Strings, lists to splice in, and (header, Lines) for what is indented.
 
 MAX_TRIPS = 16  # How often a statement may run, which bounds the simulator's time.
-MAX_SHARED = 96 * 1024  # No statement starts beyond this; the rest is for it and Triton's scratch.
+SHARE = (
+    96 / 227
+)  # Of shared memory, beyond which no statement starts: it needs some, as does Triton.
 
 
 @dataclass(frozen=True)
@@ -76,21 +80,29 @@ class Kind:
     weight: float
     cost: int
     when: Callable[[Writer], bool]
+    needs: str
+
+    def is_on(self, target: Target) -> bool:
+        return not self.needs or any(map(target.has, self.needs.split()))
 
 
 KINDS: dict[str, Kind] = {}
 
 
 def statement(
-    weight: float = 1, cost: int = 1, when: Callable[[Writer], bool] = lambda k: True
+    weight: float = 1,
+    cost: int = 1,
+    when: Callable[[Writer], bool] = lambda k: True,
+    needs: str = "",
 ) -> Callable[[Callable[[Writer], None]], Callable[[Writer], None]]:
     """Register a kind of statement, which may stand wherever `when` holds.
 
     It must be correct by itself, and leave nothing in flight. `cost` is its share of compile time.
+    `needs` lists capabilities, of which the target must have one.
     """
 
     def register(write: Callable[[Writer], None]) -> Callable[[Writer], None]:
-        KINDS[write.__name__] = Kind(write, weight, cost, when)
+        KINDS[write.__name__] = Kind(write, weight, cost, when, needs)
         return write
 
     return register
@@ -99,24 +111,34 @@ def statement(
 class Writer:
     """One kernel while it is written. Statements call it `k`."""
 
-    def __init__(self, tree: Node, rng: random.Random | None, budget: int = 0) -> None:
+    def __init__(
+        self, tree: Node, rng: random.Random | None, target: Target, budget: int = 0
+    ) -> None:
+        self.target, self.has, self.lanes = target, target.has, target.warp_size
         self.chooser = Chooser(tree, rng)
         self.arena = Arena()
         self.features: set[str] = set()
         self.host_descriptors: list[tuple[str, Shape]] = []
         self.reference: Lines = []  # PyTorch's account of the results, if the program has one.
         self.unreadable = ""  # A variable that a dot in flight is writing.
-        self.shared_bytes = 0
-        self.cluster = self.pick("cluster", [1] * 12 + [2, 2, 4])
+        self.shared_bytes = self.tmem_columns = 0
+        self.cluster = self.pick("cluster", [1] * 12 + [2, 2, 4] * self.has("clusters"))
         self.axis = self.pick("axis", [0, 0, 1, 2]) if self.cluster > 1 else 0  # Of the grid.
+        # All the dots of a kernel are paired, or none is.
+        self.paired = (
+            self.has("tcgen05") and self.cluster > 1 and not self.axis and self.chance("paired", 70)
+        )
         self.main = Task(self.pick("warps", [4, 4, 8]))
-        self.max_warps = self.main.warps + self.pick("worker warps", [8, 8, 12, 16])
+        self.max_warps = self.main.warps + self.pick(
+            "worker warps", [8, 8, 12, 16] if self.has("ptx") else [8]
+        )
         self.at = Place([], self.main)
         self._rng, self._budget, self._names = rng, budget, 0
         # Swarm testing: each program favours a few kinds, so that these meet and repeat.
         self._weights = {
             name: KINDS[name].weight * (6 if rng and rng.random() < 0.25 else 1)
             for name in sorted(KINDS)
+            if KINDS[name].is_on(target)
         }
 
     # Choices
@@ -188,8 +210,9 @@ class Writer:
     def _draw(
         self, rng: random.Random, counts: Sequence[int], kinds: Sequence[str]
     ) -> Iterator[Node]:
+        most = round(SHARE * self.target.shared_bytes)
         for _ in range(counts[int(rng.random() * len(counts))]):
-            if (self._budget <= 0 and not kinds) or self.shared_bytes > MAX_SHARED:
+            if (self._budget <= 0 and not kinds) or self.shared_bytes > most:
                 return
             names = [name for name in kinds or self._weights if KINDS[name].when(self)]
             name = rng.choices(names, [self._weights[name] for name in names])[0]

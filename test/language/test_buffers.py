@@ -346,20 +346,6 @@ def test_dump_layout_prints_cute_notation(target, device, warp_size, capfd, monk
     assert_equal(out, x)
 
 
-def test_a_register_layout_with_an_xor_base_changes_no_value(device, warp_size, monkeypatch):
-    @triton.jit
-    def kernel(x, out):
-        mixed: tl.constexpr = tlx.layout(shape=((2, 64), (2,)), stride=((129, 2), (128,)))
-        at = tlx.require_layout(tl.arange(0, 256), mixed)
-        tl.store(out + at, tl.load(x + at))
-
-    monkeypatch.setenv("TRITON_ALWAYS_COMPILE", "1")  # A cached kernel gives no warning.
-    x, out = sample(device, 256), blank(device, 256)
-    with pytest.warns(tlx.KernelWarning, match=r"threads' bases are \[1, 2, 4, .*\[128\]"):
-        kernel[(1,)](x, out, num_warps=128 // warp_size)
-    assert_equal(out, x)
-
-
 def test_register_layouts_change_no_value(device, warp_size):
     @triton.jit
     def kernel(x, out, BY_ROW: tl.constexpr):

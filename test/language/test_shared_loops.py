@@ -1,7 +1,6 @@
-"""`tl.range(multi_cta=True)`, and the other launch option of Meta's for clusters."""
+"""`tl.range(multi_cta=True)`."""
 
 import pytest
-import tlx
 import torch
 import triton
 import triton.language as tl
@@ -55,17 +54,3 @@ def carries(x, SUMS: tl.constexpr):
 def test_what_ctas_cannot_share_is_refused():
     refused(carries, "only sums; change `value`", tl.float32, False, ctas_per_cga=(2, 1, 1))
     refused(carries, "cluster of 2, 4 or 8", tl.float32, True, ctas_per_cga=(3, 1, 1))
-
-
-def test_a_preferred_cluster_falls_back_on_the_required_one(device):
-    @triton.jit
-    def kernel(out):
-        tl.store(out + tl.program_id(0), tlx.cluster_size_1d())
-
-    out, config = blank(device, 4), triton.Config({}, preferred_ctas_per_cga=(4, 1, 1))
-    config.ctas_per_cga = 2, 1, 1
-    with pytest.warns(tlx.KernelWarning, match=r"every cluster is ctas_per_cga=\(2, 1, 1\)"):
-        kernel[(4,)](out, **config.all_kwargs())
-    assert_equal(out, [2] * 4)
-    with pytest.raises(ValueError, match="positive multiple"):
-        kernel[(4,)](out, ctas_per_cga=(2, 1, 1), preferred_ctas_per_cga=(3, 1, 1))

@@ -33,7 +33,7 @@ def check_matmul():
 
 def check_attention():
     outs = []
-    for causal, shape in ((True, (3, 1, 1, 640, 64)), (False, (3, 1, 17, 40, 64))):
+    for causal, shape in ((True, (3, 1, 3, 640, 64)), (False, (3, 1, 41, 40, 64))):
         qkv = inputs(*shape).clone()
         qkv[1, :, :, 3] *= 8  # A key that makes the kernel look for a new peak.
         outs.append(tlx.ops.attention(*qkv, is_causal=causal))
@@ -50,10 +50,11 @@ HARMLESS = {
         # The wait after the loop, which takes the turn that nobody uses. It guards no memory,
         # and only leaves the barrier idle for the exit.
         ("delete", "named_barrier_wait"): 1,
-        # Within a tile, the wait for the scores is followed by one for both dots. It is there to
-        # let ptxas start the exponentials between the two.
-        ("delete", "dot_wait"): 1,
-        ("raise the count of", "dot_wait"): 1,
+        # Five are the second consumer's waits for K and V, whose turn comes only after the first
+        # has seen them. Three repeat a wait for V, only to keep ptxas from reordering.
+        ("delete", "barrier_wait"): 8,
+        # Each consumer's release of its very last V, which nobody waits for.
+        ("delete", "barrier_arrive"): 2,
     },
 }
 

@@ -46,8 +46,8 @@ def _has_what_it_needs(case, target):
     ):
         return False
     needs = [need for mark in case.iter_markers("needs") for need in mark.args]
-    if not TARGETS[target].has("tasks") and "tdm" not in needs:
-        return False  # Most tests take tasks for granted.
+    if (3, TARGETS[target].min_triton) > TRITON and "tdm" not in needs:
+        return False  # This Triton cannot compile for it. Its own tests are then only simulated.
     named = (mark.args for mark in case.iter_markers("targets"))
     own = {TARGETS[target].lowered_as or target, TARGETS[target].variant_of}
     return all(map(TARGETS[target].has, needs)) and all(own.intersection(x) for x in named)
@@ -66,7 +66,7 @@ def applies(case, gpu):
         return device == "gpu" and target == gpu
     if device == "emulator":
         mark = case.get_closest_marker("emulated")
-        return bool(mark and all(mark.args)) and TARGETS[target].has("amdgcn")
+        return bool(mark and all(mark.args)) and TARGETS[target].has("mfma")
     return True
 
 

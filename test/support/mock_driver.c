@@ -59,3 +59,15 @@ CUresult cuTensorMapEncodeTiled(CUtensorMap *map, CUtensorMapDataType type, cuui
   ++encodings;
   return CUDA_SUCCESS;
 }
+
+// The extents of a launch's clusters, or of its preferred ones, as decimal digits; else 0.
+int cluster_of(const CUlaunchConfig *config, int preferred) {
+  for (unsigned at = 0; at < config->numAttrs; ++at) {
+    CUlaunchAttribute *each = config->attrs + at;
+    if (each->id == (preferred ? CU_LAUNCH_ATTRIBUTE_PREFERRED_CLUSTER_DIMENSION
+                               : CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION))
+      return 100 * each->value.clusterDim.x + 10 * each->value.clusterDim.y +
+             each->value.clusterDim.z;
+  }
+  return 0;
+}

@@ -59,6 +59,7 @@ class MockDriver:
                 self._parameters[kernel.function] = head.split(",")
 
         CompiledKernel._init_handles = load_and_note
+        self.clusters = None  # The last launch's attributes, as `cluster_of` gives them.
         self._hook = _HOOK(self._record)
         self.listen(True)
 
@@ -77,6 +78,7 @@ class MockDriver:
             parameters.append((address, data[8:] if has_address else data))
         stream = ctypes.c_uint64.from_address(config + _STREAM_AT).value
         shape = ctypes.string_at(config, _CONFIG_BYTES)
+        self.clusters = [self.library.cluster_of(ctypes.c_void_p(config), n) for n in (0, 1)]
         self.launches.append(Launch(function, shape, stream, parameters))
 
     @property

@@ -1,10 +1,13 @@
 //===- tlx-opt.cpp - The driver of TLX's passes ---------------------------===//
 
+#include "mlir/Bytecode/BytecodeReader.h"
 #include "mlir/Pass/PassManager.h"
 #include "mlir/Support/FileUtilities.h"
 #include "mlir/Tools/mlir-opt/MlirOptMain.h"
+#include "tlx/AttributeClashes.h"
 #include "tlx/ParserGuard.h"
 #include "tlx/Passes.h"
+#include "llvm/Config/llvm-config.h"
 #include "llvm/Support/InitLLVM.h"
 #include "llvm/Support/MemoryBuffer.h"
 #include "llvm/Support/ToolOutputFile.h"
@@ -36,6 +39,10 @@ int main(int argc, char **argv) {
     llvm::errs() << "error: " << problem << "\n";
     return EXIT_FAILURE;
   }
+  if (LLVM_VERSION_MAJOR == 21 && !isBytecode(*input))
+    input = llvm::MemoryBuffer::getMemBufferCopy(
+        tlx::separateClashingAttributes(input->getBuffer()),
+        input->getBufferIdentifier());
   if (failed(MlirOptMain(output->os(), std::move(input), registry, config)))
     return EXIT_FAILURE;
   output->keep();

@@ -51,6 +51,9 @@ Operation *assembly(triton::Builder &b, const Twine &text,
                     ValueRange operands = {}, const Twine &constraints = "",
                     Type result = {});
 
+/// Releases or acquires memory, at the scope of the workgroup.
+void fence(triton::Builder &b, bool releases);
+
 /// Tells Triton's alignment analysis a value for each dimension of `value`.
 void hint(Value value, StringRef name, ArrayRef<int64_t> values);
 /// The access `op` as one called `name`. Null `operands` are optional ones.

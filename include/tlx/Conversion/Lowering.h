@@ -57,8 +57,6 @@ protected:
   /// `coordinates`.
   int64_t byteOffset(BufferType type, ArrayRef<int64_t> coordinates);
 
-  /// XORs `images[i]` together for each set bit `i` of `bits`.
-  Value mapBits(Value bits, ArrayRef<int64_t> images);
   bool mayOverlap(Value buffer, Value other) {
     return memory.leader(buffer) == memory.leader(other);
   }

@@ -38,6 +38,9 @@ public:
   std::string guard(Value pred);
   /// Likewise, and on being the one lane that the warp elects.
   std::string elect(Value pred);
+  /// Skips the rest of the block unless `pred`. ptxas would otherwise prepare
+  /// each predicated statement by itself, at many times the cost.
+  Ptx &onlyIf(Value pred, bool isUniform = false);
   /// The suffix and operand that give a copy an L2 eviction policy, or none.
   std::pair<std::string, std::string>
   cacheHint(std::optional<StringRef> eviction);
@@ -60,6 +63,7 @@ private:
   int64_t results;
   SmallVector<Value> initial, operands;
   std::string text;
+  bool skips = false;
 };
 
 class NvidiaLowering : public Lowering {
@@ -101,6 +105,11 @@ private:
   void lowerWait(BarrierWaitOp op);
   void lowerArrive(BarrierArriveOp op);
   void lowerFlagWait(FlagWaitOp op) override;
+  void lowerPairRelay(PairRelayOp op);
+  /// As `addWatchedPoll`, but watched only if the watchdog is on.
+  void addPollByOneThread(Ptx &code, const Twine &poll,
+                          std::optional<int64_t> site,
+                          std::array<std::string, 2> state);
 
   /// Adds zeroed global memory that the host can find by `name`.
   void declareGlobal(StringRef name, int64_t bytes);
@@ -125,6 +134,8 @@ private:
   using BoxCopy =
       function_ref<void(Ptx &, const std::string &, ArrayRef<int64_t>)>;
   void forEachBox(Operation *op, ValueRange coordinates, BoxCopy copy);
+  /// What guards a copy, so that one thread of the task issues it if `pred`.
+  std::function<std::string(Ptx &)> issuer(Value pred);
   void lowerTmaLoad(DescriptorLoadOp op);
   void startTmaLoad(DescriptorLoadOp op,
                     function_ref<std::string(Ptx &)> addGuard);

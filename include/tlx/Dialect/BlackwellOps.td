@@ -61,15 +61,32 @@ def TLX_TmemCopyOp : TLX_Op<"tmem_copy"> {
 
 def TLX_MmaCommitOp : TLX_Op<"mma_commit"> {
   let summary = "arrive on barriers once the task's earlier products and copies have finished";
-  let description = [{ In a kernel of paired CTAs, the even one signals both. }];
-  let arguments = (ins Variadic<TLX_Barrier>:$barriers, I1:$pred, UnitAttr:$two_ctas);
+  let description = [{
+    In a kernel of paired CTAs, the even one signals both, or with `local` only itself.
+  }];
+  let arguments = (ins Variadic<TLX_Barrier>:$barriers, I1:$pred, UnitAttr:$two_ctas,
+                       UnitAttr:$local);
   let effects = [ArrivesOn<"barriers">, OneThread, SyncBefore, When<"getTwoCtas()", SignalsPeers>,
                  Timed<"dot">];
   let assemblyFormat = "`[` $barriers `]` `if` $pred attr-dict";
 }
 
+def TLX_PairRelayOp : TLX_Op<"pair_relay"> {
+  let summary = "hold the odd CTA of a pair until the even one has been here as often";
+  let description = [{
+    The even CTA adds 1 to the odd one's `semaphore`, and never waits. So it may
+    be any number of calls ahead, which an mbarrier's parity could not tell.
+    With a `site`, the watchdog reports the wait under that number.
+  }];
+  let arguments = (ins TLX_Barrier:$semaphore, I1:$pred, OptionalAttr<TLX_Count>:$site);
+  let effects = [ArrivesOn<"semaphore">, Blocks, OneThread, SyncAfter, SignalsPeers,
+                 Timed<"barrier">];
+  let assemblyFormat = "$semaphore `if` $pred attr-dict";
+}
+
 def TLX_PrivateBarriersOp : TLX_Op<"private_barriers"> {
   let summary = "mbarriers of count 1, initialized once however often this op runs";
+  let arguments = (ins UnitAttr:$semaphores);
   let results = (outs TLX_Barriers:$result);
   let effects = [NoAccess<>];
   let assemblyFormat = "attr-dict `:` qualified(type($result))";
@@ -84,12 +101,11 @@ def TLX_SettingsOp : TLX_Op<"settings"> {
 def TLX_CtaRoleOp : TLX_Op<"cta_role", [Pure]> {
   let summary = "this CTA's place in its pair or cluster";
   let description = [{
-    The rank of the pair's even CTA, its `leader`; or whether this CTA is that
-    one, the odd one, or the cluster's first.
+    Whether this CTA is its pair's even one, the leader, or the cluster's first.
   }];
-  let arguments = (ins TLX_OneOf<["leader", "is_leader", "is_peer", "is_first"]>:$field);
-  let results = (outs AnyTypeOf<[I32, I1]>:$result);
-  let assemblyFormat = "$field attr-dict `:` type($result)";
+  let arguments = (ins TLX_OneOf<["is_leader", "is_first"]>:$field);
+  let results = (outs I1:$result);
+  let assemblyFormat = "$field attr-dict";
 }
 
 def TLX_ClcIssueOp : TLX_Op<"clc_issue"> {

@@ -187,8 +187,12 @@ def TLX_ScatterOp : TLX_Op<"scatter", [AllShapesMatch<["indices", "value"]>]> {
 
 def TLX_DumpLayoutOp : TLX_Op<"dump_layout"> {
   let summary = "report a value's final layout";
-  let description = [{ Those that are `compared` come in pairs, which must agree. }];
-  let arguments = (ins AnyTypeOf<[TLX_Buffer, AnyRankedTensor]>:$value, UnitAttr:$compared);
+  let description = [{
+    Those that are `compared` come in pairs, which must agree. `swizzle` is that
+    of the `tlx.require_layout` whose pin reaches the value.
+  }];
+  let arguments = (ins AnyTypeOf<[TLX_Buffer, AnyRankedTensor]>:$value, UnitAttr:$compared,
+                       OptionalAttr<DenseI64ArrayAttr>:$swizzle);
   let effects = [NoAccess<"value">];
   let assemblyFormat = "$value attr-dict `:` type($value)";
 }

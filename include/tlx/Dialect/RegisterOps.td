@@ -19,6 +19,8 @@ def TLX_RequireLayoutOp : TLX_RegisterOp<"require_layout"> {
     `kWidth`, chooses an operand's layout instead. A `hint` is not a pin.
     `wmma` lists the version, M, N and K, and whether it is transposed, of a WMMA
     result; `warps` and `tiles` are then its warps' and registers' bases, in pairs.
+    A `swizzle` makes the bases stand for XORs: it lists the row-major index
+    that each bit of a base selects.
     `recompute` is as for `tlx.local_load`, and concerns the conversion.
 
     ```mlir
@@ -28,6 +30,7 @@ def TLX_RequireLayoutOp : TLX_RegisterOp<"require_layout"> {
   }];
   let arguments = (ins AnyRankedTensor:$value, OptionalAttr<DenseI64ArrayAttr>:$thread_bases,
                        OptionalAttr<DenseI64ArrayAttr>:$register_bases,
+                       OptionalAttr<DenseI64ArrayAttr>:$swizzle,
                        OptionalAttr<DenseI64ArrayAttr>:$mfma, OptionalAttr<DenseI64ArrayAttr>:$warps,
                        OptionalAttr<DenseI64ArrayAttr>:$tiles,
                        OptionalAttr<DenseI64ArrayAttr>:$dot_operand,

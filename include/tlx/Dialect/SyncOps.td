@@ -9,14 +9,15 @@ def TLX_BarrierCount : ConfinedAttr<TLX_Int, [IntNonNegative, IntMaxValue<104857
 def TLX_AllocBarriersOp : TLX_Op<"alloc_barriers"> {
   let summary = "allocate and initialize an array of mbarriers";
   let description = [{
-    A phase ends after `count` arrivals and all expected bytes.
+    A phase ends after `count` arrivals and all expected bytes. `semaphores` are
+    plain counters in place of mbarriers, and start at 0.
 
     ```mlir
     %full = tlx.alloc_barriers count 1 : !tlx.array<2 x !tlx.barrier>
     ```
   }];
   let arguments = (ins Optional<TLX_Storage>:$backing, OptionalAttr<TLX_Count>:$offset,
-                       ConfinedAttr<TLX_BarrierCount, [IntPositive]>:$count);
+                       ConfinedAttr<TLX_BarrierCount, [IntPositive]>:$count, UnitAttr:$semaphores);
   let results = (outs TLX_Barriers:$result);
   let effects = [AllocatesIn<"backing">, OneThread, SyncAfter];
   let assemblyFormat = "(`in` $backing^)? `count` $count attr-dict `:` qualified(type($result))";

@@ -120,6 +120,7 @@ constexpr Name kIntrAssume = "llvm.intr.assume", kInttoptr = "llvm.inttoptr";
 constexpr Name kLoad = "llvm.load", kPoison = "llvm.mlir.poison";
 constexpr Name kPtrtoint = "llvm.ptrtoint", kReturn = "llvm.return";
 constexpr Name kStore = "llvm.store", kSub = "llvm.sub", kUdiv = "llvm.udiv";
+constexpr Name kSelect = "llvm.select";
 constexpr Name kUndef = "llvm.mlir.undef", kZero = "llvm.mlir.zero";
 } // namespace llvmir
 
@@ -131,7 +132,7 @@ constexpr Name kSpecialRegisterPrefix = "nvvm.read.ptx.sreg.";
 namespace rocdl {
 constexpr Name kBarrier = "rocdl.barrier", kSBarrier = "rocdl.s.barrier";
 constexpr Name kWorkgroupIdPrefix = "rocdl.workgroup.id.";
-constexpr Name kWorkitemIdX = "rocdl.workitem.id.x";
+constexpr Name kWaveId = "rocdl.wave.id", kWorkitemIdX = "rocdl.workitem.id.x";
 } // namespace rocdl
 
 } // namespace mlir::tlx

@@ -99,6 +99,8 @@ public:
   Value shl(Value a, Integer b) { return binary("shli", a, b); }
   Value lshr(Value a, Integer b) { return binary("shrui", a, b); }
   Value ashr(Value a, Integer b) { return binary("shrsi", a, b); }
+  /// XORs `images[i]` together for each set bit `i` of `bits`.
+  Value mapBits(Value bits, ArrayRef<int64_t> images);
   Value equal(Value lhs, int64_t rhs);
   Value unsignedLess(Value lhs, int64_t rhs);
   Value isNegative(Value operand);

@@ -48,6 +48,19 @@ struct Blocked {
   Attribute attr(MLIRContext *context) const;
 };
 
+constexpr int64_t kNoDim = -1;
+
+/// Of a `#ttg.linear`, or a slice of one: the dimension along which each bit of
+/// a lane's and a warp's number steps. `kNoDim` where threads hold copies.
+struct ThreadDims {
+  Shape lanes, warps;
+
+  static std::optional<ThreadDims> of(Attribute encoding);
+};
+
+/// False if each element of a tensor of this `type` is in only one thread.
+bool mayHaveCopies(RankedTensorType type);
+
 Attribute sliceEncoding(int64_t dim, Attribute parent);
 Attribute dotOperandEncoding(int64_t operand, Attribute parent,
                              int64_t kWidth = 0);

@@ -55,15 +55,9 @@ struct Llvm : triton::Builder {
                   getNamedAttr("elem_type", TypeAttr::get(getI8Type()))});
   }
   void hardwareBarrier() {
-    constexpr int64_t kAcquire = 4, kRelease = 5;
-    auto fence = [&](int64_t ordering) {
-      op(llvmir::kFence, {}, {},
-         {getNamedAttr("ordering", getI64IntegerAttr(ordering)),
-          getNamedAttr("syncscope", getStringAttr("workgroup"))});
-    };
-    fence(kRelease);
+    amd::fence(*this, /*releases=*/true);
     amd::intrinsic(*this, "s.barrier");
-    fence(kAcquire);
+    amd::fence(*this, /*releases=*/false);
   }
   Block *newBlock() { return &getBlock()->getParent()->emplaceBlock(); }
   void jump(Block *target) {
@@ -224,6 +218,11 @@ void Dispatcher::adaptToTask(Operation *function, int64_t startWarp,
       thread = b.apply(llvmir::kSub, thread, startWarp * warpSize);
       op->getResult(0).replaceAllUsesWith(
           b.apply(llvmir::kAnd, thread, numWarps * warpSize - 1));
+      op->erase();
+    } else if (is(op, rocdl::kWaveId) && startWarp) {
+      Value wave = b.apply(llvmir::kSub, b.clone(*op)->getResult(0), startWarp);
+      op->getResult(0).replaceAllUsesWith(
+          b.apply(llvmir::kAnd, wave, numWarps - 1));
       op->erase();
     }
   }

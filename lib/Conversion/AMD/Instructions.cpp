@@ -22,6 +22,14 @@ Operation *assembly(triton::Builder &b, const Twine &text, ValueRange operands,
   return b.inlineAsm(text, list, operands, result);
 }
 
+void fence(triton::Builder &b, bool releases) {
+  constexpr int64_t kAcquire = 4, kRelease = 5;
+  b.op(llvmir::kFence, {}, {},
+       {b.getNamedAttr("ordering",
+                       b.getI64IntegerAttr(releases ? kRelease : kAcquire)),
+        b.getNamedAttr("syncscope", b.getStringAttr("workgroup"))});
+}
+
 void hint(Value value, StringRef name, ArrayRef<int64_t> values) {
   value.getDefiningOp()->setAttr(
       name, Builder(value.getContext())

@@ -13,6 +13,8 @@ using amd::hint;
 using amd::intrinsic;
 
 constexpr int64_t kMaxArrivalsPerWave = 1024; // Each 64 take an instruction.
+// What a lane's direct copy moves. A wave's lanes write end to end.
+constexpr int64_t kNarrowCopyBytes = 4, kWideCopyBytes = 16;
 
 namespace {
 
@@ -28,6 +30,8 @@ private:
   bool lowerRegisters(Operation *op);
   bool lowerTileCopy(Operation *op);
 
+  bool overrunsPadding(Operation *op, int64_t laneBytes);
+  Value narrowingZero(AsyncLoadOp op);
   void lowerAsyncLoad(AsyncLoadOp op);
   void lowerAsyncWait(AsyncWaitOp op);
   void annotate(Operation *memDesc) override;
@@ -48,7 +52,37 @@ private:
   void hintZero(Value scalar) { hint(scalar, tt::kDivisibility, 1 << 30); }
 };
 
+/// Whether `op` is a direct copy that, at this width, would write a wave's
+/// bytes across padding. Triton 3.6 does not check that.
+bool AmdLowering::overrunsPadding(Operation *op, int64_t laneBytes) {
+  auto copy = dyn_cast<AsyncLoadOp>(op);
+  if (!copy || kernel.tritonRelease > 6)
+    return false;
+  BufferType type = copy.getBuffer().getType();
+  Shape padding = Layout::of(type).padding;
+  for (size_t i = 0; i < padding.size(); i += 2)
+    if (padding[i] * type.getElementBytes() < laneBytes * warpSize)
+      return true;
+  return false;
+}
+
+/// An offset that keeps Triton from proving `op` aligned for wide copies.
+Value AmdLowering::narrowingZero(AsyncLoadOp op) {
+  Value zero =
+      b.value(llvmir::kSub, {b.constant(0), b.constant(0)}, b.getI32Type());
+  hint(zero, tt::kDivisibility,
+       llvm::divideCeil(kNarrowCopyBytes,
+                        op.getBuffer().getType().getElementBytes()));
+  return zero;
+}
+
 void AmdLowering::lowerAsyncLoad(AsyncLoadOp op) {
+  if (Value pointers = op.getPointers();
+      overrunsPadding(op, kWideCopyBytes) &&
+      !pointers.getDefiningOp<BufferPointersOp>())
+    op.getPointersMutable().set(b.value(
+        tt::kAddptr, {pointers, b.splatLike(narrowingZero(op), pointers)},
+        pointers.getType()));
   Value mask = op.getMask(), other = op.getOther();
   // A buffer instruction writes zeros for the lanes that are out of range.
   if (mask && !other && !op.getPointers().getDefiningOp<BufferPointersOp>()) {
@@ -103,6 +137,9 @@ void AmdLowering::lowerBufferPointers(BufferPointersOp op) {
     hint(offsets, tt::kContiguity, runs);
     hint(offsets, tt::kDivisibility, runs);
   }
+  for (Operation *user : op->getUsers())
+    if (overrunsPadding(user, kWideCopyBytes))
+      offsets = b.add(offsets, narrowingZero(cast<AsyncLoadOp>(user)));
   yield(b.value(tt::kAddptr, {b.splatLike(op.getBase(), offsets), offsets},
                 op.getType(), b.unitAttr(amd::kBufferPointers)));
 }
@@ -251,9 +288,11 @@ bool AmdLowering::lowerRegisters(Operation *op) {
 }
 
 LogicalResult AmdLowering::lower(Operation *op) {
-  // The assembly in Barriers.cpp has masks of 64 bits.
-  if (warpSize != 64 && isa<AllocBarriersOp>(op))
-    return errorAt(op) << "AMD's mbarriers need waves of 64 lanes";
+  if (overrunsPadding(op, kNarrowCopyBytes))
+    return errorAt(op)
+           << "a direct copy writes at least " << kNarrowCopyBytes * warpSize
+           << " bytes in a row, and this buffer is padded more often; use a "
+              "longer interval, or tl.load and tlx.local_store";
   if (auto load = dyn_cast<TdmLoadOp>(op);
       load && load.getWarpMasks() && kernel.tritonRelease < 9)
     return errorAt(op)

@@ -42,7 +42,11 @@ static void outline(triton::Builder &b, TaskOp worker, Operation *function,
     if (!is(value.getDefiningOp(), arith::kConstant))
       captures.insert(value);
   ValueRange passed = captures.getArrayRef();
-  b.call(name, passed);
+  // Triton passes a callee the place of its scratch only if both the call and
+  // the caller have an offset, and otherwise that of the first storage. Its
+  // allocator replaces the call's.
+  for (Operation *op : {b.call(name, passed), function})
+    op->setAttr(ttg::kAllocationOffset, b.getI32IntegerAttr(0));
 
   triton::Builder at(worker);
   at.setInsertionPointToEnd(function->getBlock());

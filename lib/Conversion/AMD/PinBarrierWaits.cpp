@@ -4,6 +4,9 @@
 // as redundant. Triton 3.8's LLVM wrongly does so at the top of a loop whose
 // last trip ended with a store to LDS. It never removes an explicit wait.
 //
+// Earlier Tritons emit that wait, but no fence. LLVM then sinks a load from LDS
+// past the barrier if a later block uses it, unless something clobbers memory.
+//
 //===----------------------------------------------------------------------===//
 
 #include "tlx/Conversion/AMD.h"
@@ -20,14 +23,13 @@ namespace {
 struct PinBarrierWaits : impl::PinBarrierWaitsBase<PinBarrierWaits> {
   void runOnOperation() override {
     getOperation().walk([](Operation *op) {
-      // A barrier without a fence, as between pipeline stages, orders no
-      // memory.
-      bool fenced =
-          is(op, rocdl::kSBarrier) && is(op->getPrevNode(), llvmir::kFence);
-      if (!fenced && !is(op, rocdl::kBarrier))
+      if (!is(op, rocdl::kBarrier, rocdl::kSBarrier))
         return;
       triton::Builder b(op);
-      amd::intrinsic(b, "s.waitcnt", b.llvmI32(kAwaitLds));
+      if (is(op, rocdl::kBarrier) || is(op->getPrevNode(), llvmir::kFence))
+        amd::intrinsic(b, "s.waitcnt", b.llvmI32(kAwaitLds));
+      else
+        amd::assembly(b, "");
     });
   }
 };

@@ -48,6 +48,11 @@ static void useBufferInstruction(Operation *op, Operation *sum) {
   Operation *splat = definitionBeforeConversions(sum->getOperand(0));
   if (!is(splat, tt::kSplat))
     return;
+  // Before 3.8, only the thread that runs a buffer atomic gets its old value.
+  if (is(op, tt::kAtomicRmw) && !op->use_empty() &&
+      triton::mayHaveCopies(
+          cast<RankedTensorType>(op->getOperand(0).getType())))
+    return;
   triton::Builder b(op);
   Value base = splat->getOperand(0), noStride;
   Value offsets = b.convertLayout(sum->getOperand(1),

@@ -57,17 +57,13 @@ void BlackwellLowering::issue(
   if (isPaired(current))
     pred = b.both(pred,
                   b.equal(b.bitAnd(specialRegister("cluster.ctarank"), 1), 0));
-  auto body = [&] {
-    Ptx code(b);
+  // LLVM would copy the code between two branches of its own on one condition.
+  Ptx code(b);
+  code.onlyIf(pred, /*isUniform=*/true);
+  if (!isa<MmaCommitOp>(current)) // That accesses no tensor memory.
     code << "tcgen05.fence::after_thread_sync";
-    statements(code, code.elect({}));
-    code.emit();
-    return SmallVector<Value>();
-  };
-  if (pred)
-    b.ifElse(pred, {}, body, [] { return SmallVector<Value>(); });
-  else
-    body();
+  statements(code, code.elect({}));
+  code.emit();
 }
 
 void BlackwellLowering::lowerMma(MmaOp op) {
@@ -85,23 +81,29 @@ void BlackwellLowering::lowerMma(MmaOp op) {
           startB = descriptorStart(op.getB()), acc = tmemAddress(op.getAcc());
     auto scales = llvm::map_to_vector(
         op.getScales(), [&](Value buffer) { return tmemAddress(buffer); });
-    code << ".reg .b32 low" << ".reg .b64 left, right";
+    // Outside the block, so that dots share them and loops hoist them.
+    auto descriptor = [&](const SharedMatrix &matrix, Value start,
+                          int64_t offset) {
+      Ptx own(b, b.getI64Type());
+      own << ".reg .b32 low";
+      describe(own, "$0", matrix, start, offset);
+      return code[own.compute()];
+    };
     for (int64_t step = 0; step * instrK < piecesB.shape()[0]; ++step) {
-      if (left)
-        describe(code, "left", matrixA, startA,
-                 piecesA.offsetOf({0, step * instrK}, left));
-      describe(code, "right", matrixB, startB,
-               piecesB.offsetOf({step * instrK, 0}, right));
+      std::string first =
+          left
+              ? descriptor(matrixA, startA,
+                           piecesA.offsetOf({0, step * instrK}, left))
+              : formatv("[{0} + {1}]", code[startA], step * kMmaKColumns).str();
+      std::string second = descriptor(
+          matrixB, startB, piecesB.offsetOf({step * instrK, 0}, right));
       // A cell holds four scales. The descriptor picks among them.
       int64_t scale = scales.empty() ? 0 : step << op.isFp4(),
               byte = scale % kTmemCellBytes;
-      std::string text = formatv(
-          "{0}{1}.kind::{2} [{3}], {4}, right, {5:x}, ", guard, tcgen05("mma"),
-          kindOf(op), code[acc],
-          left
-              ? "left"
-              : formatv("[{0} + {1}]", code[startA], step * kMmaKColumns).str(),
-          instruction | byte << 4 | byte << 29);
+      std::string text =
+          formatv("{0}{1}.kind::{2} [{3}], {4}, {5}, {6:x}, ", guard,
+                  tcgen05("mma"), kindOf(op), code[acc], first, second,
+                  instruction | byte << 4 | byte << 29);
       for (auto [buffer, address] : llvm::zip(op.getScales(), scales))
         text += formatv("[{0} + {1}], ", code[address],
                         tmemTypeOf(buffer).columnsOf(scale));
@@ -147,7 +149,7 @@ void BlackwellLowering::lowerTmemCopy(TmemCopyOp op) {
 void BlackwellLowering::lowerCommit(MmaCommitOp op) {
   issue(unlessStopped(op.getPred()), [&](Ptx &code, const std::string &guard) {
     std::string multicast, pair;
-    if (isPaired(op)) {
+    if (isPaired(op) && !op.getLocal()) {
       Value both = b.shl(b.constant(0b11), specialRegister("cluster.ctarank"));
       multicast = ".multicast::cluster";
       pair = ", " + code[b.asInteger(both, 16)];
@@ -168,11 +170,7 @@ bool BlackwellLowering::lowerTensorCores(Operation *op) {
     lowerCommit(commit);
   } else if (auto role = dyn_cast<CtaRoleOp>(op)) {
     Value rank = specialRegister("cluster.ctarank");
-    StringRef field = role.getField();
-    yield(field == "leader" ? b.bitAnd(rank, ~1)
-          : field == "is_first"
-              ? b.equal(rank, 0)
-              : b.equal(b.bitAnd(rank, 1), field == "is_peer"));
+    yield(b.equal(role.getField() == "is_first" ? rank : b.bitAnd(rank, 1), 0));
   } else {
     return false;
   }

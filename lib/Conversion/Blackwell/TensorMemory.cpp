@@ -9,6 +9,8 @@ constexpr int64_t kWarpLanes = kTmemLanes / kTmemQuarters;
 constexpr int64_t kLaneShift = 16; // An address is a lane above a column.
 // Wider instructions need more adjacent registers than a small task has.
 constexpr int64_t kMaxCellsPerInstruction = 32;
+// On an access that follows another. Only a run's ends need fences for syncs.
+constexpr StringLiteral kInRun = "tlx.in_run";
 
 namespace {
 /// How a task's threads divide a buffer between them. Each takes `cells`
@@ -20,8 +22,9 @@ struct ThreadLayout {
     return triton::linearEncoding(type.getContext(), type.getShape(), registers,
                                   lanes, warps);
   }
-  /// The instructions that move the cells between `$first` on and `address`.
-  std::string instructions(bool load, int64_t first,
+  /// The instructions of `access`, with cells from `$first` on. They add the
+  /// slice's offset to `address`.
+  std::string instructions(Operation *access, int64_t first,
                            const std::string &address) const;
 
   SmallVector<int64_t> registers, lanes, warps; // Row-major element indices.
@@ -70,16 +73,38 @@ ThreadLayout::ThreadLayout(TmemType type, int64_t warpCount)
     registers.push_back(step);
 }
 
-std::string ThreadLayout::instructions(bool load, int64_t first,
+/// What `buffer` is a slice of, and from which column.
+static std::pair<Value, int64_t> unsliced(Value buffer) {
+  int64_t column = 0;
+  while (auto slice = buffer.getDefiningOp<TmemSliceOp>()) {
+    column += slice.getType().columnsOf(slice.getOffset());
+    buffer = slice.getSource();
+  }
+  return {buffer, column};
+}
+
+/// The load or store that follows `access` with no sync in between, or null.
+static Operation *nextAccess(Operation *access) {
+  do
+    access = access->getNextNode();
+  while (access && (triton::isPure(access) || Effects::of(access).isView ||
+                    is(access, ttg::kConvertLayout)));
+  return isa_and_nonnull<TmemLoadOp, TmemStoreOp>(access) ? access : nullptr;
+}
+
+std::string ThreadLayout::instructions(Operation *access, int64_t first,
                                        const std::string &address) const {
-  std::string text = "tcgen05.fence::after_thread_sync; ";
+  bool load = isa<TmemLoadOp>(access);
+  int64_t column = unsliced(access->getOperand(0)).second;
+  std::string text =
+      access->hasAttr(kInRun) ? "" : "tcgen05.fence::after_thread_sync; ";
   int64_t count = std::min(cells, kMaxCellsPerInstruction);
   for (int64_t start = 0; start < cells; start += count) {
     SmallVector<std::string> names;
     for (int64_t cell = start; cell < start + count; ++cell)
       names.push_back("$" + std::to_string(first + cell));
     std::string values = "{" + llvm::join(names, ", ") + "}",
-                place = llvm::formatv("[{0} + {1}]", address, start);
+                place = llvm::formatv("[{0} + {1}]", address, column + start);
     if (halfColumns)
       place += ", " + std::to_string(*halfColumns);
     text +=
@@ -87,8 +112,12 @@ std::string ThreadLayout::instructions(bool load, int64_t first,
                       load ? "ld" : "st", halfColumns ? "16x32bx2" : "32x32b",
                       count, load ? values : place, load ? place : values);
   }
-  return text + "tcgen05.wait::" + (load ? "ld" : "st") +
-         ".sync.aligned; tcgen05.fence::before_thread_sync;";
+  text += llvm::formatv("tcgen05.wait::{0}.sync.aligned;", load ? "ld" : "st");
+  Operation *next = nextAccess(access);
+  if (!next)
+    return text + " tcgen05.fence::before_thread_sync;";
+  next->setAttr(kInRun, UnitAttr::get(access->getContext()));
+  return text;
 }
 
 /// The type in which Triton's lowering holds an element.
@@ -115,12 +144,12 @@ static Operation *wideAsm(triton::Builder &b, const std::string &text,
                      outputs ? result : Type());
 }
 
-/// The address of this warp's first cell of `buffer`.
+/// The address of this warp's first cell of `buffer`, less its slice's offset.
 Value BlackwellLowering::warpAddress(Value buffer) {
   TmemType type = tmemTypeOf(buffer);
   Value warp = warpInTask();
   Value lane = b.mul(b.urem(warp, kTmemQuarters), kWarpLanes << kLaneShift);
-  Value address = b.add(tmemAddress(buffer), lane);
+  Value address = b.add(tmemAddress(unsliced(buffer).first), lane);
   if (warpsAt(current) == kTmemQuarters)
     return address;
   Value column = b.mul(b.udiv(warp, kTmemQuarters),
@@ -133,8 +162,8 @@ void BlackwellLowering::lowerTmemLoad(TmemLoadOp op) {
   ThreadLayout layout(type, warpsAt(op));
   int64_t cells = layout.cells, perCell = type.getElementsPerCell();
   Value words =
-      wideAsm(b, layout.instructions(true, 0, "$" + std::to_string(cells)),
-              cells, warpAddress(op.getBuffer()))
+      wideAsm(b, layout.instructions(op, 0, "$" + std::to_string(cells)), cells,
+              warpAddress(op.getBuffer()))
           ->getResult(0);
 
   Type element = heldAs(type);
@@ -177,7 +206,7 @@ void BlackwellLowering::lowerTmemStore(TmemStoreOp op) {
                               b.constant(part));
     inputs.push_back(b.value(llvmir::kBitcast, parts, b.getI32Type()));
   }
-  wideAsm(b, layout.instructions(false, 1, "$0"), 0, inputs);
+  wideAsm(b, layout.instructions(op, 1, "$0"), 0, inputs);
 }
 
 bool BlackwellLowering::lowerTensorMemory(Operation *op) {

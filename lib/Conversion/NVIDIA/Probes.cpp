@@ -19,6 +19,7 @@
 
 #include "tlx/Analysis/Sites.h"
 #include "tlx/Conversion/NVIDIA.h"
+#include <numeric>
 
 namespace mlir::tlx {
 
@@ -49,7 +50,7 @@ struct Log {
   /// Where in a row a task's sites begin.
   int64_t sitesAt(int64_t task) const {
     return tasks * kTaskBytes +
-           llvm::sum_of(sites.take_front(task)) * kSiteBytes;
+           std::reduce(sites.begin(), sites.begin() + task) * kSiteBytes;
   }
 
   ArrayRef<int64_t> sites;

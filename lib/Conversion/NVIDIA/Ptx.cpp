@@ -38,6 +38,14 @@ std::string Ptx::elect(Value pred) {
   return "@elected ";
 }
 
+Ptx &Ptx::onlyIf(Value pred, bool isUniform) {
+  if (!(pred = b.both(pred, {})))
+    return *this;
+  skips = true;
+  return *this << "@!" + (*this)[pred] + (isUniform ? " bra.uni" : " bra") +
+                      " skipped";
+}
+
 std::pair<std::string, std::string>
 Ptx::cacheHint(std::optional<StringRef> eviction) {
   if (!eviction)
@@ -48,6 +56,8 @@ Ptx::cacheHint(std::optional<StringRef> eviction) {
 }
 
 std::string Ptx::str() const {
+  if (skips)
+    return "{ " + text + " skipped: }";
   return StringRef(text).contains(".reg") ? "{ " + text + " }" : text;
 }
 

@@ -17,13 +17,18 @@ void NvidiaLowering::lowerAllocBarriers(AllocBarriersOp op) {
   int64_t offset = op.getOffset().value_or(0);
   auto initialize = [&](Value thread, bool again) {
     Ptx code(b);
-    std::string guard = code.guard(b.equal(thread, 0)),
-                base = code[b.add(storageAddress(op), offset)];
+    code.onlyIf(b.equal(thread, 0));
+    std::string base = code[b.add(storageAddress(op), offset)];
     for (int64_t slot = 0; slot < op.getType().getSize(); ++slot) {
       std::string barrier = ("[" + base + " + " + Twine(slot * 8) + "]").str();
+      if (op.getSemaphores()) {
+        // The fence at the kernel's entry publishes only mbarriers.
+        code << "st.shared.u32 " + barrier + ", 0" << "fence.acq_rel.cluster";
+        continue;
+      }
       if (again)
-        code << guard + "mbarrier.inval.shared::cta.b64 " + barrier;
-      code << guard + "mbarrier.init.shared::cta.b64 " + barrier + ", " +
+        code << "mbarrier.inval.shared::cta.b64 " + barrier;
+      code << "mbarrier.init.shared::cta.b64 " + barrier + ", " +
                   Twine(op.getCount());
     }
     code.emit();
@@ -77,6 +82,16 @@ void NvidiaLowering::lowerWait(BarrierWaitOp op) {
   code.emit();
 }
 
+void NvidiaLowering::addPollByOneThread(Ptx &code, const Twine &poll,
+                                        std::optional<int64_t> site,
+                                        std::array<std::string, 2> state) {
+  if (kernel.watchdogNanoseconds && site)
+    addWatchedPoll(code, poll, *site, std::move(state));
+  else
+    code << "again:" << poll << "@!done bra again" << "leave:"
+         << "bar.warp.sync -1";
+}
+
 /// One thread polls, since another could miss the flag once it is cleared.
 void NvidiaLowering::lowerFlagWait(FlagWaitOp op) {
   Ptx code(b);
@@ -86,16 +101,33 @@ void NvidiaLowering::lowerFlagWait(FlagWaitOp op) {
                      "; setp.ge.s32 done, seen, " + count;
   code << ".reg .pred done" << ".reg .b32 seen" << "mov.pred done, 0"
        << "@!" + code[b.both(op.getPred(), isFirstThread())] + " bra leave";
-  if (kernel.watchdogNanoseconds && op.getSite())
-    addWatchedPoll(code, poll, *op.getSite(), {"seen", count});
-  else
-    code << "again:" << poll << "@!done bra again" << "leave:"
-         << "bar.warp.sync -1";
+  addPollByOneThread(code, poll, op.getSite(), {"seen", count});
   // An increment gives 0 where the old value has reached its operand.
   Value last = b.sub(b.add(op.getCount(), op.getWaiters()), 1);
   code << "and.pred done, done, " + code[clearsFlag(op)]
        << "@done red.relaxed.gpu.global.inc.u32 " + flag + ", " + code[last];
   code.emit();
+}
+
+void NvidiaLowering::lowerPairRelay(PairRelayOp op) {
+  Value rank = specialRegister("cluster.ctarank"), side = b.bitAnd(rank, 1),
+        acts = b.both(op.getPred(), isFirstThread()),
+        address = addressOf(op.getSemaphore());
+  Ptx give(b);
+  give << give.guard(unlessStopped(b.both(acts, b.equal(side, 0)))) +
+              "red.release.cluster.shared::cluster.add.s32 [" +
+              give[inCta(address, b.bitOr(rank, 1))] + "], 1";
+  give.emit();
+
+  Ptx take(b);
+  std::string count = "[" + take[address] + "]",
+              poll = "ld.acquire.cluster.shared::cta.s32 seen, " + count +
+                     "; setp.gt.s32 done, seen, 0";
+  take << ".reg .pred done" << ".reg .b32 seen" << "mov.pred done, 0"
+       << "@!" + take[b.both(acts, b.equal(side, 1))] + " bra leave";
+  addPollByOneThread(take, poll, op.getSite(), {take[op.getSemaphore()], "0"});
+  take << "@done red.relaxed.cluster.shared::cta.add.s32 " + count + ", -1";
+  take.emit();
 }
 
 void NvidiaLowering::lowerArrive(BarrierArriveOp op) {
@@ -132,6 +164,8 @@ bool NvidiaLowering::lowerSync(Operation *op) {
     lowerWait(wait);
   } else if (auto arrive = dyn_cast<BarrierArriveOp>(op)) {
     lowerArrive(arrive);
+  } else if (auto relay = dyn_cast<PairRelayOp>(op)) {
+    lowerPairRelay(relay);
   } else if (isa<NamedBarrierWaitOp, NamedBarrierArriveOp>(op)) {
     code << (isa<NamedBarrierWaitOp>(op) ? "bar.sync " : "bar.arrive ") +
                 code[op->getOperand(0)] + ", " + code[op->getOperand(1)];

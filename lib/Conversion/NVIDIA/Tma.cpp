@@ -21,6 +21,17 @@ Value NvidiaLowering::descriptorAddress(Value descriptor) {
   return b.lowered(descriptor, triton::llvmPointerType(b.getContext(), 0));
 }
 
+/// On Hopper, ptxas moves each predicated copy's operands to uniform registers
+/// one by one. Under a branch, it computes them there.
+std::function<std::string(Ptx &)> NvidiaLowering::issuer(Value pred) {
+  Value first = isFirstWarp();
+  if (!kernel.target->has("wgmma"))
+    pred = b.both(pred, std::exchange(first, {}));
+  return [first, pred = unlessStopped(pred)](Ptx &code) {
+    return code.onlyIf(first, /*isUniform=*/true).elect(pred);
+  };
+}
+
 void NvidiaLowering::forEachBox(Operation *op, ValueRange coordinates,
                                 BoxCopy copy) {
   Value descriptor = op->getOperand(0);
@@ -71,10 +82,8 @@ void NvidiaLowering::lowerTmaLoad(DescriptorLoadOp op) {
   if (loadRun.size() >= kLongRun && op != loadRun.back())
     return;
   SmallVector<DescriptorLoadOp> run = std::exchange(loadRun, {});
-  if (run.size() < kLongRun) {
-    Value pred = unlessStopped(b.both(op.getPred(), isFirstWarp()));
-    return startTmaLoad(op, [&](Ptx &code) { return code.elect(pred); });
-  }
+  if (run.size() < kLongRun)
+    return startTmaLoad(op, issuer(op.getPred()));
   auto under = [&](Value condition, function_ref<void()> body) {
     auto nothing = [] { return SmallVector<Value>(); };
     b.ifElse(condition, {}, [&] { return body(), nothing(); }, nothing);
@@ -119,12 +128,13 @@ void NvidiaLowering::startTmaLoad(DescriptorLoadOp op,
 }
 
 void NvidiaLowering::lowerTmaStore(DescriptorStoreOp op) {
-  Value pred = unlessStopped(isFirstWarp()), buffer = addressOf(op.getBuffer());
+  auto issue = issuer({});
+  Value buffer = addressOf(op.getBuffer());
   std::string reduce = op.getReduce() ? "." + op.getReduce()->str() : "";
   forEachBox(op, op.getCoordinates(),
              [&](Ptx &code, const std::string &tile, ArrayRef<int64_t> at) {
                auto [hint, policy] = code.cacheHint(op.getEviction());
-               std::string guard = code.elect(pred);
+               std::string guard = issue(code);
                code << guard + (reduce.empty() ? "cp" : "cp.reduce") +
                            ".async.bulk." + dimensions(op.getCoordinates()) +
                            ".global.shared::cta" + reduce + ".bulk_group" +
@@ -184,11 +194,11 @@ bool NvidiaLowering::lowerTma(Operation *op) {
     ptx(Twine("cp.async.bulk.wait_group") +
         (wait.getReadOnly() ? ".read " : " ") + Twine(wait.getPendings()));
   } else if (auto prefetch = dyn_cast<DescriptorPrefetchOp>(op)) {
-    Value pred = unlessStopped(b.both(prefetch.getPred(), isFirstWarp()));
+    auto issue = issuer(prefetch.getPred());
     forEachBox(prefetch, prefetch.getCoordinates(),
                [&](Ptx &code, const std::string &tile, ArrayRef<int64_t>) {
                  auto [hint, policy] = code.cacheHint(prefetch.getEviction());
-                 std::string guard = code.elect(pred);
+                 std::string guard = issue(code);
                  code << guard + "cp.async.bulk.prefetch." +
                              dimensions(prefetch.getCoordinates()) +
                              ".L2.global" + hint + " " + tile + policy;

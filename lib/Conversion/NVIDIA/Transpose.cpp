@@ -25,8 +25,9 @@ namespace mlir::tlx {
 
 constexpr int64_t kChunkBytes = 16, kChunks = 8; // Together, all 32 banks.
 constexpr int64_t kRegisters = 4;                // Of one instruction.
-// ptxas moves no load over a store, so some are written ahead of them.
-constexpr size_t kLoadsInFlight = 3;
+// ptxas moves no load over a store, so some are written ahead of them. With
+// more, a task of 24 registers could not transpose.
+constexpr size_t kLoadsInFlight = 2;
 
 namespace {
 /// How a warp addresses one of the buffers.
@@ -135,7 +136,7 @@ bool NvidiaLowering::lowerTranspose(LocalTransposeOp op) {
     int64_t varying = positionBits(bufferTypeOf(side.get()));
     for (int64_t image : images)
       varying |= image;
-    Value first = b.bitXor(mapBits(thread, images), side.get()),
+    Value first = b.bitXor(b.mapBits(thread, images), side.get()),
           base = storageAddress(side.get());
     Shape later = offsetsIn(side, blocks.drop_front(atOnce));
     return llvm::map_to_vector(llvm::seq(steps), [&](int64_t step) {
@@ -160,7 +161,7 @@ bool NvidiaLowering::lowerTranspose(LocalTransposeOp op) {
     byLane[*load.skewed - 1] = kOtherMatrix;
   if (store.skewed)
     byLane[*store.skewed + 2] = kOtherRow;
-  Value selector = b.bitXor(mapBits(thread, byLane), common);
+  Value selector = b.bitXor(b.mapBits(thread, byLane), common);
   SmallVector<Value> selectors{selector, b.bitXor(selector, kOtherRow)};
 
   bool overlaps = mayOverlap(source.get(), buffer.get());

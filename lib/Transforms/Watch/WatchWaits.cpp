@@ -20,6 +20,7 @@ struct WatchWaits : impl::WatchWaitsBase<WatchWaits> {
     int64_t sites = 0;
     module.walk([&](BarrierWaitOp wait) { wait.setSite(sites++); });
     module.walk([&](FlagWaitOp wait) { wait.setSite(sites++); });
+    module.walk([&](PairRelayOp wait) { wait.setSite(sites++); });
     module.walk([&](FaultOp) { ++sites; });
     if (sites)
       module->setAttr("tlx.watchdog_ns",

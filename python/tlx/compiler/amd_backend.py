@@ -6,14 +6,14 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tlx.compiler import amdgcn, notation, opt, pipeline, watchdog
+from tlx.compiler import amdgcn, mfma_hazards, notation, opt, pipeline, watchdog
 from tlx.errors import CompileError, SourceLine, warn_at
 from tlx.host.backend import amd_options, amd_passes, exchange, stages, stderr
 from tlx.host.backend.stages import Stage
 from tlx.host.frontend.markers import USES_TLX
 from tlx.host.patching import temporarily
 from tlx.host.version import TRITON
-from tlx.targets import TARGETS
+from tlx.targets import TARGETS, having
 
 _NARROW_COPY = (
     "a copy straight to LDS moves 4 or 16 bytes a lane, and these addresses are not known to be "
@@ -29,6 +29,10 @@ _STAGED_COPY = (
 _MOVING_SLICE = (
     "tlx.extract_slice: in this layout, data would have to change threads; take a block of "
     "whole tiles of all the waves, or go through a buffer"
+)
+_STALE_CONVERSIONS = (
+    "Triton 3.6 converts FP8 as the first AMD target of the process does, and {} lacks those "
+    "instructions; compile for each AMD target in its own process, or use Triton 3.7 or later"
 )
 # What to say in place of an error of Triton's that holds the key.
 _ADVICE = {
@@ -105,7 +109,7 @@ class Compilation:
         is_cdna = TARGETS[options.arch].has("mfma")
         self.late_passes += ["tlx-recompute-addresses"] * (contents.recompute > 0)
         self.late_passes += ["tlx-dispatch-workers"] * (contents.enter > 0)
-        self.late_passes += ["tlx-pin-barrier-waits"] * (TRITON[:2] == (3, 8) and is_cdna)
+        self.late_passes += ["tlx-pin-barrier-waits"] * (TRITON < (3, 9) and is_cdna)
         self.late_passes += ["tlx-group-registers"] * (contents.register_groups > 0)
         facts["launch_warps"] = options.num_warps
         metadata.update(tlx=facts, tensordesc_meta=module.get_tensordesc_metadata())
@@ -115,7 +119,8 @@ class Compilation:
         """Choose the instructions for the accesses of a module whose layouts are final."""
         staged = f"=staged-lines={','.join(map(str, staged_lines))}" * bool(staged_lines)
         with stderr.as_compile_error(_ADVICE):
-            text = opt.run(text, ["tlx-erase-scaffolding", "tlx-select-amd-ops" + staged])
+            late = "tlx-erase-scaffolding", *contents.layout_repairs, "tlx-select-amd-ops" + staged
+            text = opt.run(text, late)
             module = exchange.from_text(text, self.context)
             # Triton's pass that splits pointers into a base and offsets fails on these.
             unsplittable = contents.buffer_pointers or contents.casts or contents.enter
@@ -224,6 +229,10 @@ class Compilation:
         return (other, switches) if costs[0] < costs[1] else (text, [])
 
     def amdgcn(self, stock: Stage, llvm_ir: Any, metadata: dict[str, Any]) -> Any:
+        is_older = self.options.arch in having("mfma") - having("wide_lds_reads")
+        if is_older and TRITON < (3, 7) and "@llvm.amdgcn.cvt.scalef32" in llvm_ir:
+            reason = _STALE_CONVERSIONS.format(self.options.arch)
+            raise CompileError(reason, self.where, "compile.unsupported")
         honoured = amd_options.needed_switches(self.options)
         text = self._assembly(stock, llvm_ir, metadata, honoured)
         if self.uses_tlx and TRITON < (3, 7) and not honoured and amdgcn.moves_in_loops(text):
@@ -238,5 +247,6 @@ class Compilation:
                 honoured.append(switch)
         metadata["tlx"] = {**metadata.get("tlx", {}), **amdgcn.facts(text)}
         if self.uses_tlx:
+            text = mfma_hazards.with_wait_states(text, self.options.arch)
             pipeline.warn_about_assembly(metadata["tlx"], self.where)
         return text

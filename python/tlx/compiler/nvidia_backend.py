@@ -51,8 +51,9 @@ class Compilation:
         dumps = facts.pop("layouts")
         notation.report(module, options.arch, dumps)
         late = []
-        if contents.pin or any("compared" in dump for dump in dumps):
+        if contents.pin or contents.anchors or any("compared" in dump for dump in dumps):
             late.append("tlx-erase-scaffolding")
+        late += contents.layout_repairs
         self.may_hold_operands = target.has("wgmma") and contents.dot_operands > 0
         if self.may_hold_operands:
             late.append("tlx-keep-dot-operands")
@@ -92,6 +93,8 @@ class Compilation:
             return text
         # With this directive the stock launcher starts clusters. No IR of Triton's carries it.
         directive = f".reqnctapercluster {', '.join(map(str, cluster))}\n"
+        if self.options.preferred_ctas_per_cga:  # It would fix their size; the launch gives both.
+            directive = ".explicitcluster\n"
         return re.sub(r"^(?=\.(?:req|max)ntid)", directive, text, count=1, flags=re.MULTILINE)
 
     def _check_ptx_version(self, text: str) -> None:
@@ -105,6 +108,20 @@ class Compilation:
                 "compile.unsupported",
             )
 
+    def _check_machine_code(self, binary: bytes, facts: dict[str, Any], spills: bool) -> None:
+        try:
+            program = sass.Program(disassemble(binary, with_lines=True))
+        except CompileError:
+            if self.may_hold_operands:
+                raise
+            # The disassembler is older than the chip, so any spill may be a lasting one.
+            pipeline.refuse_lasting_spills(facts, self.where)
+            return
+        sass.check_dot_operands(program)
+        sass.check_dot_descriptors(program)
+        if spills and sass.spills_across_regions(program):
+            pipeline.refuse_lasting_spills(facts, self.where)
+
     def cubin(self, stock: Stage, ptx: Any, metadata: dict[str, Any]) -> Any:
         logs: list[str] = []
         with temporarily(stages.ptxas_logs, logs):
@@ -113,11 +130,7 @@ class Compilation:
         check_operands = self.may_hold_operands and _REGISTER_OPERAND.search(ptx)
         check_spills = self.workers_loop and metadata["tlx"]["spill_bytes"]
         if check_operands or check_spills:
-            program = sass.Program(disassemble(binary, with_lines=True))
-            sass.check_dot_operands(program)
-            sass.check_dot_descriptors(program)
-            if check_spills and sass.spills_across_regions(program):
-                pipeline.refuse_lasting_spills(metadata["tlx"], self.where)
+            self._check_machine_code(binary, metadata["tlx"], bool(check_spills))
         if self.uses_tlx and not pipeline.is_instrumented(metadata["tlx"]):
             pipeline.warn_about_assembly(metadata["tlx"], self.where)
         return binary

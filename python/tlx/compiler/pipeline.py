@@ -9,6 +9,7 @@ from tlx.compiler import jitter, opt, probes, scratch, watchdog
 from tlx.compiler.report import build_report, tmem_buffers, tmem_table
 from tlx.errors import ResourceError, SourceLine, warn_at
 from tlx.host.backend import exchange
+from tlx.host.version import TRITON
 from tlx.targets import Target
 
 # The pipelines of tlx-opt that give each of the dialect's stages from the one before.
@@ -21,6 +22,9 @@ class Contents(NamedTuple):
 
     dots: int
     dot_operands: int  # Tensors in the layout of one.
+    linear_layouts: int  # Ops that give one or may come to, such as pins and reshapes.
+    anchors: int  # Reshapes that only hold a layout in place.
+    reductions: int
     async_copies: int
     looping_workers: int  # That wait for another region after their task.
     casts: int
@@ -30,8 +34,14 @@ class Contents(NamedTuple):
     rejoin: int
     recompute: int
     register_groups: int
-    dot_k_bytes: list[int]  # Of each `tl.dot`.
+    dot_k_bytes: list[int]  # Of each `tl.dot`; 0 if it has under 16 rows or columns.
     allocations: list[dict[str, Any]]  # Once Triton's allocator has run.
+
+    @property
+    def layout_repairs(self) -> list[str]:
+        """The passes that mend the outcome of this Triton's layout passes."""
+        is_exposed = self.linear_layouts and self.reductions and TRITON < (3, 8)
+        return ["tlx-regroup-reductions"] * bool(is_exposed)
 
 
 def lower(text: str, target: Target) -> tuple[str, Contents, dict[str, Any]]:

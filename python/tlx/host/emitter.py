@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,6 +19,7 @@ class Emitter(abc.ABC):
     target: Target
     semantic: Any  # Triton's rules for ordinary values, bound to a builder.
     cluster: tuple[int, int, int]  # The launch's `ctas_per_cga`.
+    preferred_cluster: tuple[int, int, int] | None = None  # What some clusters may be instead.
 
     @property
     @abc.abstractmethod
@@ -43,6 +45,20 @@ class Emitter(abc.ABC):
     def warn(self, message: str, code: str = "warning.ignored") -> None:
         """Issue a `KernelWarning` at the user's line."""
         warn_at(self.where(), message, code)
+
+    @property
+    def max_cluster_size(self) -> int:
+        """The CTAs in the launch's largest cluster."""
+        return math.prod(self.preferred_cluster or self.cluster)
+
+    def cluster_size(self, user: str) -> int:
+        """The CTAs in every cluster, for a `user` that needs them at compile time."""
+        if self.preferred_cluster:
+            raise ValueError(
+                f"{user} needs clusters of one size, but these may be {self.cluster} or "
+                f"{self.preferred_cluster}; launch without preferred_ctas_per_cga"
+            )
+        return math.prod(self.cluster)
 
     def call(self, builtin: Any, *args: Any, **kwargs: Any) -> Any:
         """Call one of Triton's builtins, such as `tl.load`."""

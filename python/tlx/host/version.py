@@ -27,5 +27,3 @@ TRITON = _installed()
 DOTS_COPY_REGISTERS = TRITON >= (3, 9)
 # Its bindings then also print every object of theirs that is still alive at the exit.
 REPORTS_LEAKS = TRITON >= (3, 9)
-# Before 3.7, a load's lanes and warps go to its first axes, after the contiguous one.
-LOADS_SPREAD_FIRST_AXES = TRITON < (3, 7)

@@ -168,10 +168,10 @@ def mask(value: Any, to_shape: tuple[int, ...]) -> tl.tensor | None:
 
 def cta_rank(name: str, value: Any) -> tl.tensor:
     """The rank of a CTA in this kernel's cluster."""
-    x, y, z = kernel().cluster
-    if isinstance(value, int) and not 0 <= value < x * y * z:
+    size = kernel().max_cluster_size
+    if isinstance(value, int) and not 0 <= value < size:
         raise ValueError(
-            f"{name} is {value}, but the cluster has {x * y * z} CTA(s); "
+            f"{name} is {value}, but the cluster has {size} CTA(s); "
             "set its shape with ctas_per_cga=(x, y, z) at the launch"
         )
     return integer(name, value)

@@ -23,6 +23,25 @@ class reuse_group_type(enum.Enum):
     distinct = "distinct"
 
 
+class reuse_group_ir_type(Constant):
+    """What a `reuse_group` is apart from its members. `reuse_group.ir_type` gives one."""
+
+    def __init__(self, group_kind: reuse_group_type, group_size: int = 1) -> None:
+        self.group_kind = unwrap(group_kind)
+        self.group_size = check.constant("group_size", unwrap(group_size), 1)
+        if not isinstance(self.group_kind, reuse_group_type):
+            raise TypeError(f"group_type must be a tlx.reuse_group_type, not {self.group_kind!r}")
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, reuse_group_ir_type) and vars(other) == vars(self)
+
+    def __hash__(self) -> int:
+        return hash((self.group_kind, self.group_size))
+
+    def __repr__(self) -> str:
+        return f"reuse_group_ir_type({self.group_kind.value}, group_size={self.group_size})"
+
+
 class reuse_group(Constant):
     """A node of the tree that `set_buffer_overlap` takes, over arrays of buffers or other groups.
 
@@ -36,16 +55,18 @@ class reuse_group(Constant):
         group_size: int = 1,
     ) -> None:
         self._args = unwrap(args)
-        self._group_type = unwrap(group_type)
-        self._group_size = check.constant("group_size", unwrap(group_size), 1)
+        self._ir_type = reuse_group_ir_type(group_type, group_size)
         if not self._args:
             raise ValueError("a reuse_group needs at least one member")
         for member in self._args:
             if not isinstance(member, (buffered_tensor, reuse_group)):
                 found = check.describe(member)
                 raise TypeError(f"a reuse_group holds buffers and other groups, not {found}")
-        if not isinstance(self._group_type, reuse_group_type):
-            raise TypeError(f"group_type must be a tlx.reuse_group_type, not {self._group_type!r}")
+
+    @property
+    def ir_type(self) -> reuse_group_ir_type:
+        """Its arrangement and group size."""
+        return self._ir_type
 
     @property
     def args(self) -> tuple[Any, ...]:
@@ -55,12 +76,12 @@ class reuse_group(Constant):
     @property
     def group_type(self) -> reuse_group_type:
         """How the members are arranged."""
-        return reuse_group_type(self._group_type)
+        return reuse_group_type(self._ir_type.group_kind)
 
     @property
     def group_size(self) -> int:
         """Consecutive slots per stride."""
-        return self._group_size
+        return self._ir_type.group_size
 
 
 def _slot(array: buffered_tensor) -> int:

@@ -227,6 +227,7 @@ def local_load(
     if (recompute or group is not None) and not kernel().target.has("amdgcn"):
         kernel().warn(f"local_load ignores rematerialize_coordinates on {kernel().target.name}")
     result = tl.block_type(source.dtype, source.type.shape)
+    layout = layouts.unless_dummy(layout, check.shape_of(source))
     if kernel().target.has("amdgcn") or isinstance(layout, pins.matrix_layout):
         if source.type.in_tmem:
             raise ValueError("tensor memory has no MFMA layouts; use tlx.layout(shape=, stride=)")
@@ -237,8 +238,10 @@ def local_load(
     pinned = layouts.register_attrs(layout, check.shape_of(source))
     if source.type.in_tmem:
         tensor_memory.check_warps()
-        return emit("tmem_load", source, result=result, **pinned)
-    return emit("local_load", source, result=result, **pinned)
+    op = "tmem_load" if source.type.in_tmem else "local_load"
+    if "swizzle" in pinned:  # Only a pin of its own can say that.
+        return pins.require_layout(emit(op, source, result=result), layout)
+    return emit(op, source, result=result, **pinned)
 
 
 @primitive()

@@ -6,7 +6,6 @@ this CTA's own; each call addresses their twins in the CTA of the given rank.
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 import triton.language as tl
@@ -35,8 +34,10 @@ def cluster_cta_rank() -> tl.tensor:
 
 @_with_clusters
 def cluster_size_1d() -> tl.tensor:
-    """The number of CTAs in the cluster."""
-    return check.integer("the cluster size", math.prod(kernel().cluster))
+    """The number of CTAs in this cluster: that of `ctas_per_cga` or `preferred_ctas_per_cga`."""
+    if kernel().preferred_cluster:
+        return emit("cluster_size", result=tl.int32)
+    return check.integer("the cluster size", kernel().max_cluster_size)
 
 
 @_with_clusters

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -68,7 +67,7 @@ def _stage(context: Any, k: Any, name: str, phase: Any) -> list[Any]:
 
 
 def _in_cluster() -> bool:
-    return math.prod(kernel().cluster) > 1
+    return kernel().max_cluster_size > 1
 
 
 @primitive("cluster_launch_control", instead=_INSTEAD)

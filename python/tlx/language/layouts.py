@@ -322,7 +322,8 @@ class layout(layout_encoding):
 
     `shape` and `stride` are each (thread modes, value modes). A mode of extent 2**k and stride
     s contributes the bases s, 2s, ... as row-major element offsets. The first thread bases
-    are lanes and the rest warps; value bases are registers.
+    are lanes and the rest warps; value bases are registers. Bases combine by XOR, so a stride
+    may have several bits set.
     """
 
     def __new__(cls, spec: Any = None, *, shape: Any = None, stride: Any = None) -> Any:
@@ -349,6 +350,29 @@ class layout(layout_encoding):
         check.shape("shape", (1, *extents))
         modes = zip(extents, strides, strict=True)
         return [step * stride for extent, stride in modes for step in _powers(extent)]
+
+
+class DummyRegisterLayoutEncoding(layout_encoding):
+    """Stands where a register layout is expected, and leaves the choice to the compiler.
+
+    `tmem_compatible` has no effect, since an access to tensor memory converts as it needs.
+    """
+
+    def __init__(
+        self, shape: Sequence[int], element_type: tl.dtype, tmem_compatible: bool = False
+    ) -> None:
+        self.shape = list(check.shape("shape", unwrap(shape)))
+        self.element_type = check.element_type("element_type", unwrap(element_type))
+        self.tmem_compatible = check.flag("tmem_compatible", unwrap(tmem_compatible))
+
+
+def unless_dummy(given: Any, shape: Shape) -> Any:
+    """The register layout `given` for a tensor of `shape`, or None if it leaves the choice open."""
+    if not isinstance(given, DummyRegisterLayoutEncoding):
+        return given
+    if list(shape) != given.shape:
+        raise ValueError(f"the layout is for shape {given.shape}, not {list(shape)}")
+    return None
 
 
 def _shared(given: Any) -> shared_layout_encoding:
@@ -405,16 +429,17 @@ def register_attrs(given: Any, shape: Shape) -> dict[str, Any]:
             f"{given} does not cover shape {list(shape)}; "
             "XORs of its non-zero bases must give each element's offset once"
         )
-    if any(basis.bit_count() > 1 for basis in nonzero):
-        nonzero.sort(key=lambda basis: basis.bit_count() > 1)  # Those of one bit stay as they are.
-        pivots = zip(nonzero, _pivots(nonzero), strict=True)
-        plain = {0: 0} | {basis: 1 << pivot.bit_length() - 1 for basis, pivot in pivots}
-        threads, values = ([plain[basis] for basis in part] for part in (threads, values))
-        kernel().warn(
-            f"Triton's register layouts have no base of several bits, so in place of {given} the "
-            f"threads' bases are {threads} and the registers' {values}; the values are the same"
-        )
-    return {"thread_bases": threads, "register_bases": values}
+    if all(basis.bit_count() == 1 for basis in nonzero):
+        return {"thread_bases": threads, "register_bases": values}
+    # Triton's layouts have one bit in each base; lib/Transforms/ApplyPins.cpp does the rest.
+    nonzero.sort(key=lambda basis: basis.bit_count() > 1)  # Those of one bit stay as they are.
+    pivots = zip(nonzero, _pivots(nonzero), strict=True)
+    plain = {0: 0} | {basis: 1 << pivot.bit_length() - 1 for basis, pivot in pivots}
+    return {
+        "thread_bases": [plain[basis] for basis in threads],
+        "register_bases": [plain[basis] for basis in values],
+        "swizzle": sorted(nonzero, key=plain.__getitem__),
+    }
 
 
 @primitive()

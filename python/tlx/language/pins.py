@@ -109,6 +109,8 @@ def require_layout(
     shape = check.shape_of(check.block("x", x))
     if layout is None:
         raise TypeError("layout must be a register layout, not None")
+    if layouts.unless_dummy(layout, shape) is None:
+        return x
     if isinstance(layout, matrix_layout):
         attrs = layout._attrs(shape)
     else:

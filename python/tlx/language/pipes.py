@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -24,7 +23,7 @@ class _Settings:
     @property
     def ctas(self) -> int:
         """How many CTAs write into each CTA's slots."""
-        return math.prod(kernel().cluster) if any(self.multicast) else 1
+        return kernel().cluster_size("multicast") if any(self.multicast) else 1
 
 
 class _Ring(NamedTuple):
@@ -182,7 +181,7 @@ def _source(source: Any, multicast: bool) -> tuple[Any, Any]:
 def _own_share(tile: Any, desc: Any, offsets: Any) -> tuple[Any, tuple[Any, ...]]:
     """This CTA's rows of a multicast tile, and their offsets in the tensor."""
     shape = check.shape_of(tile)
-    rows = shape[0] // math.prod(kernel().cluster)
+    rows = shape[0] // kernel().cluster_size("multicast")
     first = kernel().binary("mul", cluster.cluster_cta_rank(), rows)
     share = buffers.local_slice(tile, (first, *[0] * (len(shape) - 1)), (rows, *shape[1:]))
     starts = list(check.sequence("offsets", offsets, len(desc.block_shape)))

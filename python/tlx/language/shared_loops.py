@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import ast
 import copy
-import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -25,7 +24,7 @@ _helper = primitive(name="tl.range")
 
 
 def _sharers(shared: Any) -> int:
-    return math.prod(kernel().cluster) if check.flag("multi_cta", shared) else 1
+    return kernel().cluster_size("multi_cta") if check.flag("multi_cta", shared) else 1
 
 
 @_helper

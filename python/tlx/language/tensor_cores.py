@@ -114,19 +114,15 @@ def report_end(mBarriers: Any, pred: tl.tensor, pair: bool, force_async: Any) ->
 
 def _block(pred: tl.tensor, pair: bool) -> None:
     """Wait for the task's dots. Each barrier passes two phases a call, so no parity is kept."""
-    own = emit("private_barriers", result=mbarrier_type(1 + pair))
-    if pair:  # The leader must not signal its peer before the peer has left the previous call.
-        is_leader, is_peer = (
-            kernel().binary("and_", pred, emit("cta_role", result=tl.int1, field=field))
-            for field in ("is_leader", "is_peer")
-        )
-        leader = emit("cta_role", result=tl.int32, field="leader")
-        barriers.barrier_arrive(own[1], remote_cta_rank=leader, pred=is_peer)
-        barriers.barrier_wait(own[1], 0, is_leader)
-        barriers.barrier_arrive(own[1], pred=is_leader)
-    emit("mma_commit", (own[0],), pred, two_ctas=pair)
-    barriers.barrier_wait(own[0], 0, pred)
-    barriers.barrier_arrive(own[0], pred=pred)
+    own, started = emit("private_barriers", result=mbarrier_type(1))[0], pred
+    if pair:  # The even CTA cannot know whether the odd one calls, and so never waits for it.
+        started = kernel().binary("and_", pred, emit("cta_role", result=tl.int1, field="is_leader"))
+    emit("mma_commit", (own,), pred, two_ctas=pair, local=pair)
+    barriers.barrier_wait(own, 0, started)
+    barriers.barrier_arrive(own, pred=started)
+    if pair:
+        semaphore = emit("private_barriers", result=mbarrier_type(1), semaphores=True)[0]
+        emit("pair_relay", semaphore, pred)
 
 
 @primitive("tcgen05", instead="tlx.async_dot_wait, then tlx.barrier_arrive")

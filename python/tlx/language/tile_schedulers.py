@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any, NamedTuple
 
 import triton.language as tl
@@ -26,7 +25,7 @@ class _Slot(NamedTuple):
 
 
 def _ctas() -> int:
-    return math.prod(kernel().cluster)
+    return kernel().cluster_size("a tile scheduler")
 
 
 def _position_in_grid() -> tuple[tl.tensor, tl.tensor]:

@@ -23,7 +23,7 @@ def decode(
         axis = -1 if packed_along_k else -2
         bytes_ = np.moveaxis(data.view(np.uint8), axis, -1)
         halves = np.stack([bytes_ & 15, bytes_ >> 4], -1).reshape(*bytes_.shape[:-1], -1)
-        values = np.moveaxis(halves.view(ml_dtypes.float4_e2m1fn), -1, axis).astype(dtype)
+        values: Array = np.moveaxis(halves.view(ml_dtypes.float4_e2m1fn), -1, axis).astype(dtype)
     else:
         values = data.view(_FORMATS[name]).astype(dtype)
     if scales is None:

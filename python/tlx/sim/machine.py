@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections import Counter
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -174,6 +174,8 @@ class Cluster:
         self.has_answered = False  # Whether it has changed a flag that another task was polling.
         self.tensor_memory: dict[Hashable, Backing] = {}
         self.private_barriers: dict[Hashable, BarrierArray] = {}
+        # By blocking dot and odd CTA, what the even one knew at each end that it has yet to see.
+        self.relayed: dict[tuple[BarrierArray, Cta], deque[Clock]] = defaultdict(deque)
         self._twins: dict[Hashable, Any] = {}
 
     @property

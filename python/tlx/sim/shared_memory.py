@@ -32,7 +32,7 @@ class Storage:
         earlier = backing.inherited.pop(cta, None)
         self.history: History = earlier.handed_on() if earlier else History()
         self.lifetime: tuple[int, int] | None = None  # The CTA's steps at first and last use.
-        self._bytes = np.empty(0, np.uint8)
+        self._bytes: Array = np.empty(0, np.uint8)
 
     @property
     def bytes(self) -> Array:

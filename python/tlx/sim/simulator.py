@@ -54,13 +54,35 @@ def _points(*axes: range) -> Iterator[Triple]:
     return ((x, y, z) for z, y, x in itertools.product(*reversed(axes)))
 
 
+def _block(corner: Triple, shape: Triple, step: Triple = (1, 1, 1)) -> Iterator[Triple]:
+    return _points(*map(range, corner, map(operator.add, corner, shape), step))
+
+
+def _grouped(
+    grid: Triple, cluster: Triple, preferred: Triple, seed: int
+) -> Iterator[tuple[Triple, Triple]]:
+    """A GPU forms a preferred cluster if it has room. Here it has for every other one."""
+    for number, corner in enumerate(_block((0, 0, 0), grid, preferred)):
+        if preferred == cluster or (number + seed) % 2 == 0:
+            yield corner, preferred
+        else:
+            yield from ((part, cluster) for part in _block(corner, preferred, cluster))
+
+
 class Simulator(Emitter):
     """Runs a grid, one cluster after another, and checks every access to memory."""
 
     def __init__(
-        self, target: Target, seed: int, grid: Triple, cluster: Triple, warps: int, launch: Launch
+        self,
+        target: Target,
+        seed: int,
+        grid: Triple,
+        cluster: Triple,
+        warps: int,
+        launch: Launch,
+        preferred_cluster: Triple | None = None,
     ):
-        self.launch = launch
+        self.launch, self.preferred_cluster = launch, preferred_cluster
         self.target, self.grid, self.cluster, self.launch_warps = target, grid, cluster, warps
         self.scheduler = Scheduler(seed, self._stalled)
         self.memory = GlobalMemory()
@@ -69,8 +91,8 @@ class Simulator(Emitter):
         self.cycles = itertools.count(1)
         self.pollers = Pollers(self, Occupancy(target, warps, math.prod(cluster)))
         self.warned: set[tuple[str, SourceLine]] = set()
-        # The first CTA of each cluster that has neither started nor been cancelled.
-        self.unlaunched = deque(_points(*map(range, (0, 0, 0), grid, cluster)))
+        # The first CTA and the shape of each cluster that has neither started nor been cancelled.
+        self.unlaunched = deque(_grouped(grid, cluster, preferred_cluster or cluster, seed))
         self._swaps_neighbours = seed % 2 == 1  # So that locks and tickets go in another order.
         self._waiting = self._clusters()
         self.running: list[Cluster] = []
@@ -164,12 +186,11 @@ class Simulator(Emitter):
         while self.unlaunched:
             number = next(numbers)
             swaps = self._swaps_neighbours and number % 2 == 0 and len(self.unlaunched) > 1
-            corner = self.unlaunched[swaps]
+            corner, shape = self.unlaunched[swaps]
             del self.unlaunched[swaps]
-            axes = (range(low, low + size) for low, size in zip(corner, self.cluster, strict=True))
             origin = Origin(self.launch, self.launch.clusters)
             self.launch.clusters += 1
-            yield Cluster(list(_points(*axes)), self.launch_warps, origin)
+            yield Cluster(list(_block(corner, shape)), self.launch_warps, origin)
 
     def _start(self, cluster: Cluster, here: Cta | None) -> None:
         """Run the CTA `here` on this thread, so that a plain kernel needs no other."""

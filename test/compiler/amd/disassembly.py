@@ -7,7 +7,6 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-import pytest
 from support import ROOT
 
 sys.path.insert(0, str(ROOT / "scripts"))
@@ -42,10 +41,7 @@ class Instruction:
 
 
 def disassemble(compiled):
-    try:
-        objdump = toolchain.program("llvm-objdump")
-    except toolchain.ToolchainError as error:
-        pytest.skip(str(error))
+    objdump = toolchain.program("llvm-objdump")
     with tempfile.NamedTemporaryFile(suffix=".hsaco") as file:
         Path(file.name).write_bytes(compiled.binary)
         command = [objdump, "-d", f"--mcpu={compiled.report.target}", file.name]

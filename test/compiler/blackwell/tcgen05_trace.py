@@ -54,7 +54,9 @@ class _Registers(dict):
 def trace(ptx, thread=0, prefix="tcgen05"):
     """Each such instruction of rank 0 as (opcode, operand values), with every branch ignored."""
     registers = _Registers({"%tid.x": thread, "%cluster_ctarank": 0, "global_smem": 0})
-    body = re.sub(r"//.*|^\s*\.loc.*|^\s*[$\w]+:\s*$", "", ptx[ptx.index(".reqntid") :], flags=re.M)
+    body = re.sub(
+        r"//.*|^\s*\.loc.*|(?<!\S)[$\w]+:(?!\S)", "", ptx[ptx.index(".reqntid") :], flags=re.M
+    )
     found = []
     for statement in body.split(";"):
         match = re.fullmatch(r"[\s{}]*(?:@\S+\s+)?([a-z][\w.:]*)\s+(\S.*)", statement, re.S)

@@ -234,14 +234,14 @@ def test_a_tensor_memory_layout_only_describes():
         simulate_on("sm100", kernel, layout)
 
 
-def test_a_blocking_paired_dot_in_one_cta_is_refused():
+def test_a_blocking_paired_dot_in_the_odd_cta_alone_is_refused():
     @triton.jit
     def kernel():
         tile = tlx.local_alloc((64, 64), tl.float16, 1)
         acc = tlx.local_alloc((64, 128), tl.float32, 1, TMEM)
-        if tlx.cluster_cta_rank() % 2 == 0:
+        if tlx.cluster_cta_rank() % 2 == 1:
             tlx.async_dot(tile, tile, acc, False, two_ctas=True)
 
-    with pytest.raises(tlx.CompileError, match="hangs if only one calls it") as caught:
+    with pytest.raises(tlx.CompileError, match="never starts") as caught:
         tlx.compile(kernel, target="sm100", ctas_per_cga=(2, 1, 1))
     assert "async_dot" in caught.value.where.text

@@ -1,6 +1,7 @@
 """The kinds of statement. Each is one function with `@statement`."""
 
 from fuzz.statements import (
+    amd,
     buffers,
     clusters,
     control,
@@ -10,10 +11,12 @@ from fuzz.statements import (
     paging,
     pieces,
     regions,
+    tensor_memory,
     tensors,
 )
 
 __all__ = [
+    "amd",
     "buffers",
     "clusters",
     "control",
@@ -23,5 +26,6 @@ __all__ = [
     "paging",
     "pieces",
     "regions",
+    "tensor_memory",
     "tensors",
 ]

@@ -2,7 +2,16 @@
 
 from fuzz.arena import F8, F16, I8, I32, cast, offsets
 from fuzz.storage import allocate, buffers, descriptor
-from fuzz.transfers import BY_BARRIER, fill, pick_load, pick_store, start_load, start_store
+from fuzz.transfers import (
+    BY_BARRIER,
+    BY_GROUP,
+    fill,
+    pick_load,
+    pick_store,
+    start_load,
+    start_store,
+    wait_for_stores,
+)
 from fuzz.values import (
     ROWS,
     TILES,
@@ -85,7 +94,7 @@ def carried_buffers(k: Writer) -> None:
         k.emit(f"if {condition(k)[0]}: {swap}" if k.chance("branch", 50) else swap)
 
 
-@statement(cost=2)
+@statement(cost=2, needs="tma")
 def predicated_load(k: Writer) -> None:
     """A TMA load, its arrival and its wait, which all happen or all do not."""
     dtype = pick_dtype(k)
@@ -102,7 +111,7 @@ def predicated_load(k: Writer) -> None:
 
 @statement(cost=2)
 def aliases(k: Writer) -> None:
-    how = k.way("alias", ["reuse", "spec", "distinct", "reinterpret"])
+    how = k.way("alias", ["reuse", *["spec", "distinct"] * k.has("ptx"), "reinterpret"])
     if how == "reinterpret":
         shape = pick_shape(k, ROWS, per_thread=4)
         buffer, wide = buffers(k, shape, I32)[0], (shape[0] * 4,)
@@ -144,19 +153,22 @@ def load_pipeline(k: Writer) -> None:
         with k.under(f"if {i} < {items}:"):
             tile = input_tile(k, dtype, shape)
             start_load(k, how, tile, ring[f"{i} % {stages}"], f"{full}[{i} % {stages}]")
-        if how == "async_load":
+        if how in BY_GROUP:
             k.emit("else: tlx.async_load_commit_group()", f"tlx.async_load_wait_group({ahead})")
+        elif how == "tdm":
+            wait = "tlx.async_amd_descriptor_wait"
+            k.emit(f"if {i} < {items}: {wait}({ahead})", f"else: {wait}(0)")
         with k.under(f"if {i} >= {ahead}:"):
             slot = f"({i} - {ahead}) % {stages}"
             if full:
                 k.emit(f"tlx.barrier_wait({full}[{slot}], ({i} - {ahead}) // {stages} & 1)")
             keep(k, f"tlx.local_load({ring[slot]})", shape, dtype)
-            if how != "async_load":  # Another statement's groups would count in the wait.
+            if how not in (*BY_GROUP, "tdm"):  # Another statement's groups would count in the wait.
                 k.block()
-    k.emit(*["tlx.async_load_wait_group(0)"] * (how == "async_load"))
+    k.emit(*["tlx.async_load_wait_group(0)"] * (how in BY_GROUP))
 
 
-@statement(cost=2, when=lambda k: k.at.trips <= 4)
+@statement(cost=2, when=lambda k: k.at.trips <= 4, needs="tma tdm")
 def store_pipeline(k: Writer) -> None:
     """Several stores are in flight while the next buffer is written."""
     dtype = pick_dtype(k)
@@ -165,7 +177,7 @@ def store_pipeline(k: Writer) -> None:
     with repeat(k, pick_trips(k, (2, 4, 6))) as i:
         tile, buffer = scratch_tile(k, dtype, shape, each_trip=True), ring[f"{i} % {stages}"]
         early = k.chance("read only", 50)
-        k.emit(f"tlx.async_descriptor_store_wait({stages - 1}, read_only={early})")
+        wait_for_stores(k, stages - 1, f", read_only={early}")
         k.emit(f"tlx.local_store({buffer}, {tensor(k, shape, dtype)})")
         start_store(k, pick_store(k, tile), tile, buffer)
-    k.emit("tlx.async_descriptor_store_wait(0)")
+    wait_for_stores(k)

@@ -42,7 +42,7 @@ def _neighbours(k: Writer) -> tuple[str, str]:
     return f"(rank + {step}) % {k.cluster}", f"(rank + {k.cluster - step}) % {k.cluster}"
 
 
-@statement(weight=6, cost=2, when=in_cluster)
+@statement(weight=6, cost=2, when=in_cluster, needs="clusters")
 def remote_write(k: Writer) -> None:
     dtype = pick_dtype(k)
     shape, (peer, _) = pick_shape(k, dtype=dtype), _neighbours(k)
@@ -69,7 +69,7 @@ def remote_write(k: Writer) -> None:
         k.emit(_SYNC)
 
 
-@statement(weight=3, cost=2, when=in_cluster)
+@statement(weight=3, cost=2, when=in_cluster, needs="tma_multicast")
 def multicast(k: Writer) -> None:
     """One CTA loads a tile for all."""
     dtype = pick_dtype(k)
@@ -87,7 +87,7 @@ def multicast(k: Writer) -> None:
     k.emit(_SYNC)
 
 
-@statement(weight=6, cost=2, when=in_cluster)
+@statement(weight=6, cost=2, when=in_cluster, needs="clusters")
 def exchange(k: Writer) -> None:
     """Each CTA reads what another has written to global memory."""
     dtype = pick_dtype(k)

@@ -24,7 +24,7 @@ def _is_roomy(k: Writer) -> bool:
     return k.at.task is k.main and k.max_warps <= 16
 
 
-def _in_buffers(k: Writer, shape: Shape, dtype: DType, transposed: bool) -> Operand:
+def in_buffers(k: Writer, shape: Shape, dtype: DType, transposed: bool) -> Operand:
     slots, stored = k.pick("slots", [1, 1, 2]), shape[::-1] if transposed else shape
     array = buffers(k, stored, dtype, slots)
     with repeat(k, slots) as slot:
@@ -38,18 +38,21 @@ def left_operand(k: Writer, shape: Shape, dtype: DType, asynchronous: bool) -> O
     if how == "fresh":
         return lambda: tensor(k, shape, dtype)
     if how == "buffer":
-        return _in_buffers(k, shape, dtype, dtype.size == 2 and k.chance("transposed", 30))
+        return in_buffers(k, shape, dtype, dtype.size == 2 and k.chance("transposed", 30))
     with k.placed(k.at.task.top if k.chance("at the top", 40) else None):
         if how == "kept":
             name = k.let("a", tensor(k, shape, dtype))
         else:
-            name = k.let("a", f"tlx.local_load({_in_buffers(k, shape, dtype, False)()})")
+            name = k.let("a", f"tlx.local_load({in_buffers(k, shape, dtype, False)()})")
     return lambda: name
 
 
 def _right_operand(k: Writer, shape: Shape, dtype: DType, asynchronous: bool) -> Operand:
     if asynchronous:  # Only 16-bit types may have N contiguous.
-        return _in_buffers(k, shape, dtype, dtype.size != 2 or k.chance("transposed", 50))
+        return in_buffers(k, shape, dtype, dtype.size != 2 or k.chance("transposed", 50))
+    if k.has("amdgcn") and k.chance("from a buffer", 70):
+        buffer = in_buffers(k, shape, dtype, k.chance("transposed", 50))
+        return lambda: f"tlx.local_load({buffer()})"
     with k.placed(k.at.task.top if k.chance("at the top", 20) else None):
         name = k.let("b", tensor(k, shape, dtype))
     return lambda: name
@@ -68,10 +71,10 @@ def _extent(k: Writer, name: str, rows: int, usual: list[int], uneven: list[int]
 
 
 def _is_asynchronous(k: Writer) -> bool:
-    return k.way("dot", ["async_dot", "async_dot", "tl.dot"]) == "async_dot"
+    return k.way("dot", ["async_dot"] * 2 * k.has("register_dots") + ["tl.dot"]) == "async_dot"
 
 
-def _product(asynchronous: bool, *operands: str) -> str:
+def product(asynchronous: bool, *operands: str) -> str:
     listed = ", ".join(operands)
     return (
         f"tlx.async_dot_wait(0, tlx.async_dot({listed}))" if asynchronous else f"tl.dot({listed})"
@@ -98,7 +101,7 @@ def dot(k: Writer) -> None:
     b = _right_operand(k, (depth, n), dtype, asynchronous)
     k.block()
     result = ["out_dtype=tl.int32"] * (dtype == I8)
-    keep(k, _product(asynchronous, a(), b(), *result), (m, n), I32 if result else F32)
+    keep(k, product(asynchronous, a(), b(), *result), (m, n), I32 if result else F32)
 
 
 @statement(weight=1.5, cost=3, when=_fits)
@@ -121,7 +124,7 @@ def accumulation(k: Writer) -> None:
             k.unreadable = ""
             k.emit(f"{acc} = tlx.async_dot_wait(1, {acc})")
         else:
-            line = f"{acc} = {_product(asynchronous, a(), b(), acc)}"
+            line = f"{acc} = {product(asynchronous, a(), b(), acc)}"
             if k.chance("branch", 40):
                 k.emit(f"if {condition(k)[0]}: {line}", f"else: {acc} = 1 - {acc}")
             else:
@@ -130,7 +133,7 @@ def accumulation(k: Writer) -> None:
     k.emit(*[f"{acc} = tlx.async_dot_wait(0, {acc})"] * in_flight)
 
 
-@statement(cost=4, when=_fits)
+@statement(cost=4, when=_fits, needs="register_dots")
 def overlapped_dots(k: Writer) -> None:
     """Two dots are in flight, and the first one's result is used while the second runs."""
     dtype, m, depth = k.pick("dtype", [F16, BF16]), _rows(k), k.pick("k", [16, 32, 64])
@@ -160,7 +163,7 @@ def chained_dots(k: Writer) -> None:
     c = _right_operand(k, (inner, n), dtype, second)
     acc = variable(k, (m, n), F32)
     with repeat(k, pick_trips(k)):
-        scores = k.let("scores", _product(first, a(), b()))
+        scores = k.let("scores", product(first, a(), b()))
         _adjust(k, scores, (m, inner))
         k.block([0, 0, 0, 1])
-        k.emit(f"{acc} = {_product(second, f'{scores}.to({dtype})', c(), acc)}")
+        k.emit(f"{acc} = {product(second, f'{scores}.to({dtype})', c(), acc)}")

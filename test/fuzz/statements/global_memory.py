@@ -18,7 +18,7 @@ from fuzz.values import (
 from fuzz.writer import Writer, statement
 
 
-@statement(cost=2)
+@statement(cost=2, needs="tma")
 def overhang(k: Writer) -> None:
     """A TMA copy whose box lies partly outside its tensor."""
     dtype = pick_dtype(k)
@@ -57,7 +57,9 @@ def round_trip(k: Writer) -> None:
     dtype = pick_dtype(k)
     tile = scratch_tile(k, dtype, pick_shape(k, dtype=dtype, per_thread=32))
     steps = k.pick("steps", ["write read"] * 4 + ["read write", "write write read"])
-    between = k.way("between", ["nothing", "debug_barrier", "debug_barrier", "fence"])
+    between = k.way(
+        "between", ["nothing", "debug_barrier", "debug_barrier", *["fence"] * k.has("ptx")]
+    )
     lines = {"debug_barrier": ["tl.debug_barrier()"], "fence": ['tlx.fence("gpu")']}
     with repeat(k, pick_trips(k)):
         for step in steps.split():

@@ -57,7 +57,7 @@ def tile_scheduler(k: Writer) -> None:
                     k.emit(f"{tile} = {name}.{call}({turn})", f"{turn} += 1")
 
 
-@statement(weight=1, cost=0)
+@statement(weight=1, cost=0, needs="dependent_launch")
 def dependent_launch(k: Writer) -> None:
     """The launch also gets `launch_pdl=True`, and begins with a wait."""
     k.emit(f"tlx.{k.way('gdc', ['gdc_launch_dependents', 'gdc_wait'])}()")

@@ -9,7 +9,7 @@ _POOL = 4  # Pages.
 _ENTRIES = 16
 
 
-@statement(weight=1.5, cost=2)
+@statement(weight=1.5, cost=2, needs="tma")
 def paged_load(k: Writer) -> None:
     """A task writes a page table, and loads some of its pages, perhaps past its end."""
     dtype, count = k.pick("dtype", [F16, F32, I8]), k.pick("pages", [1, 2, 4, 8])
@@ -32,7 +32,7 @@ def paged_load(k: Writer) -> None:
     keep(k, f"tlx.local_load({buffer})", shape, dtype)
 
 
-@statement(cost=2)
+@statement(cost=2, needs="tma")
 def gathered_rows(k: Writer) -> None:
     """An `async_load` takes each row from where an index says, and signals a barrier."""
     dtype = k.pick("dtype", [F16, F32, I8])

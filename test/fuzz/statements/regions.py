@@ -5,7 +5,7 @@ from dataclasses import replace
 from fuzz.arena import BF16, F16, F32, I8, I32, I64, Shape, Tile
 from fuzz.rings import Ring
 from fuzz.statements.clusters import in_cluster, of_rank, publish_barriers
-from fuzz.statements.dots import left_operand
+from fuzz.statements.dots import left_operand, product
 from fuzz.storage import allocate, descriptor, fits_tma
 from fuzz.tasks import Role, Signal, inside, outside_regions, plan, region
 from fuzz.transfers import (
@@ -167,14 +167,16 @@ def across_a_region(k: Writer) -> None:
 
 
 def _consume(k: Writer, ring: Ring, use: str, tile: Tile, items: int) -> None:
-    dtype, shape = tile.dtype, tile.shape
+    dtype, shape, asynchronous = tile.dtype, tile.shape, k.has("register_dots")
     if use == "dot":
         rows = 16 * k.at.task.warps
-        a, acc = left_operand(k, (rows, shape[0]), dtype, True), variable(k, (rows, shape[1]), F32)
+        a = left_operand(k, (rows, shape[0]), dtype, asynchronous)
+        acc = variable(k, (rows, shape[1]), F32)
     with repeat(k, items) as i:
         buffer = ring.wait(i)
         if use == "dot":
-            k.emit(f"{acc} = tlx.async_dot_wait(0, tlx.async_dot({a()}, {buffer}, {acc}))")
+            b = buffer if asynchronous else f"tlx.local_load({buffer})"
+            k.emit(f"{acc} = {product(asynchronous, a(), b, acc)}")
             ring.release(i)
         elif use == "store":
             target = scratch_tile(k, dtype, shape, each_trip=True)
@@ -193,7 +195,7 @@ def _consume(k: Writer, ring: Ring, use: str, tile: Tile, items: int) -> None:
 @statement(weight=4, cost=3, when=outside_regions)
 def ring(k: Writer) -> None:
     """A producer runs some stages ahead of its consumers."""
-    use = k.way("consume", ["load", "load", "dot", "store"])
+    use = k.way("consume", ["load", "load", "dot", *["store"] * k.has("tma")])
     producer, consumer = tasks = plan(k, [Role(), Role(dots=use == "dot", replicated=True)])
     shape: Shape
     if use == "dot":
@@ -204,7 +206,13 @@ def ring(k: Writer) -> None:
         shape = pick_shape(k, dtype=dtype, warps=min(producer.warps * 2, consumer.warps))
     model, items = Tile(dtype, shape, "0", "0", 0), pick_trips(k, (1, 3, 5, 8, 12))
     share = replace(model, shape=(shape[0] // k.cluster, *shape[1:]))
-    may_share = in_cluster(k) and len(shape) == 2 and share.shape[0] >= 8 and fits_tma(share)
+    may_share = (
+        in_cluster(k)
+        and len(shape) == 2
+        and share.shape[0] >= 8
+        and fits_tma(k, share)
+        and k.has("tma_multicast")
+    )
     how = k.way("ring", ["barriers", "pipe", *["multicast"] * 6 * may_share])
     slots = Ring(k, model, consumer.replicas, how)
     if how == "multicast" and k.at.nested:

@@ -38,7 +38,8 @@ _ARITHMETIC = {
 @statement(weight=4)
 def reduction(k: Writer) -> None:
     shape, dtype = pick_shape(k, _ANY), k.pick("dtype", [I32, I32, F32, I64])
-    op = k.way("reduce", ["sum", "sum", "sum", "max", "min", "argmax", "xor_sum", "task_any"])
+    ops = ["sum", "sum", "sum", "max", "min", "argmax", "xor_sum", *["task_any"] * k.has("ptx")]
+    op = k.way("reduce", ops)
     dtype = I32 if op == "xor_sum" else dtype
     value = tensor(k, shape, dtype)
     if op == "task_any":

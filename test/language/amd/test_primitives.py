@@ -208,7 +208,7 @@ def staged_kernel(a, b, out, steps, LAG: tl.constexpr):
     tl.store(out + grid_of(128, 128), acc)
 
 
-@pytest.mark.needs("amdgcn")
+@pytest.mark.needs("mfma")
 def test_warp_pipeline_through_registers(device, lag=False):
     a, b = integers(3, 128, 32, device=device), integers(32, 128, device=device)
     out = torch.empty(128, 128, device=device)
@@ -238,7 +238,7 @@ def pinned_kernel(a, b, out, steps):
     tl.store(tlx.assume_uniform(out) + at, tlx.release_layout(half))
 
 
-@pytest.mark.needs("amdgcn")
+@pytest.mark.needs("mfma")
 def test_pinned_mfma(device):
     a, b = integers(64, 32, device=device), integers(32, 64, device=device)
     out = torch.empty(64, 32, device=device)
@@ -307,7 +307,7 @@ def hinted_kernel(x, out, steps, OWN: tl.constexpr, GROUP: tl.constexpr, LATE: t
     tl.store(out + grid_of(64, 64), acc)
 
 
-@pytest.mark.needs("amdgcn")
+@pytest.mark.needs("mfma")
 def test_address_hints(device):
     x = integers(2, 64, 64, device=device)
     for hints in (
@@ -346,13 +346,13 @@ def regions_kernel(x, table, out, rounds):
 
 
 @pytest.mark.needs("amdgcn")
-def test_regions_in_a_loop(device):
+def test_regions_in_a_loop(device, warp_size):
     x = integers(3, 1024, device=device, dtype=torch.float32)
     table, out = torch.tensor([2, 0, 1], dtype=torch.int32, device=device), x.new_empty(7)
     regions_kernel[(1,)](x, table, out, 3)
     totals = ((x - x.amax(1, keepdim=True)).sum(1) + x[:, 0])[table]
     equal(out[:6], totals.repeat_interleave(2))
-    assert 256 <= out[6] < 320  # A thread of the fifth wave.
+    assert out[6] // warp_size == 4  # A thread of the fifth wave.
 
 
 @triton.jit
@@ -502,7 +502,7 @@ def columns_kernel(x, out, SHIFT: tl.constexpr = 0):
     tl.store(out + cells, tlx.buffer_load(x, cells + SHIFT, contiguity=2))
 
 
-@pytest.mark.needs("amdgcn")
+@pytest.mark.needs("mfma")
 def test_contiguity_along_a_threads_registers(device):
     x, out = torch.arange(512.0, device=device), torch.zeros(512, device=device)
     columns_kernel[(1,)](x, out)

@@ -77,6 +77,23 @@ def test_dots_without_barriers_block(device, sizes, dtype, out, a_in, ctas):
     assert torch.equal(c.cpu().float(), 3 * a @ b.T)
 
 
+def test_a_blocking_paired_dot_needs_only_the_even_cta(device):
+    @triton.jit
+    def kernel(a, b, c, trips):
+        cta = tl.program_id(0)
+        left, right = staged(a + cta * 4096, 128, 32, SMEM), staged(b + cta * 512, 16, 32, SMEM)
+        acc = tlx.local_alloc((128, 32), tl.float32, 1, TMEM)[0]
+        tlx.cluster_barrier()
+        for trip in range(trips * (1 - cta)):
+            tlx.async_dot(left, tlx.local_trans(right), acc, trip > 0, two_ctas=True)
+        tlx.cluster_barrier()
+        tl.store(c + cta * 4096 + offsets(128, 32), tlx.local_load(acc))
+
+    a, b, c = small_integers(256, 32), small_integers(32, 32), torch.empty(256, 32, device=device)
+    kernel[(2,)](a.half().to(device), b.half().to(device), c, 3, ctas_per_cga=(2, 1, 1))
+    assert torch.equal(c.cpu(), 3 * a @ b.T)
+
+
 def test_slices_as_operands_beside_tl_dot(device):
     @triton.jit
     def kernel(a, b, c):

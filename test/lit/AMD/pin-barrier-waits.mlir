@@ -7,8 +7,9 @@
 "llvm.fence"() : () -> ()
 "rocdl.s.barrier"() : () -> ()
 
-// A barrier between pipeline stages orders no memory.
+// A barrier without a fence waits for nothing, but no load may sink past it.
 // CHECK-NEXT: "test.stage"
+// CHECK-NEXT: "llvm.inline_asm"() {{.*}}~{memory}
 // CHECK-NEXT: "rocdl.s.barrier"
 "test.stage"() : () -> ()
 "rocdl.s.barrier"() : () -> ()

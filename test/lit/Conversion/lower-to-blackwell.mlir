@@ -14,10 +14,11 @@ module attributes {tlx.target = "sm100"} {
   %tile = tlx.tmem_view %tiles[%i] : !tlx.array<2 x !tile> -> !tile
   // CHECK: "tcgen05.fence::after_thread_sync; tcgen05.ld.sync.aligned.32x32b.x32.b32 {$0, {{.*}}, $31}, [$64 + 0];
   // CHECK-SAME: tcgen05.ld.sync.aligned.32x32b.x32.b32 {$32, {{.*}}, $63}, [$64 + 32];
-  // CHECK-SAME: tcgen05.wait::ld.sync.aligned; tcgen05.fence::before_thread_sync;"
+  // Only the ends of a run of accesses have fences.
+  // CHECK-SAME: tcgen05.wait::ld.sync.aligned;"
   %0 = tlx.tmem_load %tile : !tile -> tensor<128x64xf32>
   %half = tlx.tmem_reinterpret %tile : !tile -> !half
-  // CHECK: tcgen05.ld.sync.aligned.16x32bx2.x2.b32 {$0, $1}, [$2 + 0], 2;
+  // CHECK: "tcgen05.ld.sync.aligned.16x32bx2.x2.b32 {$0, $1}, [$2 + 0], 2;
   // CHECK: lane = {{\[\[}}1, 0], [2, 0], [4, 0], [8, 0], [0, 4]], warp = {{\[\[}}16, 0], [32, 0]]
   %1 = tlx.tmem_load %half : !half -> tensor<64x8xf16>
   // CHECK: tcgen05.st.sync.aligned.16x32bx2.x2.b32 [$0 + 0], 2, {$1, $2}; tcgen05.wait::st.sync.aligned;
@@ -53,14 +54,19 @@ module attributes {tlx.target = "sm100"} {
   // CHECK: mapa.shared::cluster.u32
   // CHECK: cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.cta_group::2 [
   tlx.descriptor_load %desc[%i, %i] into %b signal %bar if %p {two_ctas} : !desc, !b
-  // CHECK: tcgen05.fence::after_thread_sync; .reg .pred elected; elect.sync _|elected, -1;
-  // CHECK-SAME: add.u32 low, $0, 16777216; mov.b64 right, {low, 0x40004040};
-  // CHECK-SAME: @elected tcgen05.mma.cta_group::2.kind::f16 [${{.}}], [${{.}} + 0], right, 0x10410490, $3;
-  // CHECK-SAME: add.u32 low, $0, 16777344;
-  // CHECK-SAME: [${{.}} + 8], right, 0x10410490, $4;
+  // CHECK: add.u32 low, $1, 16777216; mov.b64 $0, {low, 0x40004040};
+  // CHECK: add.u32 low, $1, 16777344;
+  // CHECK: @!$0 bra.uni skipped; tcgen05.fence::after_thread_sync; .reg .pred elected; elect.sync _|elected, -1;
+  // CHECK-SAME: @elected tcgen05.mma.cta_group::2.kind::f16 [${{.}}], [${{.}} + 0], ${{.}}, 0x10410490, $4;
+  // CHECK-SAME: [${{.}} + 8], ${{.}}, 0x10410490, $6;
   tlx.mma %a, %b into %d use_acc %p if %p {two_ctas} : !a, !b, !d
-  // CHECK: @elected tcgen05.commit.cta_group::2.mbarrier::arrive::one.shared::cluster.multicast::cluster.b64 [$1], $0;
+  // CHECK: @elected tcgen05.commit.cta_group::2.mbarrier::arrive::one.shared::cluster.multicast::cluster.b64 [$2], $1;
   tlx.mma_commit [%bar] if %p
+  // CHECK: @elected tcgen05.commit.cta_group::2.mbarrier::arrive::one.shared::cluster.b64 [$1];
+  tlx.mma_commit [%bar] if %p {local}
+  // CHECK: red.release.cluster.shared::cluster.add.s32 [${{.}}], 1;
+  // CHECK: ld.acquire.cluster.shared::cta.s32 seen, {{.*}} @done red.relaxed.cluster.shared::cta.add.s32 [$0], -1;
+  tlx.pair_relay %bar if %p
   // CHECK: barrier.cluster.arrive.aligned
   // CHECK: tcgen05.dealloc.cta_group::2
   "tt.return"() : () -> ()
@@ -91,14 +97,14 @@ module attributes {tlx.target = "sm100"} {
   %d = tlx.tmem_view %ds[%i] : !tlx.array<1 x !d> -> !d
   %bar = tlx.view %bars[%i] : !tlx.array<1 x !tlx.barrier> -> !tlx.barrier
   %part = tlx.tmem_slice %d {offset = 8} : !d -> !tlx.tmem<128x8xf32>
-  // CHECK: mov.b64 source, {low, 0xc0004010}; @elected tcgen05.cp.cta_group::1.128x256b [$1 + 0], source;
+  // CHECK: mov.b64 source, {low, 0xc0004010}; @elected tcgen05.cp.cta_group::1.128x256b [$2 + 0], source;
   tlx.tmem_copy %w into %part if %p : !words, !tlx.tmem<128x8xf32>
-  // CHECK: mov.b64 source, {low, 0x4008}; @elected tcgen05.cp.cta_group::1.32x128b.warpx4 [$1 + 0], source;
+  // CHECK: mov.b64 source, {low, 0x4008}; @elected tcgen05.cp.cta_group::1.32x128b.warpx4 [$2 + 0], source;
   tlx.tmem_copy %blocks into %s if %p : !blocks, !scales
-  // CHECK: tcgen05.mma.cta_group::1.kind::mxf8f6f4.block_scale.scale_vec::1X [$2], left, right, 0x8a10400, [$3 + 0], [$4 + 0], $5;
+  // CHECK: tcgen05.mma.cta_group::1.kind::mxf8f6f4.block_scale.scale_vec::1X [$3], $1, $2, 0x8a10400, [$4 + 0], [$5 + 0], $6;
   // CHECK-SAME: 0x28a10410, {{.*}} 0x48a10420, {{.*}} 0x68a10430,
   tlx.mma %a, %a into %d use_acc %p if %p scales(%s, %s : !scales, !scales) {a_format = "e4m3", b_format = "e5m2"} : !tile, !tile, !d
-  // CHECK: @elected tcgen05.commit.cta_group::1.mbarrier::arrive::one.shared::cluster.b64 [$0];
+  // CHECK: @elected tcgen05.commit.cta_group::1.mbarrier::arrive::one.shared::cluster.b64 [$1];
   tlx.mma_commit [%bar] if %p
   "tt.return"() : () -> ()
 }) : () -> ()
@@ -131,15 +137,17 @@ module attributes {tlx.target = "sm100"} {
   %ints = tlx.tmem_reinterpret %d : !d -> !ints
   %wt = tlx.trans %w [1, 0] : !words -> !tlx.buffer<8x128xf32>
   %bt = tlx.trans %b [1, 0] : !bytes -> !tlx.buffer<64x128xi8>
-  // CHECK: mov.b64 left, {low, 0xc0004010};{{.*}} tcgen05.mma.cta_group::1.kind::tf32 [$2], left, right, 0x8200910, $3;
+  // CHECK: mov.b64 $0, {low, 0xc0004010};
+  // CHECK: tcgen05.mma.cta_group::1.kind::tf32 [$3], $1, $2, 0x8200910, $4;
   tlx.mma %w, %wt into %d use_acc %p if %p : !words, !tlx.buffer<8x128xf32>, !d
-  // CHECK: mov.b64 left, {low, 0x80004020};{{.*}} tcgen05.mma.cta_group::1.kind::i8 [$2], left, right, 0x82004a0, $3;
+  // CHECK: mov.b64 $0, {low, 0x80004020};
+  // CHECK: tcgen05.mma.cta_group::1.kind::i8 [$3], $1, $2, 0x82004a0, $4;
   tlx.mma %b, %bt into %ints use_acc %p if %p : !bytes, !tlx.buffer<64x128xi8>, !ints
-  // CHECK: tcgen05.mma.cta_group::1.kind::f8f6f4 [$2], left, right, 0x8210490, $3;
+  // CHECK: tcgen05.mma.cta_group::1.kind::f8f6f4 [$3], $1, $2, 0x8210490, $4;
   tlx.mma %f, %f into %d use_acc %p if %p : !fp8, !fp8, !d
-  // CHECK: kind::mxf4.block_scale.scale_vec::2X [$2], left, right, 0x8a00480, {{.*}} 0x48a004a0,
+  // CHECK: kind::mxf4.block_scale.scale_vec::2X [$3], $1, $2, 0x8a00480, {{.*}} 0x48a004a0,
   tlx.mma %b, %bt into %d use_acc %p if %p scales(%s, %s : !scales, !scales) {a_format = "e2m1", b_format = "e2m1"} : !bytes, !tlx.buffer<64x128xi8>, !d
-  // CHECK: kind::mxf8f6f4.block_scale.scale_vec::1X [$2], left, right, 0x8a10680, {{.*}} 0x68a106b0,
+  // CHECK: kind::mxf8f6f4.block_scale.scale_vec::1X [$3], $1, $2, 0x8a10680, {{.*}} 0x68a106b0,
   tlx.mma %padded, %f into %d use_acc %p if %p scales(%s, %s : !scales, !scales) {a_format = "e2m1", b_format = "e5m2"} : !bytes, !fp8, !d
   "tt.return"() : () -> ()
 }) : () -> ()
@@ -163,7 +171,7 @@ module attributes {tlx.target = "sm100"} {
   // CHECK: [16, 0]], warp = {{\[\[}}32, 0], [0, 0]]
   // CHECK: tcgen05.st.sync.aligned.32x32b.x8.b32
   tlx.tmem_store %a, %x : !a, tensor<64x16xf16>
-  // CHECK: tcgen05.mma.cta_group::2.kind::f16 [${{.}}], [${{.}} + 0], right, 0x8090010,
+  // CHECK: tcgen05.mma.cta_group::2.kind::f16 [${{.}}], [${{.}} + 0], ${{.}}, 0x8090010,
   tlx.mma %a, %b into %d use_acc %p if %p {two_ctas} : !a, !b, !d
   // CHECK: tcgen05.ld.sync.aligned.32x32b.x16.b32
   // CHECK: [16, 0]], warp = {{\[\[}}32, 0], [0, 16]]

@@ -30,14 +30,14 @@
 !desc = !tt.tensordesc<tensor<8x128xf16>>
 "tt.func"() ({
 ^entry(%i: i32, %p: i1, %desc: !desc):
-  // CHECK: mbarrier.init.shared::cta.b64 [$1 + 0], 3; {{.*}} [$1 + 8], 3;
+  // CHECK: @!$0 bra skipped; mbarrier.init.shared::cta.b64 [$1 + 0], 3; {{.*}} [$1 + 8], 3; skipped:
   %all = tlx.alloc_barriers count 3 : !tlx.array<2 x !tlx.barrier>
   %full = tlx.view %all[%i] : !tlx.array<2 x !tlx.barrier> -> !tlx.barrier
   %tiles = tlx.alloc : !tlx.array<1 x !tile>
   %tile = tlx.view %tiles[%i] : !tlx.array<1 x !tile> -> !tile
   // CHECK: mbarrier.arrive.expect_tx.shared::cta.b64 _, {{.*}}, 2048;
   tlx.barrier_expect %full bytes 2048 if %p
-  // CHECK: @elected cp.async.bulk.tensor.2d{{.*}} + 0],
+  // CHECK: bra.uni skipped; {{.*}} @elected cp.async.bulk.tensor.2d{{.*}} + 0],
   // CHECK: @elected cp.async.bulk.tensor.2d{{.*}} + 1024],
   tlx.descriptor_load %desc[%i, %i] into %tile signal %full if %p : !desc, !tile
   // CHECK: bra over; again: mbarrier.try_wait.parity

@@ -1,8 +1,8 @@
 // RUN: tlx-opt %s --split-input-file --tlx-report-lowered -o /dev/null | FileCheck %s
 
-// CHECK: {"allocations":[],"async_copies":1,"buffer_pointers":1,"casts":1,"dot_k_bytes":[64],
-// CHECK-SAME: "dot_operands":1,"dots":2,"enter":1,"looping_workers":1,"pin":1,"recompute":1,
-// CHECK-SAME: "register_groups":1,"rejoin":1}
+// CHECK: {"allocations":[],"anchors":0,"async_copies":1,"buffer_pointers":1,"casts":1,"dot_k_bytes":[64],
+// CHECK-SAME: "dot_operands":1,"dots":2,"enter":1,"linear_layouts":0,"looping_workers":1,"pin":1,
+// CHECK-SAME: "recompute":1,"reductions":0,"register_groups":1,"rejoin":1}
 "tt.func"() ({
 ^entry(%a: tensor<16x32xbf16>, %i: i32):
   %0 = "ttg.convert_layout"(%a) : (tensor<16x32xbf16>) -> tensor<16x32xbf16, #ttg.dot_op<{}>>
@@ -29,7 +29,7 @@
 // CHECK: {"allocations":[{"dtype":"f16","file":"k.py","line":2,"location":"loc(\"k.py\":2:0)",
 // CHECK-SAME: "nbytes":1024,"offset":128,"shape":[2,16,16]},
 // CHECK-SAME: {"file":"k.py","line":3,"location":"loc(\"k.py\":3:0)","offset":2048},
-// CHECK-SAME: {"file":"k.py","line":4,"offset":0}],"async_copies":0,
+// CHECK-SAME: {"file":"k.py","line":4,"offset":0}],"anchors":0,"async_copies":0,
 %0 = "ttg.local_alloc"() {allocation.offset = 128} : () -> !ttg.memdesc<2x16x16xf16, #ttg.x> loc("k.py":2:0)
 %1 = "ttg.local_alloc"() {allocation.offset = 2048} : () -> !ttg.memdesc<4x!tt.ptr<f16>, #ttg.x> loc("k.py":3:0)
 "ttg.convert_layout"() {allocation.offset = 0} : () -> () loc("k.py":4:0)

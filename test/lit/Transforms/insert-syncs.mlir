@@ -110,3 +110,26 @@
   tlx.barrier_wait %full parity %i if %p
   %0 = tlx.dot %tile, %tile, %acc use_acc %p if %p : !tile, !tile -> tensor<64x64xf32>
 }) : () -> ()
+
+// -----
+
+// Scratch may have had the bytes that a copy writes, unless the kernel starts here.
+!tile = !tlx.buffer<8x64xf16>
+!desc = !tt.tensordesc<tensor<8x64xf16>>
+"tt.func"() ({
+^entry(%i: i32, %p: i1, %desc: !desc, %full: !tlx.barrier, %values: tensor<64xf32>):
+  // CHECK: tlx.storage {alignment = 1024
+  // CHECK-NEXT: tlx.alloc
+  %first = tlx.storage {alignment = 1024 : i64, size = 1024 : i64}
+  %early = tlx.alloc in(%first : !tlx.storage) {offset = 0 : i64} : !tlx.array<1 x !tile>
+  "test.takes_scratch"(%values) : (tensor<64xf32>) -> ()
+  // CHECK: tlx.storage {alignment = 1024
+  // CHECK-NEXT: tlx.fence "async_shared"
+  // CHECK-NEXT: tlx.task_sync
+  %second = tlx.storage {alignment = 1024 : i64, size = 1024 : i64}
+  %late = tlx.alloc in(%second : !tlx.storage) {offset = 0 : i64} : !tlx.array<1 x !tile>
+  %one = tlx.view %early[%i] : !tlx.array<1 x !tile> -> !tile
+  %two = tlx.view %late[%i] : !tlx.array<1 x !tile> -> !tile
+  tlx.descriptor_load %desc[%i, %i] into %one signal %full if %p : !desc, !tile
+  tlx.descriptor_load %desc[%i, %i] into %two signal %full if %p : !desc, !tile
+}) : () -> ()

@@ -1,13 +1,15 @@
 // RUN: tlx-opt %s --split-input-file --tlx-sync-cluster | FileCheck %s
 
 // CHECK: ^bb0
+// CHECK-NEXT: tlx.prefetch_descriptor
 // CHECK-NEXT: tlx.alloc_barriers
 // CHECK-NEXT: tlx.fence "mbarrier_init"
 // CHECK-NEXT: tlx.cluster_barrier relaxed
 // CHECK-NEXT: "test.earlier"
 "tt.func"() ({
-^entry(%i: i32, %p: i1):
+^entry(%i: i32, %p: i1, %desc: !tt.tensordesc<tensor<8x64xf16>>):
   "test.earlier"() : () -> ()
+  tlx.prefetch_descriptor %desc : !tt.tensordesc<tensor<8x64xf16>>
   %all = tlx.alloc_barriers count 1 : !tlx.array<1 x !tlx.barrier>
   %one = tlx.view %all[%i] : !tlx.array<1 x !tlx.barrier> -> !tlx.barrier
   tlx.barrier_arrive %one at %i count 1 if %p

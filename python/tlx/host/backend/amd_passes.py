@@ -30,7 +30,11 @@ def _running_on(module: Any, name: str) -> Iterator[Any]:
 
 
 def _kpack(options: Any, dot_k_bytes: Sequence[int]) -> int:
-    """How many MFMAs one read of LDS feeds. On gfx942 it takes two to fill 16 bytes."""
+    """How many MFMAs one read of LDS feeds. On gfx942 it takes two to fill 16 bytes.
+
+    Triton gets the 4 x 64 MFMAs of a narrow dot wrong when they are packed,
+    and crashes on a packed fp32 dot whose K is 16.
+    """
     is_narrow = TARGETS[options.arch].has("mfma") and not TARGETS[options.arch].has(
         "wide_lds_reads"
     )
@@ -83,7 +87,7 @@ def finish(module: Any, options: Any, split_pointers: bool) -> None:
             _amd.add_convert_to_buffer_ops(
                 manager,
                 options.arch,
-                knobs.amd.use_buffer_atomics,
+                False,  # Atomics: it cannot lower an exchange, and before 3.8 loses old values.
                 knobs.amd.buffer_ops_analyze_small_tensor_range,
             )
         passes.common.add_canonicalizer(manager)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,14 +11,14 @@ from triton._C.libtriton import gluon_ir
 
 from tlx.host.version import TRITON
 
-_MARK = "// tlx.dump_layout "  # Left by tlx-opt, with the call's number.
+_MARK = "// tlx.dump_layout "  # Left by tlx-opt, with the call's number and its pin's swizzle.
 
 
-def _flat(vectors: Sequence[Sequence[int]], shape: Sequence[int]) -> list[int]:
+def _flat(vectors: Sequence[Sequence[int]], shape: Sequence[int], swizzle: list[int]) -> list[int]:
     strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
-    return [
-        sum(x * stride for x, stride in zip(vector, strides, strict=True)) for vector in vectors
-    ]
+    images = {1 << bit: image for bit, image in enumerate(swizzle)}
+    bases = (sum(map(operator.mul, vector, strides)) for vector in vectors)
+    return [images.get(basis, basis) for basis in bases]
 
 
 def dumped_tensors(
@@ -32,17 +33,18 @@ def dumped_tensors(
             op.get_str_attr("asm_string") if op.get_name() == "tt.elementwise_inline_asm" else None
         )
         if text and text.startswith(_MARK):
-            marked[int(text.removeprefix(_MARK))] = op.get_operand(0)
+            number, *swizzle = map(int, text.removeprefix(_MARK).split())
+            marked[number] = op.get_operand(0), swizzle
 
     module.walk(visit)
     found = {}
-    for number, tensor in marked.items():
+    for number, (tensor, swizzle) in marked.items():
         shape = shapes[number]
         layout = builder.to_linear_layout(
             builder.get_gluon_layout_from_tensor(tensor)._to_ir(builder), shape
         )
         found[number] = (
-            _flat(layout.lane_bases + layout.warp_bases, shape),
-            _flat(layout.reg_bases, shape),
+            _flat(layout.lane_bases + layout.warp_bases, shape, swizzle),
+            _flat(layout.reg_bases, shape, swizzle),
         )
     return found

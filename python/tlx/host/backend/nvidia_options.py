@@ -13,18 +13,19 @@ from triton.backends.nvidia.compiler import CUDABackend, CUDAOptions
 from tlx.errors import warn_at
 from tlx.host.patching import wraps_method
 from tlx.host.runtime.launchers import Loaded, Start, only_checking
+from tlx.targets import having
 
 _MAX_CLUSTER = 8  # More needs an opt-in that Triton's launcher does not make.
 _SHAPES = ("ctas_per_cga", "preferred_ctas_per_cga")
 
 
-def cluster_shape(value: Any) -> tuple[int, int, int]:
-    """`ctas_per_cga`, checked."""
+def cluster_shape(value: Any, name: str = "ctas_per_cga") -> tuple[int, int, int]:
+    """The option `name`, checked."""
     valid = isinstance(value, (tuple, list)) and len(value) == 3
     if not valid or not all(isinstance(extent, int) and extent > 0 for extent in value):
-        raise ValueError(f"ctas_per_cga is {value!r}; it must be three positive integers (x, y, z)")
+        raise ValueError(f"{name} is {value!r}; it must be three positive integers (x, y, z)")
     if math.prod(value) > _MAX_CLUSTER:
-        raise ValueError(f"ctas_per_cga is {value!r}; a cluster has at most {_MAX_CLUSTER} CTAs")
+        raise ValueError(f"{name} is {value!r}; a cluster has at most {_MAX_CLUSTER} CTAs")
     return value[0], value[1], value[2]
 
 
@@ -34,21 +35,20 @@ class ClusterOptions(CUDAOptions):
 
     ctas_per_cga: tuple[int, int, int] | None = None
     launch_cluster: bool = False  # The PTX itself asks for the clusters, so this changes nothing.
-    preferred_ctas_per_cga: tuple[int, int, int] | None = None  # Checked, and then left as None.
+    preferred_ctas_per_cga: tuple[int, int, int] | None = None  # None unless it has an effect.
 
 
-def _check_preferred(value: Any, cluster: Any) -> None:
-    """A GPU may always fall back on `cluster`, so a kernel must be right with that alone."""
-    valid = cluster and isinstance(value, (tuple, list)) and len(value) == 3
-    pairs = zip(value, cluster, strict=True) if valid else ()
-    if not valid or not all(isinstance(x, int) and x > 0 and x % y == 0 for x, y in pairs):
+def preferred_shape(value: Any, cluster: Any, target: str) -> tuple[int, int, int] | None:
+    """`preferred_ctas_per_cga`, checked. None if every cluster has the shape `cluster`."""
+    if value is None:
+        return None
+    shape = cluster_shape(value, "preferred_ctas_per_cga")
+    if not cluster or any(x % y for x, y in zip(shape, cluster, strict=True)):
         raise ValueError(
             f"preferred_ctas_per_cga is {value!r} and ctas_per_cga is {cluster!r}; each of its "
             "three extents must be a positive multiple of that of ctas_per_cga"
         )
-    if tuple(value) != cluster:
-        reason = "Triton's launcher cannot ask for a preferred size of cluster"
-        warn_at(None, f"{reason}, so every cluster is ctas_per_cga={cluster}")
+    return shape if shape != cluster and target in having("preferred_clusters") else None
 
 
 def _parse_options(stock: Callable[..., Any], backend: Any, given: dict[str, Any]) -> Any:
@@ -57,9 +57,12 @@ def _parse_options(stock: Callable[..., Any], backend: Any, given: dict[str, Any
     fields = {**vars(stock(backend, given))}
     if given.get("ctas_per_cga") is not None:
         fields.update(ctas_per_cga=cluster_shape(given["ctas_per_cga"]), num_ctas=1)
-    if (preferred := given.get("preferred_ctas_per_cga")) is not None:
-        _check_preferred(preferred, fields.get("ctas_per_cga"))
-    return ClusterOptions(**fields)
+    wanted, cluster, arch = given.get(_SHAPES[1]), fields.get("ctas_per_cga"), fields["arch"]
+    preferred = preferred_shape(wanted, cluster, arch)
+    if wanted and not preferred and tuple(wanted) != cluster:
+        reason = f"{arch} has no preferred clusters, so every cluster is ctas_per_cga={cluster}"
+        warn_at(None, reason)
+    return ClusterOptions(**fields, preferred_ctas_per_cga=preferred)
 
 
 def _init_config(stock: Callable[..., Any], config: Any, *args: Any, **kwargs: Any) -> None:
@@ -87,11 +90,12 @@ class GridError(ValueError):
     """A grid does not suit the kernel's clusters."""
 
 
-def grid_error(name: str, grid: Sequence[int], cluster: Sequence[int]) -> ValueError:
+def grid_error(name: str, grid: Sequence[int], cluster: Sequence[int], preferred: Any) -> GridError:
     """For a grid that is not whole clusters. The driver's answer is only "invalid argument"."""
+    option = f"{_SHAPES[bool(preferred)]}={tuple(preferred or cluster)}"
     return GridError(
-        f"the grid of {name} is {tuple(grid)}; with ctas_per_cga={tuple(cluster)} each "
-        "extent must be a multiple of the cluster's"
+        f"the grid of {name} is {tuple(grid)}; with {option} each extent must be a multiple of the "
+        "cluster's"
     )
 
 
@@ -99,11 +103,12 @@ def checking_grid(start: Start, kernel: Loaded) -> Start:
     """`start`, after a look at the grid if the kernel has clusters."""
     if not (cluster := getattr(kernel.metadata, "ctas_per_cga", None)):
         return start
-    x, y, z = cluster
+    preferred = getattr(kernel.metadata, "preferred_ctas_per_cga", None)
+    x, y, z = preferred or cluster
 
     def checked(*args: Any) -> Any:
         if args[0] % x or args[1] % y or args[2] % z:
-            raise grid_error(kernel.metadata.name, args[:3], cluster)
+            raise grid_error(kernel.metadata.name, args[:3], cluster, preferred)
         return start(*args)
 
     return only_checking(checked, start)

@@ -70,7 +70,9 @@ def rewrite_in_clusters(rewrite: Callable[[Any, Callable[[Any], ast.expr]], None
     """Give `rewrite` each function's definition, and a way to name an object in that."""
 
     def visit_definition(stock: Any, generator: Any, node: Any) -> Any:
-        if math.prod(getattr(generator.builder.options, "ctas_per_cga", None) or ()) > 1:
+        options = vars(generator.builder.options)
+        largest = options.get("preferred_ctas_per_cga") or options.get("ctas_per_cga") or ()
+        if math.prod(largest) > 1:
             rewrite(node, ast.Constant)
         return stock(generator, node)
 

@@ -77,6 +77,7 @@ class MarkerEmitter(Emitter):
         self.semantic = generator.semantic
         options = generator.builder.options
         self.cluster = getattr(options, "ctas_per_cga", None) or (1, 1, 1)
+        self.preferred_cluster = getattr(options, "preferred_ctas_per_cga", None)
         generator.module.set_attr(USES_TLX, generator.builder.get_int32_attr(1))
         if current := generation.current():
             current.has_markers = True

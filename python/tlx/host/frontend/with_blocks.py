@@ -14,7 +14,7 @@ from triton.compiler.code_generator import CodeGenerator, enter_sub_region
 from tlx.errors import SourceLine
 from tlx.host.frontend.markers import MarkerEmitter, TaskContext, current_line
 from tlx.host.patching import wraps_method
-from tlx.host.values import BaseValue, Record, Value, handles_of, unwrap
+from tlx.host.values import BaseValue, Record, Value, handles_of, is_builtin, unwrap
 
 _UNNAMED = re.compile(r'loc\("[^"]*":\d')  # A location that is only a file's line.
 
@@ -112,12 +112,24 @@ class Statement:
             generator.dereference_name = lookup
 
 
+def _name_parts(generator: Any, record: Record, variable: str) -> None:
+    for suffix, part in record._named_parts():
+        part._set_name(generator.builder, f"{variable}.{suffix}")
+
+
+def _call(stock: Callable[..., Any], generator: Any, node: Any, fn: Any, *rest: Any) -> Any:
+    """Name a new record's parts now. Once a jit function has returned it, they share a location."""
+    result = stock(generator, node, fn, *rest)
+    if isinstance(result, Record) and is_builtin(fn):
+        _name_parts(generator, result, "")
+    return result
+
+
 def _set_value(stock: Callable[..., Any], generator: Any, name: str, value: Any) -> None:
     """Give arrays and a record's parts the names that reports show, such as `ring.full`."""
     stock(generator, name, value)
     if isinstance(value, Record):
-        for suffix, part in value._named_parts():
-            part._set_name(generator.builder, f"{name}.{suffix}")
+        _name_parts(generator, value, name)
     elif isinstance(value, Value) and _UNNAMED.match(str(value.handle.get_loc())):
         value._set_name(generator.builder, name)  # Triton names nothing in `a, b = ...`.
 
@@ -129,4 +141,5 @@ def install(generate: Callable[[Statement], bool]) -> None:
         return None if generate(Statement(generator, node)) else stock(generator, node)
 
     wraps_method(CodeGenerator, "visit_With", visit_with)
+    wraps_method(CodeGenerator, "call_Function", _call)
     wraps_method(CodeGenerator, "set_value", _set_value)

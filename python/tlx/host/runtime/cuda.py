@@ -1,9 +1,11 @@
-"""The few calls to NVIDIA's driver that the watchdog and the profiler need and Triton lacks."""
+"""The few calls to NVIDIA's driver that TLX needs and Triton lacks."""
 
 from __future__ import annotations
 
 import ctypes
 import functools
+import struct
+from collections.abc import Mapping, Sequence
 from ctypes import byref, c_char_p, c_int, c_size_t, c_uint, c_uint64, c_void_p
 from typing import Any
 
@@ -13,6 +15,10 @@ _NOT_READY = 600  # CUDA_ERROR_NOT_READY
 _NON_BLOCKING = 1  # CU_STREAM_NON_BLOCKING
 # CUdevice_attribute
 _ATTRIBUTES = {"multiprocessors": 16, "memory_kilohertz": 36, "memory_bus_bits": 37, "l2_bytes": 38}
+_LAUNCH_ATTRIBUTES = {"cooperative": 2, "cluster": 4, "overlaps": 6, "preferred_cluster": 11}
+_LAUNCH_ATTRIBUTE = struct.Struct("I4x3I52x")  # CUlaunchAttribute, with a value of three integers.
+_LAUNCH_CONFIG = struct.Struct("7IPPI4x")  # CUlaunchConfig
+_DEVICE_POINTER, _INVALID_VALUE = 3, 1  # CU_POINTER_ATTRIBUTE_ and CUDA_ERROR_
 
 
 @functools.cache
@@ -68,6 +74,37 @@ def global_beside(function: int, name: bytes) -> tuple[int, int]:
     _call("cuFuncGetModule", byref(module), c_void_p(function))
     _call("cuModuleGetGlobal_v2", byref(address), byref(size), module, c_char_p(name))
     return address.value, size.value
+
+
+def device_address(address: int) -> int:
+    """The address by which a kernel reaches a tensor's memory."""
+    found = c_uint64()
+    query = byref(found), c_int(_DEVICE_POINTER), c_uint64(address)
+    if address and _call("cuPointerGetAttribute", *query, also_fine=_INVALID_VALUE):
+        raise ValueError("a kernel's argument is a tensor that the GPU cannot reach; move it there")
+    return found.value
+
+
+def launch(
+    function: int,
+    grid: Sequence[int],
+    threads: int,
+    shared_bytes: int,
+    stream: int,
+    attributes: Mapping[str, Sequence[int]],
+    parameters: Sequence[bytes],
+) -> None:
+    """Queue a kernel. Each of `attributes`, such as "cluster", has up to three integers."""
+    packed = ctypes.create_string_buffer(
+        b"".join(
+            _LAUNCH_ATTRIBUTE.pack(_LAUNCH_ATTRIBUTES[name], *(*values, 0, 0)[:3])
+            for name, values in attributes.items()
+        )
+    )
+    listed = ctypes.addressof(packed), len(attributes)
+    config = _LAUNCH_CONFIG.pack(*grid, threads, 1, 1, shared_bytes, stream, *listed)
+    addresses = (c_char_p * len(parameters))(*parameters)
+    _call("cuLaunchKernelEx", config, c_void_p(function), addresses, None)
 
 
 def is_capturing(stream: int) -> bool:

@@ -10,7 +10,7 @@ from triton.backends.nvidia.driver import CudaLauncher
 from triton.runtime import driver
 
 from tlx.host.patching import wraps_method
-from tlx.host.runtime import tensor_maps
+from tlx.host.runtime import cluster_launch, tensor_maps
 from tlx.host.version import TRITON
 from tlx.targets import having
 
@@ -99,16 +99,21 @@ def install(*wrappers: Callable[[Start, Loaded], Start]) -> None:
     def init(stock: Callable[..., None], launcher: Any, source: Any, metadata: Any) -> None:
         kernel = Loaded(source, metadata)
         instrumented = bool(getattr(metadata, "instrumentation_mode", ""))  # It may add arguments.
+        prefers = getattr(metadata, "preferred_ctas_per_cga", None)
+        if prefers and instrumented:
+            raise ValueError("an instrumented kernel cannot take preferred_ctas_per_cga; drop it")
         maps = []
-        if kernel.takes_descriptors and not instrumented:
+        if prefers or (kernel.takes_descriptors and not instrumented):
             maps = [
                 tensor_maps.TensorMaps(each, kernel.needs_repair)
-                for each in metadata.tensordesc_meta
+                for each in metadata.tensordesc_meta or ()
             ]
             expanded = tensor_maps.expanded_source(kernel.signature, maps)
             stock(launcher, expanded, metadata._replace(tensordesc_meta=None))
-            bare = launcher.launch
-            plain = launcher.launch = tensor_maps.expanding(bare, kernel.signature, maps)
+            kinds = list(expanded.signature.values())
+            bare = cluster_launch.launcher(kinds, metadata) if prefers else launcher.launch
+            plain = tensor_maps.expanding(bare, kernel.signature, maps) if maps else bare
+            launcher.launch = plain
         else:
             stock(launcher, source, metadata)
             bare = plain = launcher.launch

@@ -143,7 +143,8 @@ class GlobalAccesses:
     ) -> tuple[Array, bool]:
         """The old values, and whether any has changed. Each round takes distinct addresses."""
         memory, changes = self._sim.memory, False
-        olds, todo = np.empty(addresses.size, dtype), np.arange(addresses.size)
+        olds = np.empty(addresses.size, dtype)
+        todo: Array = np.arange(addresses.size)
         while todo.size:
             firsts = todo if parts[0].is_run else np.unique(addresses[todo], return_index=True)[1]
             if firsts.size == addresses.size:

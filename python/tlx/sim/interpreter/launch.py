@@ -19,7 +19,12 @@ from tlx.compiler.api import compile_launch
 from tlx.compiler.report import Report
 from tlx.errors import CompileError, KernelError, KernelWarning, ResourceError, SourceLine, warn_at
 from tlx.host.backend.amd_options import TunedOptions
-from tlx.host.backend.nvidia_options import ClusterOptions, cluster_shape, grid_error
+from tlx.host.backend.nvidia_options import (
+    ClusterOptions,
+    cluster_shape,
+    grid_error,
+    preferred_shape,
+)
 from tlx.host.frontend.functions import definition_line, uses_tlx
 from tlx.host.interpreter import front_end, operators
 from tlx.host.runtime import autotuning, diversion
@@ -55,11 +60,16 @@ def _grid(value: Any, target: Target) -> Triple:
     return x, y, z
 
 
-def _cluster(given: Any, grid: Triple, name: str) -> Triple:
+def _clusters(
+    options: dict[str, Any], grid: Triple, name: str, target: Target
+) -> tuple[Triple, Triple | None]:
+    """The required shape, and the preferred one."""
+    given = options.get("ctas_per_cga")
     shape = (1, 1, 1) if given is None else cluster_shape(given)
-    if any(extent % size for extent, size in zip(grid, shape, strict=True)):
-        raise grid_error(name, grid, shape)
-    return shape
+    preferred = preferred_shape(options.get("preferred_ctas_per_cga"), given and shape, target.name)
+    if any(extent % size for extent, size in zip(grid, preferred or shape, strict=True)):
+        raise grid_error(name, grid, shape, preferred)
+    return shape, preferred
 
 
 def _warps(count: Any, target: Target, where: SourceLine) -> int:
@@ -120,7 +130,7 @@ def _launch(
     bound.apply_defaults()
     settings, where = current_settings(), definition_line(kernel)
     extents = _grid(grid(dict(bound.arguments)) if callable(grid) else grid, settings.target)
-    cluster = _cluster(kwargs.get("ctas_per_cga"), extents, kernel.fn.__name__)
+    cluster, preferred = _clusters(kwargs, extents, kernel.fn.__name__, settings.target)
     if unknown := sorted(kwargs.keys() - named.keys() - _OPTIONS):
         reason = (
             f"`{unknown[0]}` is neither a parameter of {kernel.fn.__name__} nor a launch option"
@@ -137,7 +147,7 @@ def _launch(
     overlaps = bool(kwargs.get("launch_pdl")) and settings.target.has("dependent_launch")
     stream = current_stream()
     launch = stream.begin(kernel.fn.__name__, overlaps)
-    sim = simulator(settings.target, settings.seed, extents, cluster, warps, launch)
+    sim = simulator(settings.target, settings.seed, extents, cluster, warps, launch, preferred)
     sim.semantic = Semantic(Builder(sim), runtime.callee)
     sim.frames.kernel_line = where
     arguments = Arguments(sim, stream)

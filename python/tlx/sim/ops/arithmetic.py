@@ -33,7 +33,7 @@ def stoch_round(sim: Simulator, source: Any, bits: Any, *, result: Any) -> Any:
 @handles("warp_redux")
 def warp_redux(sim: Simulator, source: Any, *, result: Any, kind: str) -> Any:
     values, lanes = array_of(source), sim.target.warp_size
-    by_warp = values.reshape(len(values) // lanes, lanes, -1)
+    by_warp: Any = values.reshape(len(values) // lanes, lanes, -1)
     combine = np.fmax if kind.endswith("max") else np.fmin
     by_warp = np.abs(by_warp) if "abs" in kind else by_warp
     extremes = combine.reduce(by_warp, axis=1)

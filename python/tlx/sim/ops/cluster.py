@@ -18,6 +18,11 @@ def cluster_rank(sim: Simulator, *, result: Any) -> Any:
     return scalar_of(sim.task.cta.rank, result)
 
 
+@handles("cluster_size")
+def cluster_size(sim: Simulator, *, result: Any) -> Any:
+    return scalar_of(len(sim.task.cta.cluster.ctas), result)
+
+
 @handles("cluster_barrier")
 def cluster_barrier(sim: Simulator) -> None:
     sim.task.cta.cluster.barrier.sync(sim.task, sim.where(), sim.scheduler)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -21,11 +23,15 @@ _REFUSALS = 0.2
 def _cancel(sim: Simulator) -> list[int]:
     """A response: the first CTA of a cluster that will now never start, and 1; or zeros."""
     cluster, random = sim.task.cta.cluster, sim.scheduler.random
-    cluster.out_of_work |= not sim.unlaunched or random.random() < _REFUSALS
+    alike: Sequence[int] = range(len(sim.unlaunched))
+    if sim.preferred_cluster:  # Each CTA takes over one CTA, so the clusters have one size.
+        sizes = (math.prod(shape) for _, shape in sim.unlaunched)
+        alike = [at for at, size in enumerate(sizes) if size == len(cluster.ctas)]
+    cluster.out_of_work |= not alike or random.random() < _REFUSALS
     if cluster.out_of_work:
         return [0, 0, 0, 0]
-    chosen = random.randrange(len(sim.unlaunched))
-    corner = sim.unlaunched[chosen]
+    chosen = alike[random.randrange(len(alike))]
+    corner, _ = sim.unlaunched[chosen]
     del sim.unlaunched[chosen]
     return [*corner, 1]
 
@@ -71,4 +77,5 @@ def clc_query(sim: Simulator, response: Any, *, result: Any, field: str) -> Any:
     if field == "cancelled":
         return scalar_of(cancelled, result)
     axis = "xyz".index(field)
-    return scalar_of(corner[axis] + cta.id[axis] % sim.cluster[axis] if cancelled else -1, result)
+    place = cta.id[axis] - cta.cluster.ctas[0].id[axis]
+    return scalar_of(corner[axis] + place if cancelled else -1, result)

@@ -13,11 +13,12 @@ from typing import Any
 
 import numpy as np
 
-from tlx.errors import KernelError, SourceLine
+from tlx.errors import KernelError, SourceLine, StuckTask
 from tlx.host.interpreter.arrays import Array, int_of, scalar_of
 from tlx.host.values import from_handles
 from tlx.sim import block_scales, lifetimes, numerics, pipelining
 from tlx.sim.async_work import CommitQueue
+from tlx.sim.clocks import Clock
 from tlx.sim.machine import Cta
 from tlx.sim.mbarriers import BarrierArray, Barriers
 from tlx.sim.ops import signals
@@ -159,12 +160,14 @@ def _start_copies(sim: Simulator, ctas: Sequence[Cta]) -> None:
 
 
 @handles("mma_commit")
-def mma_commit(sim: Simulator, bars: Sequence[Any], pred: Any, *, two_ctas: bool) -> None:
+def mma_commit(
+    sim: Simulator, bars: Sequence[Any], pred: Any, *, two_ctas: bool, local: bool = False
+) -> None:
     task, queue, ctas = sim.task, _queue(sim), _served(sim, "mma_commit", two_ctas)
     _start_copies(sim, ctas)
     if not int_of(pred):
         return
-    for cta in ctas:
+    for cta in ctas[:1] if local else ctas:
         for bar in bars:
             verb = signals.in_cta(sim, "commits", cta) + " to"
             event = sim.queued_event(verb, sim.used(bar), queue, proxy=False)
@@ -177,10 +180,29 @@ def mma_commit(sim: Simulator, bars: Sequence[Any], pred: Any, *, two_ctas: bool
     queue.commit()
 
 
+@handles("pair_relay")
+def pair_relay(sim: Simulator, semaphore: Any, pred: Any) -> None:
+    if not int_of(pred):
+        return
+    task, where = sim.task, sim.where()
+    cluster, odd = task.cta.cluster, task.cta.cluster.ctas[task.cta.rank | 1]
+    ended = cluster.relayed[sim.used(semaphore).array, odd]
+    if task.cta is not odd:
+        lifetimes.must_outlive(odd, sim.event(signals.in_cta(sim, "ends", odd), "a blocking dot"))
+        ended.append(Clock())
+        task.release_to_peer(ended[-1])
+        return
+    note = "the even CTA of a pair starts its dots, and has not made this call as often"
+    stuck = StuckTask(odd.id, task.name, where, "a blocking dot", note=note)
+    sim.scheduler.block(lambda: bool(ended), lambda: stuck)
+    task.clock.join(ended.popleft())
+
+
 @handles("private_barriers")
-def private_barriers(sim: Simulator, *, result: Any) -> Any:
+def private_barriers(sim: Simulator, *, result: Any, semaphores: bool = False) -> Any:
     task = sim.task
-    made, place = task.cta.cluster.private_barriers, (sim.frames.site(), task.start_warp)
+    made = task.cta.cluster.private_barriers
+    place = sim.frames.site(), task.start_warp, semaphores
     if place not in made:
         made[place] = BarrierArray(sim.where(), 1, top_level=True)
         made[place].variable = "the dot's own barriers"
@@ -196,10 +218,4 @@ def settings(sim: Simulator, *, no_exit_sync: bool, suspend_ns: int | None) -> N
 @handles("cta_role")
 def cta_role(sim: Simulator, *, result: Any, field: str) -> Any:
     rank = sim.task.cta.rank
-    fields = {
-        "leader": rank & ~1,
-        "is_leader": rank % 2 == 0,
-        "is_peer": rank % 2 == 1,
-        "is_first": rank == 0,
-    }
-    return scalar_of(fields[field], result)
+    return scalar_of((rank % 2 if field == "is_leader" else rank) == 0, result)

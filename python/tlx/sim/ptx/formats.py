@@ -123,7 +123,7 @@ class Type(NamedTuple):
         rounded = TO_INTEGRAL[rounding](values / step) * step
         last_step = 2.0 ** (limits.maxexp - 1 - mantissa)
         largest = float(limits.max) // last_step * last_step
-        inward = {"rz": True, "rm": values > 0, "rp": values < 0}.get(rounding, False)
+        inward: Any = {"rz": True, "rm": values > 0, "rp": values < 0}.get(rounding, False)
         stays_finite = satfinite | (inward & np.isfinite(values))
         beyond = np.copysign(np.where(stays_finite, largest, np.inf), values)
         return np.where(np.abs(rounded) > largest, beyond, rounded)

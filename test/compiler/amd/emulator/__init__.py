@@ -15,12 +15,14 @@ import tlx
 from triton.runtime.jit import JITFunction
 
 from compiler.amd.disassembly import disassemble
-from compiler.amd.emulator import alu, memory
+from compiler.amd.emulator import memory, scalar, vector
 from compiler.amd.emulator.wave import LANES, Decoded, Violation, Wave
 
-__all__ = ["Violation", "emulated"]
+__all__ = ["Violation", "emulated", "run_machine_code"]
 
 _ARGUMENTS_AT = 1 << 32
+_HIDDEN_BYTES = 320  # Of the arguments that Triton and the runtime add.
+_BLOCK_COUNTS = re.compile(r"\.offset: +(\d+)\s+\.size: +4\s+\.value_kind: +hidden_block_count_x")
 _FORMATS = {"i1": "?", "u1": "?", "i32": "i", "u32": "I", "i64": "q", "u64": "Q", "fp32": "f"}
 
 
@@ -32,13 +34,9 @@ def emulated(target, edit=lambda code: code):
     def run(kernel, *args, grid, warmup, **meta):
         kernels.append(compiled := tlx.compile(kernel, *args, target=target, **meta))
         given = dict(zip(kernel.arg_names, args, strict=False)) | meta
-        _launch(compiled, edit(disassemble(compiled)), grid, given)
+        run_machine_code(compiled, grid, given, edit)
 
-    with (
-        tlx.simulate(target),
-        mock.patch.object(JITFunction, "run", run),
-        np.errstate(all="ignore"),
-    ):
+    with tlx.simulate(target), mock.patch.object(JITFunction, "run", run):
         yield kernels
 
 
@@ -50,7 +48,7 @@ def _leaves(kind, value):
         yield kind, value
 
 
-def _global_memory(compiled, given):
+def _global_memory(compiled, given, extents):
     """The arguments, the tensors among them, and the hsaco's own constants."""
     spaces, formats, values = {}, "@", []
     for name, kinds in compiled.kernel.src.signature.items():
@@ -61,20 +59,26 @@ def _global_memory(compiled, given):
                 spaces[storage.data_ptr()] = whole.numpy()
             formats += "Q" if kind.startswith("*") else _FORMATS[kind]
             values.append(value.data_ptr() if kind.startswith("*") else value)
-    spaces[_ARGUMENTS_AT] = np.frombuffer(struct.pack(formats, *values) + bytes(64), np.uint8)
+    arguments = bytearray(struct.pack(formats, *values) + bytes(_HIDDEN_BYTES))
+    if hidden := _BLOCK_COUNTS.search(compiled.ir["amdgcn"]):
+        struct.pack_into("3I", arguments, int(hidden[1]), *extents)
+    spaces[_ARGUMENTS_AT] = np.frombuffer(arguments, np.uint8)
     # An hsaco's first segment has its constants, at addresses equal to their offsets.
     spaces[0] = np.frombuffer(compiled.binary, np.uint8)
     return memory.Global(spaces)
 
 
-def _launch(compiled, code, grid, given):
+@np.errstate(all="ignore")
+def run_machine_code(compiled, grid, given, edit=lambda code: code):
+    """Launch a compiled kernel on the arguments that `given` has by name."""
+    code = edit(disassemble(compiled))
     settings = dict(re.findall(r"\.amdhsa_(\w+) (\d+)", compiled.ir["amdgcn"]))
     if settings["tg_split"] != "0":
         raise Violation("the waves of a workgroup may not share an L1")
-    space = _global_memory(compiled, given)
+    extents = [*grid, 1, 1][:3]
+    space = _global_memory(compiled, given, extents)
     places = {instruction.address: index for index, instruction in enumerate(code)}
     program = [Decoded(instruction, places, compiled.report.target) for instruction in code]
-    extents = [*grid, 1, 1][:3]
     for turn, ids in enumerate(itertools.product(*map(range, extents))):
         lds = memory.Lds(compiled.report.shared_bytes)
         waves = [Wave(space, lds) for _ in range(compiled.report.num_warps)]
@@ -107,6 +111,7 @@ def _run_workgroup(waves, program, lds):
 
 def _run_wave(wave, program):
     """Up to an instruction that lets another wave run, whose name is the result."""
+    polled = None
     while True:
         op = wave.op = program[wave.next]
         wave.next += 1
@@ -115,5 +120,12 @@ def _run_wave(wave, program):
             wave.release()
         if op.name in ("s_barrier", "s_sleep", "s_endpgm"):
             return op.name
-        op.run = op.run or memory.meaning(op) or alu.meaning(op)
+        op.run = op.run or memory.meaning(op) or scalar.meaning(op) or vector.meaning(op)
         op.run(wave, op)
+        if "_atomic_" in op.name or op.name == "buffer_inv":  # It may be polling a flag.
+            return op.name
+        if op.name.startswith("global_load") and "sc0" in op.flags:
+            # LLVM turns an atomic that adds 0 into such a load. It polls if nothing has changed.
+            before, polled = polled, (wave.next, list(wave.scalars), wave.vectors.tobytes())
+            if before == polled:
+                return op.name

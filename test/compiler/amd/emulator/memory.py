@@ -9,7 +9,19 @@ from compiler.amd.emulator.wave import LANES, M0, WORD, Operand
 
 BYTE = torch.uint8
 _SIZES = {"byte": 1, "short": 2, "dword": 4, "8": 1, "16": 2, "32": 4, "64": 8, "96": 12, "128": 16}
-_ADDENDS = {"add_f32": np.float32, "pk_add_f16": np.float16}
+# Atomics: the type of the elements, where {} is their size, and the new value from the old one.
+_ATOMICS = {
+    "add": ("u{}", np.add),
+    "sub": ("u{}", np.subtract),
+    "xor": ("u{}", np.bitwise_xor),
+    "or": ("u{}", np.bitwise_or),
+    "smax": ("i{}", np.maximum),
+    "umax": ("u{}", np.maximum),
+    "swap": ("u{}", lambda old, given: given),
+    "cmpswap": ("u{}", lambda old, given: np.where(old == given[1], given[:1], old)),
+    "add_f32": ("f4", np.add),
+    "pk_add_f16": ("f2", np.add),
+}
 
 
 class Global:
@@ -49,7 +61,7 @@ class Lds:
 
 
 def _size(name):
-    unit, times = re.search(r"_[ub]?(byte|short|dword|\d+)(?:x(\d+))?(_|$)", name).groups()[:2]
+    unit, times = re.search(r"_[ubis]?(byte|short|dword|\d+)(?:x(\d+))?(_|$)", name).groups()[:2]
     return _SIZES[unit] * int(times or 1)
 
 
@@ -61,6 +73,8 @@ def _bytes(wave, operand, size):
 
 def _fill(wave, counter, operand, values):
     padded = np.zeros((LANES, 4 * operand.count), np.uint8)
+    if re.search(r"_(sbyte|sshort|i8|i16)$", wave.op.name):
+        padded[values[:, -1] > 127] = 0xFF
     padded[:, : values.shape[1]] = values
     wave.set_rows(operand, padded.view(np.uint32).T)
     wave.issue(counter, operand)
@@ -71,7 +85,8 @@ def _global_addresses(wave, op, operands):
     if op.name.startswith("buffer"):
         offsets, descriptor, extra = operands
         descriptor = wave.scalar(descriptor)
-        offsets = wave.rows(offsets)[0].astype(np.int64) + op.number("offset")
+        # LLVM counts on this sum wrapping: it puts a negative part of an offset in the register.
+        offsets = wave.rows(offsets)[0].astype(np.int64) + op.number("offset") & WORD
         base, extent = descriptor % 2**48 + wave.scalar(extra), descriptor >> 64 & WORD
         return base + offsets, wave.active & (offsets < extent)
     offsets, base = operands
@@ -105,15 +120,33 @@ def _store(wave, op):
     wave.issue("vmcnt")
 
 
-def _buffer_atomic(wave, op):
-    dtype = _ADDENDS[op.name.removeprefix("buffer_atomic_")]
-    addends, old = _bytes(wave, op.operands[0], 4).view(dtype), np.zeros((LANES, 4), np.uint8)
-    addresses, lanes = _global_addresses(wave, op, op.operands[1:])
-    for data, inside, at in wave.space.parts(wave, addresses, 4, lanes):
+def _atomic(wave, op):
+    name, returns = op.name.partition("_atomic_")[2], "sc0" in op.flags
+    size, (dtype, update) = 8 if name.endswith("_x2") else 4, _ATOMICS[name.removesuffix("_x2")]
+    dtype, (result, *_) = dtype.format(size), op.operands
+    operands = op.operands[op.name.startswith("global") and returns :]
+    source = operands.pop(op.name.startswith("global"))
+    given, old = _bytes(wave, source, 16).view(dtype), np.zeros((LANES, size), np.uint8)
+    addresses, lanes = _global_addresses(wave, op, operands)
+    for data, inside, at in wave.space.parts(wave, addresses, size, lanes):
         for lane, where in zip(np.flatnonzero(inside), at, strict=True):
             old[lane] = data[where]
-            data[where] = (old[lane].view(dtype) + addends[lane]).view(np.uint8)
-    _fill(wave, "vmcnt", op.operands[0], old) if "sc0" in op.flags else wave.issue("vmcnt")
+            data[where] = update(old[lane].view(dtype), given[lane]).view(np.uint8)
+    wave.lds.atomics += 1
+    _fill(wave, "vmcnt", result._replace(count=size // 4), old) if returns else wave.issue("vmcnt")
+
+
+def _spill(wave, op):
+    operands, size, loads = list(op.operands), _size(op.name), "load" in op.name
+    register = operands.pop(not loads)
+    start = wave.rows(operands[0])[0] + wave.scalar(operands[1]) + op.number("offset")
+    at = np.arange(LANES)[:, None], start[:, None] + np.arange(size)
+    if loads:
+        return _fill(wave, "vmcnt", register, wave.scratch[at])
+    wave.scratch[at] = np.where(
+        wave.active[:, None], _bytes(wave, register, size), wave.scratch[at]
+    )
+    return wave.issue("vmcnt")
 
 
 def _scalar_load(wave, op):
@@ -138,10 +171,12 @@ def _lds_read(wave, op):
     at = np.hstack(_lds_places(wave, op, op.operands[1]))
     values = np.zeros((LANES, at.shape[1]), np.uint8)
     values[wave.active] = wave.lds.data[at]
-    if op.name.endswith("tr_b16"):  # Each 16 lanes read 4 rows of 16, and keep a column each.
+    if "_tr_" in op.name:  # Each 16 lanes read rows of 16 elements, and keep a column each.
         if not wave.active.all():
             wave.fail("some lanes are off")
-        values = values.reshape(4, 4, 16, 2).swapaxes(1, 2).reshape(LANES, 8)
+        values = (
+            values.reshape(4, -1, 16, 2 if "b16" in op.name else 1).swapaxes(1, 2).reshape(LANES, 8)
+        )
     _fill(wave, "lgkmcnt", op.operands[0], values)
 
 
@@ -152,7 +187,8 @@ def _lds_write(wave, op):
 
 
 def _lds_atomic(wave, op):
-    wave.release()
+    if op.name != "ds_add_u32":  # That only counts, as in a histogram, and signals nothing.
+        wave.release()
     *result, address, operand = op.operands
     (at,), given, old = _lds_places(wave, op, address), wave.rows(operand)[0], np.zeros(LANES, "u4")
     for lane, where in zip(np.flatnonzero(wave.active), at, strict=True):
@@ -173,21 +209,40 @@ def _permute(wave, op):
     _fill(wave, "lgkmcnt", result, picked[:, None].view(np.uint8))
 
 
+def _swizzle(wave, op):
+    mode, *numbers = re.search(r"swizzle\((.*)\)", op.source.operands)[1].split(",")
+    lanes = np.arange(LANES)
+    if mode == "BITMASK_PERM":  # Each bit of the lane is 0, 1, preserved or inverted.
+        letters = numbers[0].strip('"')
+        kept, flipped = (int("".join("01"[x in on] for x in letters), 2) for on in ("pi", "1i"))
+        source = lanes & (32 | kept) ^ flipped
+    elif mode == "QUAD_PERM":
+        source = lanes // 4 * 4 + np.array(numbers, int)[lanes % 4]
+    elif mode == "BROADCAST":
+        source = lanes - lanes % int(numbers[0]) + int(numbers[1])
+    else:
+        source = lanes ^ int(numbers[0]) - {"SWAP": 0, "REVERSE": 1}[mode]
+    picked = (wave.rows(op.operands[1])[0] * wave.active)[source]
+    _fill(wave, "lgkmcnt", op.operands[0], picked[:, None].view(np.uint8))
+
+
 def _wait(wave, op):
     for counter in op.flags.keys() & wave.queues.keys():
         wave.wait(counter, op.number(counter))
 
 
 _MEANINGS = {
-    r"(buffer|global)_load_(ubyte|ushort|dword(x\d)?)": _load,
+    r"(buffer|global)_load_([us]byte|[us]short|dword(x\d)?)": _load,
     r"(buffer|global)_store_\w+": _store,
-    r"buffer_atomic_\w+": _buffer_atomic,
+    r"(buffer|global)_atomic_\w+": _atomic,
+    r"scratch_\w+": _spill,
     r"buffer_(inv|wbl2)": lambda wave, op: None,
     r"s_load_\w+": _scalar_load,
-    r"ds_read(2|2st64)?_[bu]\d+(_tr_b16)?": _lds_read,
+    r"ds_read(2|2st64)?_[bui]\d+(_tr_b(8|16))?": _lds_read,
     r"ds_write\w+": _lds_write,
-    r"ds_(inc|add_rtn)_u32": _lds_atomic,
+    r"ds_(inc|add|add_rtn)_u32": _lds_atomic,
     r"ds_bpermute_b32": _permute,
+    r"ds_swizzle_b32": _swizzle,
     r"s_waitcnt": _wait,
 }
 

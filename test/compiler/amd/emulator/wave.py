@@ -12,7 +12,9 @@ VCC, M0, EXEC = 106, 124, 126
 _NAMED = {"vcc": (VCC, 2), "vcc_lo": (VCC, 1), "vcc_hi": (VCC + 1, 1), "m0": (M0, 1)}
 _NAMED |= {"exec": (EXEC, 2), "exec_lo": (EXEC, 1), "exec_hi": (EXEC + 1, 1)}
 _FIRST = {"s": 0, "v": 128, "a": 384}  # All registers are numbered in one row.
+FIRST_VECTOR = _FIRST["v"]
 _MOST = {"vmcnt": 63, "lgkmcnt": 15}  # What the counters can hold.
+_SCRATCH_BYTES = 4096  # Of each lane, for spills.
 _BITS = np.arange(LANES, dtype=np.uint64)
 
 # The instructions that must lie between the write of a register and a read, by their kinds.
@@ -26,7 +28,7 @@ _KINDS = {
     r"v_permlane|\w+_dpp": "dpp",
     r"v_read(first)?lane": "lane",
     "v_": "valu",
-    "buffer_|global_": "vmem",
+    "buffer_|global_|scratch_": "vmem",
     "ds_": "lds",
     "": "salu",
 }
@@ -42,9 +44,12 @@ class Operand(NamedTuple):
     constant: float = 0
     negated: bool = False
     absolute: bool = False
+    extended: bool = False  # Whether a part of it has its sign extended.
 
     @classmethod
     def parse(cls, text):
+        if text.startswith("sext:"):
+            return cls.parse(text[5:])._replace(extended=True)
         if text in _NAMED:
             return cls(*_NAMED[text])
         if found := re.fullmatch(r"(-?)(\|?)([sva])\[?(\d+):?(\d*)]?\|?", text):
@@ -55,7 +60,7 @@ class Operand(NamedTuple):
 
     @property
     def is_vector(self):
-        return self.first >= _FIRST["v"]
+        return self.first >= FIRST_VECTOR
 
 
 class Decoded:
@@ -68,15 +73,20 @@ class Decoded:
         self.destination = places.get(instruction.destination)
         self.operands, self.flags = [], {}
         text = re.sub(r"lit\((\w+)\)", r"\1", instruction.operands)
+        text = re.sub(r"sext\((\w+)\)", r"sext:\1", re.sub(r"\S*(swizzle|hwreg)\(.*\)", "", text))
         for word in re.findall(r"[^\s,\[]+(?:\[[^]]*]\|?)?", text):
-            if re.fullmatch(r"-?\|?([sva](\d+|\[.*])\|?|\d[\w.]*|off)", word) or word in _NAMED:
+            if (
+                re.fullmatch(r"(sext:)?-?\|?([sva](\d+|\[.*])\|?|\d[\w.]*|off)", word)
+                or word in _NAMED
+            ):
                 self.operands.append(Operand.parse(word))
             else:
                 name, value = re.match(r"(\w*)[:(\[]*([^])]*)", word).groups()
                 self.flags[name] = value
-        if shape := re.match(r"v_mfma_f32_(\d+)x\d+x(\d+)", self.name):
-            passes = int(shape[1]) // 4
-            self.latency = passes + (4 if target == "gfx950" else 3)
+        if shape := re.match(r"v_mfma_[fi]32_(\d+)x\d+x(\d+)", self.name):
+            passes = max(int(shape[1]) // 4, 2)  # At least.
+            is_slower = target == "gfx950" and passes > 2
+            self.latency = passes + (2 if self.name.endswith("_f32") else 3 + is_slower)
 
     def number(self, flag):
         return int(self.flags.get(flag, "0"), 0)
@@ -99,6 +109,8 @@ class Wave:
         self.scalars, self.scc = [0] * EXEC + [WORD, WORD], False
         self.vectors = np.full((512, LANES), WORD, np.uint32)
         self.active = np.ones(LANES, bool)
+        self.saturates = False  # Whether conversions to FP8 do.
+        self.scratch = np.zeros((LANES, _SCRATCH_BYTES), np.uint8)
         self.next, self.clock, self.op = 0, 0, None
         self.written = {}  # For each register, the op that last wrote it, and when.
         self.loading = {}  # For each register, the entry of a queue that is yet to fill it.
@@ -116,7 +128,7 @@ class Wave:
             return 0 if accumulates or overwrites else writer.latency - 2 * (kinds[1] == "mfma")
         if register == M0 and self.op.source.is_direct_copy:
             return 1
-        table = _AFTER_VECTOR_WRITE if register >= _FIRST["v"] else _AFTER_SCALAR_WRITE
+        table = _AFTER_VECTOR_WRITE if register >= FIRST_VECTOR else _AFTER_SCALAR_WRITE
         return table.get(kinds, 0) * reads
 
     def _touch(self, operand, reads):
@@ -151,14 +163,14 @@ class Wave:
         """An operand's words, one row of lanes for each register."""
         if operand.is_vector:
             self._touch(operand, reads=True)
-            return self.vectors[operand.first - _FIRST["v"] :][: operand.count]
+            return self.vectors[operand.first - FIRST_VECTOR :][: operand.count]
         value = self.scalar(operand, bits)
         words = [[value >> shift & WORD] for shift in range(0, max(bits, 32), 32)]
         return np.array(words, np.uint32).repeat(LANES, 1)
 
     def set_rows(self, operand, rows, lanes=None):
         self._touch(operand, reads=False)
-        target = self.vectors[operand.first - _FIRST["v"] :][: operand.count]
+        target = self.vectors[operand.first - FIRST_VECTOR :][: operand.count]
         np.copyto(target, rows, where=self.active if lanes is None else lanes)
 
     def issue(self, counter, result=Operand(), finish=None):  # noqa: B008
