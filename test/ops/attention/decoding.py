@@ -2,6 +2,7 @@
 
 import tlx
 import torch
+from torch.nn.functional import pad
 
 from ops.checks import assert_as_accurate, random
 
@@ -54,37 +55,52 @@ def check_step(
     capacity=0,
     call=None,
     split_keys=True,
+    fp8=False,
     **options,
 ):
-    """`lengths` are the caches' before `new` rows are appended."""
+    """`lengths` are the caches' before `new` rows are appended. A list of `queries` is packed."""
     capacity = max(capacity, max(lengths) + new + 3)
     capacity += -capacity % (page or 1)
-    q = random(len(lengths), heads[0], queries, dims[0], dtype=dtype, device=device)
+    packed, stored = isinstance(queries, list), torch.float8_e4m3fn if fp8 else dtype
+    counts = queries if packed else [queries] * len(lengths)
+    q = [random(heads[0], n, dims[0], dtype=dtype, device=device) for n in counts]
     k, v = (
-        [random(heads[1], n + new, d, dtype=dtype, device=device) for n in lengths] for d in dims
+        [random(heads[1], n + new, d, dtype=stored, device=device).to(dtype) for n in lengths]
+        for d in dims
     )
     old = [[each[:, :n] for each, n in zip(rows, lengths, strict=True)] for rows in (k, v)]
     caches, table = caches_of(old, capacity, page)
-    added = [torch.stack([each[:, -new:] for each in rows]) for rows in (k, v) if new]
+    caches = [cache.to(stored) for cache in caches]
+    added = [torch.stack([each[:, -new:] for each in rows]).to(stored) for rows in (k, v) if new]
+    own = {"page_table": table, "split_keys": split_keys, "return_lse": True}
+    factors = 2.0 ** (torch.randint(-1, 2, (2, len(lengths), heads[1]), device=device) * fp8)
+    if fp8:
+        own["k_descale"], own["v_descale"] = factors
+    if packed:  # The last two tokens belong to no sequence.
+        own["cu_seqlens_q"] = torch.tensor([0, *counts], device=device).cumsum(0).int()
+        given = pad(torch.cat(q, 1), (0, 0, 0, 2), value=torch.nan).transpose(0, 1)
     out, lse = (call or tlx.ops.attention_decode)(
-        q,
+        given if packed else torch.stack(q),
         *caches,
         *added,
         cache_seqlens=torch.tensor(lengths, dtype=torch.int32, device=device),
-        page_table=table,
-        split_keys=split_keys,
-        return_lse=True,
+        **own,
         **options,
     )
+    if packed:
+        assert not out[-2:].any() and lse[:, -2:].isneginf().all()
+        out, lse = out[:-2].transpose(0, 1), lse[:, :-2]
 
     def expected(dtype):
+        sequences = zip(q, k, v, *factors[..., None, None], strict=True)
         each = (
-            reference(*(t.to(dtype) for t in qkv), **options) for qkv in zip(q, k, v, strict=True)
+            reference(*(t.to(dtype) for t in (rows, keys * of_keys, values * of_values)), **options)
+            for rows, keys, values, of_keys, of_values in sequences
         )
-        return [torch.stack(results) for results in zip(*each, strict=True)]
+        return [torch.cat(r, 1) if packed else torch.stack(r) for r in zip(*each, strict=True)]
 
     exact, exact_lse = expected(torch.float64)
     assert_as_accurate([out], expected(dtype)[:1], [exact])
     torch.testing.assert_close(lse, exact_lse.float(), atol=5e-3, rtol=1e-4)
     after = caches_of((k, v), capacity, page)[0]
-    torch.testing.assert_close(caches, after, atol=0, rtol=0, equal_nan=True)
+    torch.testing.assert_close([c.to(dtype) for c in caches], after, atol=0, rtol=0, equal_nan=True)

@@ -63,7 +63,7 @@ def test_scores_that_leap_from_block_to_block(device, dim, length, is_causal):
 def test_tall_tiles(device):
     # Enough queries for four consumers, on the simulator's few multiprocessors.
     check_dense(leaping(device, 1000, 64, 2), gradients=False)
-    check_dense(leaping(device, 900, 64, 1), gradients=False, is_causal=True)
+    check_dense(leaping(device, 480, 64, 3), gradients=False, is_causal=True)
 
 
 def test_views_and_unaligned_tensors(device):

@@ -4,6 +4,7 @@ import itertools
 
 import pytest
 import torch
+from tlx.compiler import probes
 from tlx.ops._attention.hopper.backward_config import choose_sharing, choose_tiles
 from tlx.ops._attention.op import launch_backward
 from tlx.ops._attention.options import Options
@@ -115,9 +116,26 @@ def test_only_few_or_long_tiles_are_split():
     assert choices(8, (32, 8), 8192).splits == 4  # Each head's operands then stay in L2.
 
 
+def test_only_many_short_tiles_leave_multiprocessors_to_round_dq():
+    assert choices(16, (16, 16), 1024).spare == 4
+    assert choices(4, (16, 16), 4096).spare == choices(1, (16, 16), 1024).spare == 0
+
+
 @pytest.mark.parametrize("group", [1, 6, 7, 71])
 def test_deterministic_splits_share_no_head(group):
     assert group % choices(1, (group, 1), 2048, deterministic=True).splits == 0
+
+
+def assert_all_compile_cleanly(dims, length, packed, kv_heads=4, right=0):
+    q, k, v, out = (
+        torch.empty(1, heads, length, dims[side], dtype=torch.bfloat16, device="meta")
+        for heads, side in [(4, 0), (kv_heads, 0), (kv_heads, 1), (4, 1)]
+    )
+    lse, ends = q.new_empty(q.shape[:3], dtype=torch.float32), q.new_empty(2, dtype=torch.int32)
+    options = 1.0, None, right, *[ends] * (2 * packed)
+    arguments = q, k, v, out, out, lse, None, q, k, v, packed, *options
+    for launch in launch_backward.plan(*arguments, target="sm90").launches:
+        assert_compiles_cleanly(launch)
 
 
 @SWEEP
@@ -126,8 +144,23 @@ def test_deterministic_splits_share_no_head(group):
 )
 @pytest.mark.parametrize("packed", [False, True])
 def test_compiles_cleanly(dims, length, packed):
-    q, v = (torch.empty(1, 4, length, dim, dtype=torch.bfloat16, device="meta") for dim in dims)
-    lse, ends = q.new_empty(q.shape[:3], dtype=torch.float32), q.new_empty(2, dtype=torch.int32)
-    arguments = q, q, v, v, v, lse, None, q, q, v, packed, 1.0, None, 0, *[ends] * (2 * packed)
-    for launch in launch_backward.plan(*arguments, target="sm90").launches:
-        assert_compiles_cleanly(launch)
+    assert_all_compile_cleanly(dims, length, packed)
+
+
+@SWEEP
+@pytest.mark.parametrize("dim", [64, 128])
+def test_compiles_cleanly_without_a_mask(dim):
+    assert_all_compile_cleanly((dim, dim), 8192, False, right=None)
+
+
+@SWEEP
+def test_a_packed_and_split_group_compiles_cleanly():
+    """Its producer has the most to keep."""
+    assert_all_compile_cleanly((128, 128), 256, True, kv_heads=1)
+
+
+@SWEEP
+@pytest.mark.parametrize("dims", [(64, 64), (128, 128), (192, 128), (256, 256)], ids=str)
+def test_the_profilers_probes_spill_nothing(dims):
+    with probes.inserted(ctas=4, events=1024):
+        assert_all_compile_cleanly(dims, 8192, False)

@@ -15,7 +15,7 @@ from ops.attention.reference import make
 from ops.checks import assert_as_accurate, assert_compiles_cleanly, launches_of, random
 
 pytestmark = pytest.mark.needs("wgmma")
-HALF = torch.float16
+HALF, FP8 = torch.float16, torch.float8_e4m3fn
 
 
 def ints(values, device="cpu"):
@@ -35,6 +35,21 @@ def test_a_cluster_shares_a_tile(device, monkeypatch, length, queries):
     """The second has more CTAs than blocks."""
     monkeypatch.setattr(launch, "_SIMULATED_SMS", 16)
     check_step(device, [length], (4, 1), queries=queries, new=1, capacity=1200, is_causal=True)
+
+
+@pytest.mark.sweep
+@pytest.mark.not_compiled
+@pytest.mark.parametrize("queries", [[1, 0, 70, 3], [1, 1, 0, 2]])
+def test_packed_queries(device, queries):
+    """The second has tiles of few rows."""
+    options = {"is_causal": True, "window_size": (300, -1)}
+    check_step(device, [500, 9, 270, 0], (6, 2), queries=queries, page=16, **options)
+
+
+@pytest.mark.sweep
+@pytest.mark.not_compiled
+def test_an_fp8_cache(device):
+    check_step(device, [900, 70], (4, 2), page=16, new=1, fp8=True, dtype=torch.bfloat16)
 
 
 @pytest.mark.parametrize(
@@ -73,10 +88,12 @@ def random_step(device, seed, longest):
         "split_keys": False,
     }
     lengths = [draw.choice([0, *(draw.randint(1, longest) for _ in range(5))]) for _ in range(3)]
+    lengths = [longest, *lengths][: draw.randint(1, 4)]
     check_step(
-        *(device, [longest, *lengths][: draw.randint(1, 4)], (heads, kv_heads)),
+        *(device, lengths, (heads, kv_heads)),
         dims=(dim, draw.choice([dim, dim, 64])),
-        queries=queries,
+        queries=[draw.randint(1, 3 * queries) for _ in lengths] if seed % 3 == 2 else queries,
+        fp8=dim % 16 == 0 and seed % 2 == 1,
         page=draw.choice([None, 1, 5, 16, 24, 256]),
         new=draw.choice([0, queries, 19]),
         dtype=draw.choice([HALF, torch.bfloat16]),
@@ -175,18 +192,22 @@ def test_a_compiled_step_appends_in_place(device):
 
 
 @pytest.mark.parametrize(
-    ("dim", "heads"),
+    ("dim", "heads", "stored"),
     [
-        (128, 4),
+        (128, 4, HALF),
         *(
             pytest.param(*each, marks=pytest.mark.sweep)
-            for each in ((64, 128), (128, 128), (256, 128))
+            for each in (
+                *((dim, 128, HALF) for dim in (64, 128, 256)),
+                *((256, heads, stored) for heads, stored in ((32, HALF), (32, FP8), (64, FP8))),
+            )
         ),
     ],
 )
-def test_code(dim, heads):
-    q, pool = torch.empty(2, heads, 1, dim, dtype=HALF), torch.empty(9, 1, 16, dim, dtype=HALF)
-    cache = q[:, :1], q[:, :1], ints([1, 2]), None, ints([[0] * 999] * 2), True
+def test_code(dim, heads, stored):
+    q, pool = torch.empty(2, heads, 1, dim, dtype=HALF), torch.empty(9, 1, 16, dim, dtype=stored)
+    new = pool[:2, :, :1]
+    cache = new, new, ints([1, 2]), None, ints([[0] * 999] * 2), True
     for each in launches_of(launch_decode, q, pool, pool, q, None, *cache, 1.0):
         assert_compiles_cleanly(each)
 
@@ -212,6 +233,10 @@ STRIDED = CACHE.mT.contiguous().mT
         ((Q, CACHE, CACHE, NEW), {"cache_seqlens": LENGTHS}, "v must be a tensor"),
         ((Q, CACHE, CACHE, Q, Q), {"cache_seqlens": LENGTHS}, "kv_heads, new rows"),
         ((Q, STRIDED, CACHE, NEW, NEW), {"cache_seqlens": LENGTHS}, "to take new rows"),
+        ((Q, CACHE.to(FP8), CACHE), {}, "v_cache is torch.float16; use torch.float8"),
+        ((Q, CACHE.to(FP8), CACHE[..., :8].to(FP8)), {}, "multiples of 16"),
+        ((Q, CACHE, CACHE), {"cu_seqlens_q": LENGTHS}, r"must be \[tokens, heads"),
+        ((Q[:, :, 0], CACHE, CACHE), {"cu_seqlens_q": LENGTHS}, "agree in batch"),
         ((Q.clone().requires_grad_(), CACHE, CACHE), {}, "no gradient for q"),
     ],
 )

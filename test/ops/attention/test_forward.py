@@ -38,6 +38,21 @@ def test_error_beside_that_of_exact_maxima(device, spread):
     assert relative_error(tlx.ops.attention(q, k, v), exact) < 1.1 * relative_error(online, exact)
 
 
+@pytest.mark.sweep
+@pytest.mark.parametrize(
+    ("lengths", "options"),
+    [
+        ((480, 480), {"is_causal": True}),
+        ((480, 200), {"is_causal": True}),
+        ((480, 333), {"is_causal": True, "align": "bottom_right"}),
+        ((480, 700), {"window_size": (-1, 70)}),
+    ],
+)
+def test_consumers_skip_the_blocks_that_they_do_not_see(device, lengths, options):
+    heads = 3 if device == "cpu" else 81  # Enough for tiles of four consumers.
+    check_dense(make(device, *lengths, 64, heads=(heads, heads)), gradients=False, **options)
+
+
 def test_a_key_that_leaps_out_of_even_scores(device):
     q, k, v = make(device, 128, 2048, 128, heads=(1, 1), dtype=torch.bfloat16)
     k[:, :, 1000] *= 100
@@ -135,7 +150,7 @@ def test_the_work_list_has_each_tile_once(device, sequences):
 
 @pytest.mark.sweep
 @pytest.mark.parametrize("is_packed", [False, True])
-@pytest.mark.parametrize("band", [(None, None), (900, 0)], ids=str)
+@pytest.mark.parametrize("band", [(None, None), (None, 0), (900, 0)], ids=str)
 @pytest.mark.parametrize(
     ("dtype", "dim", "v_dim"),
     [

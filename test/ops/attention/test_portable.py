@@ -13,7 +13,7 @@ from ops.attention.test_extremes import check_large_scores
 from ops.attention.test_features import COMBINATIONS
 
 pytestmark = [
-    pytest.mark.targets("sm100", "sm120", "gfx942", "gfx950"),
+    pytest.mark.targets("sm100", "sm120", "gfx942", "gfx950", "gfx1250"),
     pytest.mark.filterwarnings("error::tlx.KernelWarning"),
 ]
 

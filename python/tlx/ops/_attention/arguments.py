@@ -105,14 +105,14 @@ def _activation(op: str, name: Any, factor: Any, has_sinks: bool) -> dict[str, A
     return {"activation": name, "activation_scale": float(factor)}
 
 
-def _descales(op: str, q: Any, descales: Any, activation: Any, **sizes: Any) -> dict[str, Any]:
-    if q.dtype == FP8 and activation is not None:
+def _descales(op: str, k: Any, descales: Any, activation: Any, **sizes: Any) -> dict[str, Any]:
+    if k.dtype == FP8 and activation is not None:
         raise ValueError(f"tlx.ops.{op}: an activation's weights do not fit {FP8}; use bf16")
     named = dict(zip(("q_descale", "k_descale", "v_descale"), descales, strict=True))
     for name, tensor in named.items():
-        if tensor is not None and q.dtype != FP8:
-            raise ValueError(f"tlx.ops.{op}: {name} is for {FP8}, but q is {q.dtype}")
-        _check_broadcasts(op, q, name, tensor, [torch.float32], 0, **sizes)
+        if tensor is not None and k.dtype != FP8:
+            raise ValueError(f"tlx.ops.{op}: {name} is for {FP8}, but k is {k.dtype}")
+        _check_broadcasts(op, k, name, tensor, [torch.float32], 0, **sizes)
     return named
 
 
@@ -187,7 +187,7 @@ def options_of(
         attn_mask=attn_mask,
         deterministic=True if deterministic else None,
         **_activation(op, activation, activation_scale, sinks is not None),
-        **_descales(op, q, descales, activation, **rows, kv_heads=k.shape[1]),
+        **_descales(op, k, descales, activation, **rows, kv_heads=k.shape[1]),
         **_block_mask(op, q, k, block_mask, block_size),
         **mods.settings(op, q.device, **functions),
         **_dropout(op, q, dropout_p),

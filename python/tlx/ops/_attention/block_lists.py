@@ -54,16 +54,16 @@ def list_blocks(
         block = step + tl.arange(0, _STEP)
         start = tl.minimum(block, last) * BLOCK
         low, high = _covered(start, seqlen_q if OF_KEYS else seqlen_k, BLOCK, OTHER)
-        seen = tl.zeros([_STEP], tl.int1)
+        state = tl.zeros([_STEP], tl.int32)
         for each in range(tile.head * merged, (tile.head + 1) * merged):
             for own in range(own_first, own_last + 1):
                 for part in range((BLOCK + OTHER - 2) // OTHER + 1):
                     other = tl.minimum(low + part, high)
                     at = (other, own) if OF_KEYS else (own, other)
                     states = masks.address(mask.states, (tile.batch, each, at[0], at[1]))
-                    seen |= tl.load(states).to(tl.int32) > 0
-        listed = (seen & (block <= last)).to(tl.int32)
-        tl.store(row + count + tl.cumsum(listed, 0), block, listed != 0)
+                    state = tl.maximum(state, tl.load(states).to(tl.int32))
+        listed = ((state > 0) & (block <= last)).to(tl.int32)
+        tl.store(row + count + tl.cumsum(listed, 0), 4 * block + tl.minimum(state, 2), listed != 0)
         count += tl.sum(listed)
     tl.store(row, tl.maximum(count, 1))
-    tl.store(row + 1, last, count == 0)
+    tl.store(row + 1, 4 * last, count == 0)

@@ -28,16 +28,31 @@ def _index(block: tl.tensor, site: Site, TRANSPOSED: tl.constexpr) -> tl.tuple:
 
 
 @triton.jit
+def _within(
+    start: tl.tensor, length: tl.tensor, block: tl.tensor, AXIS: tl.constexpr, hooks: Hooks
+) -> tl.tensor:
+    """The positions from `start` along an axis of `block`, kept below `length`."""
+    own = tl.expand_dims(tl.arange(0, block.shape[AXIS]), 1 - AXIS)
+    if len(tl.cast(start, tl.int32).shape) > 0:  # The rows mix heads, and `start` lists them.
+        return tl.minimum(start[:, None], tl.maximum(length - 1, 0))
+    elif masks.has_whole_columns(hooks.granule, block.shape[AXIS]):
+        if AXIS == 0:
+            start = tl.minimum(start, length - block.shape[0])
+        # With a thread's own bits apart, its positions differ by constants. Addresses and distances
+        # then take no registers of their own, as they do after a clamp.
+        CONSTANT: tl.constexpr = ~6 if AXIS else 8
+        return start + (own & ~CONSTANT) + (own & CONSTANT)
+    else:
+        return tl.minimum(start + own, tl.maximum(length - 1, 0))
+
+
+@triton.jit
 def _clamped(block: tl.tensor, site: Site, TRANSPOSED: tl.constexpr) -> tl.tuple:
     """(batch, head, query, key) within the sequence, so that they may index any tensor."""
-    batch, head, query, key = _index(block, site, TRANSPOSED)
-    # A clamp would give each of a thread's columns an address of its own, in two registers.
-    WHOLE: tl.constexpr = masks.has_whole_columns(site.params.hooks.granule, block.shape[1])
-    if not (WHOLE and TRANSPOSED):
-        query = tl.minimum(query, tl.maximum(site.tile.q.length - 1, 0))
-    if not WHOLE or TRANSPOSED:
-        key = tl.minimum(key, tl.maximum(site.tile.k.length - 1, 0))
-    return batch, head, query, key
+    tile, hooks = site.tile, site.params.hooks
+    query = _within(site.q_start, tile.q.length, block, 1 if TRANSPOSED else 0, hooks)
+    key = _within(site.k_start, tile.k.length, block, 0 if TRANSPOSED else 1, hooks)
+    return tile.batch + tile.sequence, site.head, query, key
 
 
 @triton.jit
@@ -95,11 +110,19 @@ def _mask_mod(scores: tl.tensor, site: Site, TRANSPOSED: tl.constexpr) -> tl.ten
 
 
 @triton.jit
-def _apply_block_mask(scores: tl.tensor, site: Site, TRANSPOSED: tl.constexpr) -> tl.tensor:
-    hooks = site.params.hooks
-    mask = hooks.block_mask
+def _state(scores: tl.tensor, site: Site, TRANSPOSED: tl.constexpr) -> tl.tensor:
+    """What `block_mask` says of the scores: a scalar, where they lie in one of its blocks."""
+    lists = site.params.hooks.block_lists
+    if lists is not None and site.index is not None and lists.EXACT.held:
+        return masks.listed_state(site.params, site.tile, site.index)
+    else:
+        return _looked_up(scores, site, TRANSPOSED)
+
+
+@triton.jit
+def _looked_up(scores: tl.tensor, site: Site, TRANSPOSED: tl.constexpr) -> tl.tensor:
+    mask = site.params.hooks.block_mask
     batch, head, query, key = _clamped(scores, site, TRANSPOSED)
-    # Where the scores lie in one of the mask's blocks, a scalar decides for them all.
     ONE_ROW: tl.constexpr = mask.QUERIES.held % scores.shape[1 if TRANSPOSED else 0] == 0
     ONE_COLUMN: tl.constexpr = mask.KEYS.held % scores.shape[0 if TRANSPOSED else 1] == 0
     if ONE_ROW:
@@ -107,13 +130,29 @@ def _apply_block_mask(scores: tl.tensor, site: Site, TRANSPOSED: tl.constexpr) -
     if ONE_COLUMN:
         key = tl.minimum(site.k_start, site.tile.k.length - 1)
     block = (batch, head, query // mask.QUERIES.held, key // mask.KEYS.held)
-    state = load_directly(masks.address(mask.states, block)).to(tl.int32)
-    if ONE_ROW and ONE_COLUMN:
-        if state <= (0 if hooks.mask_mod is None else 1):
-            scores = tl.where((state > 0) & _mask_mod(scores, site, TRANSPOSED), scores, _HIDDEN)
+    return load_directly(masks.address(mask.states, block)).to(tl.int32)
+
+
+@triton.jit
+def is_cut(scores: tl.tensor, site: Site, TRANSPOSED: tl.constexpr) -> tl.tensor:
+    """Whether `apply_block_mask` may hide any of these scores."""
+    hooks = site.params.hooks
+    if hooks.block_mask is None:
+        return False
     else:
-        sees = (state > 1) | (state > 0) & _mask_mod(scores, site, TRANSPOSED)
-        scores = tl.where(sees, scores, _HIDDEN)
+        state = _state(scores, site, TRANSPOSED)
+        return True if len(state.shape) else state <= (0 if hooks.mask_mod is None else 1)
+
+
+@triton.jit
+def apply_block_mask(scores: tl.tensor, site: Site, TRANSPOSED: tl.constexpr) -> tl.tensor:
+    """`scores`, with -inf where `block_mask`, if any, hides them or lets `mask_mod` do so."""
+    if site.params.hooks.block_mask is not None:
+        state = _state(scores, site, TRANSPOSED)
+        # A minimum ignores a NaN. Logic on each score's booleans would outgrow the predicates.
+        kept = tl.where(state > 0, float("nan"), _HIDDEN)
+        denied = tl.where(state > 1, float("nan"), _HIDDEN)
+        scores = tl.minimum(scores, tl.where(_mask_mod(scores, site, TRANSPOSED), kept, denied))
     return scores
 
 
@@ -129,9 +168,9 @@ def _apply_band(scores: tl.tensor, site: Site, TRANSPOSED: tl.constexpr) -> tl.t
 
 
 @triton.jit
-def modify_scores(scores: tl.tensor, site: Site, TRANSPOSED: tl.constexpr = False) -> tl.tensor:
-    """A block of products as the hooks leave it. The band comes after this."""
-    params, hooks = site.params, site.params.hooks
+def alter_scores(scores: tl.tensor, site: Site, TRANSPOSED: tl.constexpr) -> tl.tensor:
+    """A block of products, after the hooks that apply to every block."""
+    hooks = site.params.hooks
     scores = _biased(scores, site, TRANSPOSED)
     if hooks.score_mod is not None:
         scaled = scores * (site.scale * _LN_2)
@@ -141,21 +180,27 @@ def modify_scores(scores: tl.tensor, site: Site, TRANSPOSED: tl.constexpr = Fals
         scores = _from_scaled(tl.cast(scaled, tl.float32), site.scale).broadcast_to(scores.shape)
     if hooks.attn_mask is not None and not hooks.attn_mask.base.dtype.element_ty.is_floating():
         scores = tl.where(attn_mask.load_block(scores, site, TRANSPOSED) != 0, scores, _HIDDEN)
-    if hooks.block_mask is not None:
-        scores = _apply_block_mask(scores, site, TRANSPOSED)
-    elif hooks.mask_mod is not None:
+    if hooks.block_mask is None and hooks.mask_mod is not None:
         scores = tl.where(_mask_mod(scores, site, TRANSPOSED), scores, _HIDDEN)
+    return scores
+
+
+@triton.jit
+def modify_scores(scores: tl.tensor, site: Site, TRANSPOSED: tl.constexpr = False) -> tl.tensor:
+    """A block of products as the hooks leave it. The band comes after this."""
+    params, hooks = site.params, site.params.hooks
+    scores = alter_scores(scores, site, TRANSPOSED)
+    if hooks.block_mask is not None and is_cut(scores, site, TRANSPOSED):
+        scores = apply_block_mask(scores, site, TRANSPOSED)
     if hooks.block_lists is not None and (params.left is not None or params.right is not None):
         scores = _apply_band(scores, site, TRANSPOSED)
     return scores
 
 
 @triton.jit
-def _times_factors(block: tl.tensor, hooks: Hooks) -> tl.tensor:
+def _times_factor(block: tl.tensor, hooks: Hooks) -> tl.tensor:
     if hooks.dropout is not None:
         block *= hooks.dropout.factor
-    if hooks.activation is not None:
-        block *= hooks.activation.factor
     return block
 
 
@@ -178,10 +223,10 @@ def weights(
     """
     hooks = site.params.hooks
     if hooks.activation is not None:
-        p = hooks.activation.function.held(scores * (site.scale * _LN_2))
-        p = tl.where(scores == _HIDDEN, 0.0, p)
+        factor = hooks.activation.factor if TRANSPOSED else 1.0
+        p = hooks.activation.function.held(scores, site.scale * _LN_2, factor)
     p = _dropped(p, site, TRANSPOSED)
-    return _times_factors(p, hooks) if TRANSPOSED else p
+    return _times_factor(p, hooks) if TRANSPOSED else p
 
 
 @triton.jit
@@ -200,7 +245,9 @@ def finish(
         rescale = tl.exp2((row_max - new_max) * scale)
         row_max, row_sum = new_max, row_sum * rescale + tl.exp2((sink - new_max) * scale)
         norm = rescale * softmax.inverse(row_sum)
-    return row_max, row_sum, _times_factors(norm, hooks)
+    if hooks.activation is not None:
+        norm *= hooks.activation.factor
+    return row_max, row_sum, _times_factor(norm, hooks)
 
 
 @triton.jit
@@ -226,7 +273,7 @@ def score_gradient(
     Call it once for each query and key: it adds to the gradient of `attn_mask`.
     """
     hooks = site.params.hooks
-    dp = _times_factors(_dropped(dp, site, TRANSPOSED), hooks)
+    dp = _times_factor(_dropped(dp, site, TRANSPOSED), hooks)
     # Where nothing needs the capped scores' gradient, their registers come free before `dp` is due.
     CAP_FIRST: tl.constexpr = (
         hooks.activation is None and hooks.score_mod is None and hooks.attn_mask_grad is None
@@ -234,14 +281,15 @@ def score_gradient(
     if hooks.activation is None:
         ds = (_through_cap(p, products, site) if CAP_FIRST else p) * (dp - delta)
     else:
-        slope = hooks.activation.derivative.held(scores * (site.scale * _LN_2))
-        ds = tl.where(scores == _HIDDEN, 0.0, dp * slope)
+        activation = hooks.activation
+        ds = dp * activation.derivative.held(scores, site.scale * _LN_2, activation.factor)
     if hooks.score_mod is not None:
         scaled = _biased(products, site, TRANSPOSED) * (site.scale * _LN_2)
         ds = directly(
             hooks.score_grad.held, ds, scaled, *_clamped(p, site, TRANSPOSED), *hooks.score_args
         )
-        ds = tl.where(scores == _HIDDEN, 0.0, ds)  # Whatever the derivative is there.
+        hidden = p == 0 if hooks.activation is None else scores == _HIDDEN
+        ds = tl.where(hidden, 0.0, ds)  # Whatever the derivative is there.
     if hooks.attn_mask_grad is not None:
         attn_mask.add_to_gradient(ds, site, TRANSPOSED)
     return ds if CAP_FIRST else _through_cap(ds, products, site)

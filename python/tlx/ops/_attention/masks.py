@@ -105,8 +105,14 @@ def _list_of(params: Params, tile: WorkTile) -> tl.tensor:
 def block_at(params: Params, tile: WorkTile, index: tl.tensor) -> tl.tensor:
     """The number of the block that `tile` visits at `index`."""
     if params.hooks.block_lists is not None:
-        index = tl.load(_list_of(params, tile) + 1 + index)
+        index = tl.load(_list_of(params, tile) + 1 + index) >> 2
     return index
+
+
+@triton.jit
+def listed_state(params: Params, tile: WorkTile, index: tl.tensor) -> tl.tensor:
+    """What `block_mask` says of the block at `index`. The lists must be `EXACT`."""
+    return tl.load(_list_of(params, tile) + 1 + index) & 3
 
 
 @triton.jit
@@ -211,6 +217,9 @@ def apply_mask_transposed(
     """As `apply_mask`, for [key, query]."""
     left, right, position = params.left, params.right, position_of(params, tile, q_start)
     key = k_start + tl.arange(0, scores.shape[0])
-    low = 0 if right is None else _reach_back(params, key, right) - position
     high = None if left is None else _reach_ahead(params, key, left) - position
-    return _keep_band(scores, tl.where(key < tile.k.length, low, _NEVER), high)
+    if right is None:  # Comparisons of columns with a constant bound would each hold a predicate.
+        return _keep_band(tl.where(key[:, None] < tile.k.length, scores, float("-inf")), None, high)
+    else:
+        low = _reach_back(params, key, right) - position
+        return _keep_band(scores, tl.where(key < tile.k.length, low, _NEVER), high)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import inspect
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -115,6 +116,20 @@ def mapped_with(q: torch.Tensor, captured: Any) -> torch.Tensor:
 def only_masks(text: str) -> bool:
     """Whether there is no `score_mod`, and at most one tensor."""
     return not (mods := _Mods(*text.split(","))).score_mod and mods.mask_args.count("t") <= 1
+
+
+def reads_score(text: str) -> bool:
+    """Whether there is a `score_grad` that mentions its score, as that of an addition does not."""
+    if not (name := _Mods(*text.split(",")).score_grad):
+        return False
+    function = named("attention", name)
+    names = (node.id for node in ast.walk(function.parse()) if isinstance(node, ast.Name))
+    return function.arg_names[1] in names
+
+
+def alters_scores(text: str) -> bool:
+    """Whether there is a `score_mod`."""
+    return bool(_Mods(*text.split(",")).score_mod)
 
 
 def check_gradient(text: str) -> None:

@@ -26,6 +26,7 @@ _OTHERS = {
     "tcgen05": blackwell.plan_forward,
     "mma_sync": mma_sync.plan_forward,
     "mfma": amd.plan_forward,
+    "amdgcn": portable.plan_forward,
 }
 launch_forward = Launcher("attention", wgmma=plan_attention, **_OTHERS)
 launch_varlen = Launcher("attention_varlen", wgmma=plan_forward, **_OTHERS)
@@ -33,7 +34,7 @@ launch_backward = Launcher(
     "attention_backward",
     wgmma=plan_backward,
     ptx=portable.plan_backward,
-    mfma=portable.plan_backward,
+    amdgcn=portable.plan_backward,
 )
 
 

@@ -145,7 +145,8 @@ class Options(NamedTuple):
         """Those of q, k and v, as kernels take them."""
         return [_broadcast(each, 2) for each in (self.q_descale, self.k_descale, self.v_descale)]
 
-    def _has_whole_blocks(self, q: Any, k: Any) -> bool:
+    def has_whole_blocks(self, q: Any, k: Any) -> bool:
+        """Whether hooks can use their indices without a clamp."""
         return self.cu_seqlens_q is None and all(t.shape[2] % _GRANULE == 0 for t in (q, k))
 
     def has_light_mask(self, q: Any, k: Any) -> bool:
@@ -157,13 +158,13 @@ class Options(NamedTuple):
         else:
             in_pairs = _is_in_pairs(self.attn_mask, _strides(self.attn_mask, 4))
             is_light = self.mods is None and in_pairs and self.attn_mask.dtype.itemsize <= 2
-        return is_light and self._has_whole_blocks(q, k)
+        return is_light and self.has_whole_blocks(q, k)
 
     def keywords(self, q: Any, k: Any) -> dict[str, Any]:
         """The arguments that every kernel takes: `Params`' fields."""
         sizes = q.shape[1] // k.shape[1], q.shape[2], k.shape[2]
         hooks = self.hooks()
-        if (self.attn_mask is not None or self.captured) and self._has_whole_blocks(q, k):
+        if (self.attn_mask is not None or self.mods) and self.has_whole_blocks(q, k):
             hooks = hooks._replace(granule=static(_GRANULE))
         return Params(*sizes, self.left, self.right, hooks)._asdict()
 
@@ -193,7 +194,9 @@ class Options(NamedTuple):
             BLOCK=step,
             OF_KEYS=of_keys,
         )
-        return self._replace(block_lists=BlockLists(_broadcast(lists, 4), static(tile)))
+        is_within = self.block_queries % block[0] == 0 and self.block_keys % block[1] == 0
+        exact = static(bool(is_within and merged == 1))
+        return self._replace(block_lists=BlockLists(_broadcast(lists, 4), static(tile), exact))
 
 
 def positive_scale(op: str, q: torch.Tensor, scale: float | None) -> tuple[torch.Tensor, float]:

@@ -25,7 +25,7 @@ class Dropout(NamedTuple):
 
 
 class Activation(NamedTuple):
-    """What takes the softmax's place: two jit functions of scaled scores, and a factor."""
+    """What takes the softmax's place: two jit functions of `pointwise`, and a factor."""
 
     function: Any
     derivative: Any
@@ -41,10 +41,14 @@ class BlockMask(NamedTuple):
 
 
 class BlockLists(NamedTuple):
-    """The blocks that each tile of `TILE` rows visits: how many, and then which, rising."""
+    """The blocks that each tile of `TILE` rows visits: how many, and then which, rising.
+
+    An entry is 4 times a block's number, plus the highest state that the mask has in it.
+    """
 
     lists: Any  # A `Broadcast`: [batch, head, tile, entry]
     TILE: Any
+    EXACT: Any  # Whether no block has several states.
 
 
 class Hooks(NamedTuple):
@@ -66,7 +70,7 @@ class Hooks(NamedTuple):
     block_lists: Any = None  # Without them every block is loaded, and `block_mask` only masks.
     dropout: Any = None
     activation: Any = None
-    granule: Any = None  # A `static` divisor of both lengths, for hooks that load by index.
+    granule: Any = None  # A `static` divisor of both lengths, for hooks that use indices.
 
 
 class Params(NamedTuple):
@@ -117,3 +121,4 @@ class Site(NamedTuple):
     q_start: tl.tensor
     k_start: tl.tensor
     scale: tl.tensor
+    index: Any = None  # Among the tile's blocks. With it, `block_lists` spare a load.

@@ -11,6 +11,7 @@ import triton
 import triton.language as tl
 from triton.tools.ragged_tma import to_ragged_indices
 
+from tlx import language as tlx
 from tlx.ops._attention.params import Span
 
 _BLOCK = tl.constexpr(1024)
@@ -63,7 +64,7 @@ def span(offsets: tl.tensor, sequence: tl.tensor, length: tl.tensor) -> Span:
     else:
         begin = tl.minimum(tl.maximum(tl.load(offsets + sequence), 0), length)
         end = tl.minimum(tl.load(offsets + sequence + 1), length)
-        return Span(begin, tl.maximum(end - begin, 0))
+        return Span(begin.to(tl.int32), (tl.maximum(end, begin) - begin).to(tl.int32))
 
 
 @triton.jit
@@ -123,8 +124,9 @@ def list_owners(
 ) -> None:
     """Write each sequence's number at its tiles' places in `owners`. One program a sequence.
 
-    It also does `fill_results`.
+    It also does `fill_results`. It runs beside `list_work`, and ends after it.
     """
+    tlx.gdc_launch_dependents()
     sequence = tl.program_id(0)
     if sequence < sequences:
         begin, size = span(offsets, sequence, length)
@@ -136,3 +138,4 @@ def list_owners(
             tile = first + tl.arange(0, 128)
             tl.store(owners + tile, sequence, tile < end)
     fill_results(offsets, sequences, length, results, lse, heads)
+    tlx.gdc_wait()

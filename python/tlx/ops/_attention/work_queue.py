@@ -168,3 +168,4 @@ def list_work(
             _write_entries(work + (1 + before * heads) * ENTRY, kept * heads, order, sequence, q, k)
             before += kept
     fill_results(sides[0][0], sequences, sides[0][1], results, lse, lse_heads)
+    tlx.gdc_wait()  # It may run beside another list's launch, and must not end before that.

@@ -11,10 +11,11 @@ import triton
 import triton.language as tl
 
 from tlx import language as tlx
-from tlx.ops._attention import masks
+from tlx.ops._attention import masks, varlen
 from tlx.ops._attention.params import Params, Span, Strided, WorkTile
 
 _APPEND_ROWS = tl.constexpr(16)
+_SECTOR = tl.constexpr(8)  # Of int32.
 
 
 class Pages(NamedTuple):
@@ -23,7 +24,8 @@ class Pages(NamedTuple):
     table: Any  # [sequence, entry], or None.
     table_stride: Any
     count: Any
-    size: Any
+    SIZE: Any  # A `static` number of rows; or None, where each sequence has one page.
+    READ_ONCE: Any  # Whether L2 need not keep them for another tile.
 
 
 class Lengths(NamedTuple):
@@ -32,6 +34,7 @@ class Lengths(NamedTuple):
     cached: Any  # A pointer to one for each sequence, or None if all are full.
     starts: Any  # A pointer to how many of those are padding, or None.
     appended: Any  # None, if the call appends nothing.
+    cu_seqlens_q: Any  # None, unless the queries are packed.
 
 
 class Operand(NamedTuple):
@@ -52,15 +55,14 @@ class Keys(NamedTuple):
     length: tl.tensor
     begin: tl.tensor  # The queries see no key outside these two.
     end: tl.tensor
+    queries: Span
 
 
 @triton.jit
-def whole_tile(params: Params, sequence: tl.tensor, length: tl.tensor) -> WorkTile:
-    """All of a sequence's queries, as the masks and hooks take them."""
+def work_tile(sequence: tl.tensor, queries: Span, length: tl.tensor, first: tl.tensor) -> WorkTile:
+    """A sequence's queries from `first`, on `length` keys, as the masks and hooks take them."""
     zero = sequence * 0
-    return WorkTile(
-        sequence, zero, zero, zero, zero, Span(zero, params.seqlen_q), Span(zero, length)
-    )
+    return WorkTile(sequence, zero, zero, zero, zero + first, queries, Span(zero, length))
 
 
 @triton.jit
@@ -75,28 +77,73 @@ def keys_of(params: Params, lengths: Lengths, sequence: tl.tensor) -> Keys:
     if lengths.starts is not None:
         start = tl.minimum(tl.maximum(tl.load(lengths.starts + sequence), 0), cached).to(tl.int32)
         cached, length = cached - start, length - start
-    begin, end = masks.key_range(params, whole_tile(params, sequence, length), params.seqlen_q)
-    return Keys(start, cached, length, begin + length * 0, end)
+    queries = varlen.span(lengths.cu_seqlens_q, sequence, params.seqlen_q)
+    begin, end = masks.key_range(params, work_tile(sequence, queries, length, 0), queries.length)
+    return Keys(start, cached, length, begin + length * 0, end, queries)
 
 
 @triton.jit
 def row_pointers(tensor: Strided, batch: tl.tensor, head: tl.tensor, row: tl.tensor) -> tl.tensor:
     """Where rows start. Each does at a multiple of 16 bytes, which this lets the compiler see."""
-    outer = batch.to(tl.int64) * (tensor.batch_stride >> 3)
-    outer += head.to(tl.int64) * (tensor.head_stride >> 3)
-    return tensor.base + (outer + row.to(tl.int64) * (tensor.stride >> 3)) * 8
+    SHIFT: tl.constexpr = 4 if tensor.base.dtype.element_ty.is_fp8() else 3
+    outer = batch.to(tl.int64) * (tensor.batch_stride >> SHIFT)
+    outer += head.to(tl.int64) * (tensor.head_stride >> SHIFT)
+    return tensor.base + (outer + row.to(tl.int64) * (tensor.stride >> SHIFT)) * (1 << SHIFT)
+
+
+@triton.jit
+def _entry(pages: Pages, sequence: tl.tensor, key: tl.tensor, wanted: tl.tensor) -> tl.tensor:
+    """What the table says of a key's page, or -1 if it is not `wanted`."""
+    if pages.table is None:
+        return tl.where(wanted, sequence, -1)
+    else:
+        entry = key * 0 if pages.SIZE is None else key.to(tl.uint32) // pages.SIZE.held
+        return tl.load(pages.table + sequence.to(tl.int64) * pages.table_stride + entry, wanted, -1)
+
+
+@triton.jit
+def _place(pages: Pages, entry: tl.tensor, key: tl.tensor) -> tl.tuple:
+    """The page, which is -1 outside the pool, and the key's row in it."""
+    if pages.table is not None:
+        entry = tl.where((entry >= 0) & (entry < pages.count), entry, -1).to(tl.int32)
+    return entry, key if pages.SIZE is None else (key.to(tl.uint32) % pages.SIZE.held).to(tl.int32)
 
 
 @triton.jit
 def _locate(pages: Pages, sequence: tl.tensor, key: tl.tensor, wanted: tl.tensor) -> tl.tuple:
-    """The page and the row in it. A key that is not `wanted` is on page -1."""
-    if pages.table is None:
-        return tl.where(wanted, sequence, -1), key
-    else:
-        entry = (key.to(tl.uint32) // pages.size.to(tl.uint32)).to(tl.int32)
-        page = tl.load(pages.table + sequence.to(tl.int64) * pages.table_stride + entry, wanted, -1)
-        page = tl.where((page >= 0) & (page < pages.count), page, -1).to(tl.int32)
-        return page, key - entry * pages.size
+    return _place(pages, _entry(pages, sequence, key, wanted), key)
+
+
+@triton.jit
+def prefetch_places(pages: Pages, lengths: Lengths, batch: tl.tensor, capacity: tl.tensor) -> None:
+    """Fetch the lengths and the table into L2 at once, as the first load waits for each in turn."""
+    if lengths.cached is not None:
+        sequences = tl.arange(0, 32) * _SECTOR
+        tlx.prefetch(lengths.cached + sequences, mask=sequences < batch)
+    if pages.table is not None:
+        cta = tl.program_id(1) * tl.num_programs(0) + tl.program_id(0)
+        at = (tl.arange(0, 128) * tl.num_programs(0) * tl.num_programs(1) + cta) * _SECTOR
+        entries = 1 if pages.SIZE is None else capacity // pages.SIZE.held
+        tlx.prefetch(pages.table + at, mask=at < (batch - 1) * pages.table_stride + entries)
+
+
+@triton.jit
+def _is_whole(operand: Operand, keys: Keys, start: tl.tensor) -> tl.tensor:
+    stop = start + operand.pipe.buffers(0).shape[0]
+    return (start >= keys.begin) & (stop <= tl.minimum(keys.end, keys.cached))
+
+
+@triton.jit
+def look_up(operand: Operand, pages: Pages, keys: Keys, at: tl.tuple) -> tl.tuple:
+    """The table's entry for each TMA copy of a block. Nothing waits for them until `load_block`."""
+    sequence, _, start = at
+    entries: tl.tuple = ()
+    if operand.desc is not None:
+        BOX: tl.constexpr = operand.desc.block_shape[2]
+        wanted = _is_whole(operand, keys, start)
+        for row in tl.static_range(0, operand.pipe.buffers(0).shape[0], BOX):
+            entries += (_entry(pages, sequence, keys.start + start + row, wanted),)
+    return entries
 
 
 @triton.jit
@@ -118,35 +165,36 @@ def _gather(operands: tl.tuple, item: tl.tensor, pages: Pages, keys: Keys, at: t
 
 
 @triton.jit
-def _copy(operands: tl.tuple, item: tl.tensor, pages: Pages, at: tl.tuple) -> None:
-    sequence, head, start = at
-    BLOCK_N: tl.constexpr = operands[0].pipe.buffers(0).shape[0]
+def _copy(
+    operands: tl.tuple, item: tl.tensor, pages: Pages, entries: tl.tuple, at: tl.tuple
+) -> None:
+    head, start = at
+    POLICY: tl.constexpr = "evict_first" if pages.READ_ONCE.held else ""
     BOX: tl.constexpr = operands[0].desc.block_shape[2]
-    places = ()
-    for box in tl.static_range(BLOCK_N // BOX):
-        places += (_locate(pages, sequence, start + box * BOX, True),)  # type: ignore[assignment]
     for which in tl.static_range(2):
         desc, pipe = operands[which].desc, operands[which].pipe
         tile, full = pipe.acquire(item), pipe.barrier(item)
-        tlx.barrier_expect_bytes(full, BLOCK_N * tile.shape[1] * tlx.size_of(tile.dtype))
-        for box in tl.static_range(BLOCK_N // BOX):
+        tlx.barrier_expect_bytes(full, tile.shape[0] * tile.shape[1] * tlx.size_of(tile.dtype))
+        for box in tl.static_range(len(entries)):
+            page, row = _place(pages, entries[box], start + box * BOX)
             part = tlx.local_slice(tile, (box * BOX, 0), (BOX, tile.shape[1]))
-            offsets = (places[box][0], head, places[box][1], 0)
-            tlx.async_descriptor_load(desc, part, offsets, full, eviction_policy="evict_first")
+            offsets = (page, head, row, 0)
+            tlx.async_descriptor_load(desc, part, offsets, full, eviction_policy=POLICY)
 
 
 @triton.jit
-def load_block(operands: tl.tuple, item: tl.tensor, pages: Pages, keys: Keys, at: tl.tuple) -> None:
+def load_block(
+    operands: tl.tuple, item: tl.tensor, pages: Pages, keys: Keys, entries: tl.tuple, at: tl.tuple
+) -> None:
     """Start loading K's and V's block `at` (sequence, head, first key) into their pipes.
 
     TMA takes whole blocks. The others go row by row, so that an unused row, whose NaN would survive
     a zero weight, becomes zeros, and a new row need not have reached the cache.
     """
-    start, stop = at[2], at[2] + operands[0].pipe.buffers(0).shape[0]
     if operands[0].desc is None:
         _gather(operands, item, pages, keys, at)
-    elif (start >= keys.begin) & (stop <= tl.minimum(keys.end, keys.cached)):
-        _copy(operands, item, pages, (at[0], at[1], keys.start + start))
+    elif _is_whole(operands[0], keys, at[2]):
+        _copy(operands, item, pages, entries, (at[1], keys.start + at[2]))
     else:
         _gather(operands, item, pages, keys, at)
 

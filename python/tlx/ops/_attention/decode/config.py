@@ -5,10 +5,11 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from tlx.ops._attention.decode.results import MIN_LIVE
+from tlx.ops._attention.decode.scheduler import SHORT_SCAN
 from tlx.ops._runtime.tiles import ROWS
 
 _ROWS: int = ROWS.value
+MAX_ROWS = 2 * _ROWS  # Of a tile.
 _BLOCK_BYTES = 32 << 10  # Of K and V together.
 _TEAM = 8  # CTAs. Their heads' rows, side by side, make 2 KB at head dim 128.
 _CLUSTERS = 2, 4, 8
@@ -18,6 +19,7 @@ _CLUSTERED_SHARE = 7 / 8  # Of the multiprocessors: a cluster lies within a GPC,
 # Bytes a nanosecond: a multiprocessor's share of the memory's rate, and what it can take alone.
 _SHARED_RATE, _OWN_RATE = 23, 36
 _MERGE_NS, _CLUSTER_NS = 2500, 1000  # What the second kernel adds, and what a cluster does.
+_LONG_SCAN = 128
 _MAX_HELPER_WARPS = 32  # Of the second kernel, for each CTA of the first.
 
 
@@ -27,7 +29,8 @@ class Config(NamedTuple):
     widths: tuple[int, int]  # Of K's and V's.
     block_n: int
     consumers: int
-    live: int  # Of each consumer's rows.
+    rows: int  # Of each consumer.
+    stages: int
 
 
 class Split(NamedTuple):
@@ -44,12 +47,20 @@ def _power_of_2(least: int, low: int, high: int) -> int:
     return low if low >= least or low >= high else _power_of_2(least, 2 * low, high)
 
 
-def choose_config(head_dim: int, value_dim: int, rows: int) -> Config:
+def choose_config(head_dim: int, value_dim: int, rows: int, fp8: bool = False) -> Config:
     """The tiles for `rows` rows a KV head."""
-    widths = _power_of_2(head_dim, 32, 256), _power_of_2(value_dim, 32, 256)
-    block_n = min(_BLOCK_BYTES // (4 * max(widths)), 128)
-    consumers = 2 if rows > _ROWS and max(widths) <= 128 else 1
-    return Config(widths, block_n, consumers, _power_of_2(rows, MIN_LIVE.value, _ROWS))
+    widths = _power_of_2(head_dim, 32, 256), _power_of_2(value_dim, _ROWS, 256)
+    height = _power_of_2(rows, 8, _ROWS)
+    # Transposed products have the keys, and then V's columns, as wgmma's rows.
+    block_n = max(min(_BLOCK_BYTES // (4 * max(widths)), 128), _ROWS if height < _ROWS else 0)
+    consumers = 2 if rows > _ROWS and max(widths) <= 128 and not fp8 else 1
+    # 64 KB in flight cover the memory's latency, and more only slow it.
+    return Config(widths, block_n, consumers, height, 4 if fp8 and max(widths) <= 128 else 2)
+
+
+def choose_scan(batch: int) -> int:
+    """How many sequences' lengths the kernels read at once."""
+    return int(SHORT_SCAN.value if batch <= SHORT_SCAN.value else _LONG_SCAN)
 
 
 def whole_tiles(tiles: int, sms: int) -> Split:
@@ -68,7 +79,7 @@ def choose_split(
     """
     best = whole_tiles(tiles, sms)
     balanced, ctas = best._replace(second_kernel=True), best.team * best.teams
-    has_room = config.consumers == 1 and config.live * config.widths[1] <= _MAX_INBOX
+    has_room = config.consumers == 1 and config.rows * config.widths[1] <= _MAX_INBOX
     for cluster in _CLUSTERS if has_room else ():
         count = batch * tiles * cluster
         fits = count <= (ctas if cluster == 2 else _CLUSTERED_SHARE * sms)

@@ -6,7 +6,13 @@ import triton.language as tl
 from tlx import language as tlx
 from tlx.ops._attention import softmax
 from tlx.ops._attention.decode.cache import Lengths
-from tlx.ops._attention.decode.results import Results, combine, part_pointers, store_results
+from tlx.ops._attention.decode.results import (
+    Results,
+    combine,
+    live_rows,
+    part_pointers,
+    store_results,
+)
 from tlx.ops._attention.decode.scheduler import SIZES, Scheduler, share, take
 from tlx.ops._attention.params import Hooks, Params, Strided
 
@@ -15,6 +21,7 @@ from tlx.ops._attention.params import Hooks, Params, Strided
 def _merge(
     results: Results,
     teams: tl.tuple,
+    live: tl.tensor,
     at: tl.tuple,
     scale: tl.tensor,
     PARTS: tl.constexpr,
@@ -28,7 +35,7 @@ def _merge(
     row_sum, acc = tl.zeros([ROWS], tl.float32), tl.zeros([ROWS, COLUMNS], tl.float32)
     for first in range(teams[0], teams[1] + 1, PARTS):
         team = first + tl.arange(0, PARTS)[:, None]
-        exists = (team <= teams[1]) & (row < results.tile_rows)[None, :]
+        exists = (team <= teams[1]) & (row < live)[None, :]
         rows = part_pointers(results, team, team == teams[0], row[None, :])
         states = (
             tl.load(rows[:, :, None] + columns, exists[:, :, None] & (columns < results.dim), 0.0),
@@ -49,6 +56,7 @@ def merge_parts(
     cached: tl.tensor,
     starts: tl.tensor,
     appended: tl.tensor,
+    cu_seqlens_q: tl.tensor,
     batch: tl.int32,
     heads: tl.int32,
     rounds: tl.int32,
@@ -66,6 +74,7 @@ def merge_parts(
     PARTS: tl.constexpr,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
+    SCAN: tl.constexpr,
 ) -> None:
     """Merge the split tiles, in steps of `PARTS` by `ROWS` by `COLUMNS`.
 
@@ -74,20 +83,25 @@ def merge_parts(
     """
     STRIPS: tl.constexpr = (VALUE_DIM + COLUMNS - 1) // COLUMNS
     params = Params(group, seqlen_q, seqlen_k, left, right, hooks)
-    lengths = Lengths(cached, starts, appended)
-    scheduler = Scheduler(params, lengths, batch, rounds, row_tiles, BLOCK_N, parts, None)
+    lengths = Lengths(cached, starts, appended, cu_seqlens_q)
+    scheduler = Scheduler(
+        params, lengths, batch, rounds, row_tiles, tile_rows, BLOCK_N, parts, None
+    )
     results = Results(out, lse, heads, VALUE_DIM, parts, tile_rows)
-    cursor, stop, quota = share(scheduler)
+    cursor, stop, quota = share(scheduler, SCAN)
     if cursor.unit < stop:
         part = take(scheduler, cursor, stop)[0]
-        first, last = part.tile_begin // quota, (part.tile_end - 1) // quota
+        # Falling offsets could make the units overflow.
+        first = tl.maximum(part.tile_begin // quota, 0)
+        last = tl.minimum((part.tile_end - 1) // quota, tl.num_programs(1) - 1)
         helper = tl.program_id(2) * (last - first) + tl.program_id(1) - first - 1
-        steps = tl.cdiv(tile_rows, ROWS) * STRIPS
-        if (part.tile_begin < cursor.unit) & (helper < steps):
+        live = live_rows(results, params, part)
+        steps = tl.cdiv(live, ROWS) * STRIPS
+        if (part.tile_begin < cursor.unit) & (first < last) & (helper < steps):
             tlx.gdc_wait()
             for step in range(helper, steps, (last - first) * tl.num_programs(2)):
                 at = step // STRIPS * ROWS + tl.arange(0, ROWS), step % STRIPS * COLUMNS
-                state = _merge(results, (first, last), at, scale, PARTS, COLUMNS)
+                state = _merge(results, (first, last), live, at, scale, PARTS, COLUMNS)
                 store_results(results, params, part, at, state, scale)
     if tl.program_id(0) + tl.program_id(1) + tl.program_id(2) == 0:
         tlx.gdc_wait()  # Or this launch could end before the first, and let later ones start.

@@ -16,7 +16,8 @@ from tlx.ops._attention.options import Options
 from tlx.ops._attention.params import Strided
 from tlx.ops._runtime.checks import check_counts
 from tlx.ops._runtime.plan import Plan, TensorSpec
-from tlx.ops._runtime.tiles import LOG2_E, ROWS
+from tlx.ops._runtime.static import static
+from tlx.ops._runtime.tiles import LOG2_E
 
 _MAX_QUERIES = 16  # Of a call of `attention` that decodes.
 _SHORT = 128  # Keys. Several queries on so few are short sequences, which the forward kernel suits.
@@ -91,13 +92,26 @@ def plan_decode(
     entries = table.shape[1] if table else 1
     capacity, rows = entries * page_size, heads // kv_heads * seqlen_q
 
-    tiling = config.choose_config(head_dim, value_dim, rows)
-    block_n, block_m = tiling.block_n, tiling.consumers * ROWS.value
+    offsets = plan.contiguous(options.cu_seqlens_q)
+    if offsets:
+        batch = offsets.shape[0] - 1
+        q, out = (each.view(each.shape, (0, *each.strides[1:])) for each in (q, out))
+        # A guess at the longest sequence, on which only the speed depends.
+        longest = seqlen_q // batch if seqlen_q % batch == 0 else max(seqlen_q - batch + 1, 1)
+        rows = heads // kv_heads * longest if cache.may_split else config.MAX_ROWS
+
+    tiling = config.choose_config(head_dim, value_dim, rows, k.dtype.itemsize == 1)
+    block_n, block_m = tiling.block_n, tiling.consumers * tiling.rows
     row_tiles, tile_rows = -(-rows // block_m), min(rows, block_m)
+    if offsets:
+        row_tiles, tile_rows = 1, block_m
     tiles = kv_heads * row_tiles
-    check_counts("attention_decode", blocks_of_keys=batch * tiles * -(-capacity // block_n))
-    if cache.may_split:
-        size = _reach(options, seqlen_q, capacity) * (head_dim + value_dim) * q.dtype.itemsize
+    count = (batch + (heads // kv_heads * seqlen_q // block_m if offsets else 0)) * tiles
+    check_counts("attention_decode", blocks_of_keys=count * -(-capacity // block_n))
+    if cache.may_split and offsets:
+        split = config.whole_tiles(tiles, plan.sms)._replace(second_kernel=True)
+    elif cache.may_split:
+        size = _reach(options, seqlen_q, capacity) * (head_dim + value_dim) * k.dtype.itemsize
         split = config.choose_split(tiling, batch, tiles, size, bool(cache.lengths), plan.sms)
     else:
         split = config.whole_tiles(tiles, plan.sms)
@@ -116,13 +130,15 @@ def plan_decode(
         starts=plan.contiguous(cache.starts),
         appended=k_new and k_new.shape[2],
         batch=batch,
-        heads=heads,
+        cu_seqlens_q=offsets,
+        heads=0 if offsets else heads,
         rounds=rounds,
         row_tiles=row_tiles,
         tile_rows=tile_rows,
         scale=options.scale * LOG2_E.value,
         VALUE_DIM=int(value_dim),
         BLOCK_N=block_n,
+        SCAN=config.choose_scan(batch) if offsets or (parts and cache.lengths) else None,
         launch_pdl=not options.loads_directly(),
     )
     box = block_n if entries == 1 else math.gcd(page_size, block_n)
@@ -133,12 +149,16 @@ def plan_decode(
         _strided(q),
         *(each.tiles(box, width) if box >= _MIN_BOX else None for each, width in widths),
         *map(_strided, (k, v, k_new, v_new)),
-        *(table, table.stride(0) if table else 0, pages, page_size),
+        *(table, table.stride(0) if table else 0, pages),
+        static(int(page_size)) if entries > 1 else None,
         **common,
         HEAD_DIM=int(head_dim),
         WIDTHS=tiling.widths,
         CONSUMERS=tiling.consumers,
-        LIVE=tiling.live,
+        ROWS=tiling.rows,
+        STAGES=tiling.stages,
+        **dict(zip(("q_descale", "k_descale", "v_descale"), options.descales(), strict=True)),
+        READ_ONCE=static(not offsets or rows <= block_m),
         CLUSTER=split.cluster,
         ctas_per_cga=split.cluster and (1, split.cluster, 1),
     )

@@ -6,12 +6,21 @@ import functools
 import itertools
 from typing import NamedTuple
 
+from tlx.ops._attention import mods
 from tlx.ops._attention.hopper import dq, statistics
-from tlx.ops._attention.hopper.backward import EARLY_DV, LATE_DQ, PLAIN
+from tlx.ops._attention.hopper.backward import (
+    EARLY_DV,
+    LATE_DQ,
+    MASKS_AT_END,
+    MASKS_BEFORE_DP,
+    MASKS_UNDER_DP,
+    PLAIN,
+    Tiles,
+)
 from tlx.ops._attention.hopper.key_queue import KEYS
 from tlx.ops._attention.options import Options
 from tlx.ops._runtime.plan import Plan, TensorSpec
-from tlx.ops._runtime.registers import DOTS_COPY_REGISTERS
+from tlx.ops._runtime.registers import DOTS_COPY_REGISTERS, probes_take_registers
 
 _KEYS: int = KEYS.value
 _WIDTHS = (32, 64, 96, 128, 192, 256)
@@ -29,34 +38,29 @@ _BLOCKS = {
 # gain; so do blocks of 80 below the second.
 _SHORT, _LONG = 400, 3000
 _STAGES = ((2, 3, 3), (2, 3, 2), (2, 2, 2), (1, 3, 3), (1, 3, 2), (1, 2, 2), (1, 2, 1))
-_REGISTERS = 212  # Of a consumer's 240, for tiles.
+# A consumer's registers, and how many of them are for tiles. The profiler's probes take some of
+# each thread's, and the other warps have none to spare.
+_REGISTERS, _PROBED_REGISTERS = (240, 212), (232, 184)
 _OTHER_BYTES = 1024  # Of shared memory, for barriers and the tasks' arguments.
 # A CTA's items take this much longer where tiles miss each other's Q, dO and dQ in L2: if it has
 # more than two heads, or two whose bytes pass the limit.
 _MISSES, _CACHED_BYTES = 1.17, 9 << 20
+# Rounding dQ takes a tenth of the time of many waves of tiles that each see few queries. One
+# multiprocessor in 32 does some of that meanwhile.
+_MANY_WAVES, _FEW_QUERIES, _SMS_PER_SPARE = 8, 1280, 32
 _WIDE_TAIL = 48  # Items of the longest tile, for each wave at the end that is sorted by length.
 # Times in items: to begin and end a tile, and what splits add to each CTA's part, to each tile
 # and to the call.
 _TILE_TIME, _PART_TIME, _SUMS_TIME, _LAUNCHES_TIME = 3, 1, 0.05, 4
 
 
-class Tiles(NamedTuple):
-    """A launch's compile-time choices."""
-
-    block_m: int
-    stages: tuple[int, int, int]  # Of K, Q and dO.
-    holds_keys: bool  # Whether K and V stay in registers.
-    order: int
-    with_dv: bool  # Else dV has a launch of its own.
-
-
 class Sharing(NamedTuple):
-    """The fields of a `KeyQueue` that set its order, and how many heads ahead dQ is cleared."""
+    """The fields of a `KeyQueue` that set its order, and what its CTAs leave free."""
 
     splits: int
     section: int
     tail: int
-    ahead: int
+    spare: int  # Multiprocessors that are left to the kernel that rounds dQ.
 
 
 def padded_width(tensor: TensorSpec) -> int:
@@ -82,11 +86,15 @@ def _shared_bytes(tiles: Tiles, width: int, v_width: int) -> int:
 
 
 @functools.cache
-def _fitting_tiles(width: int, v_width: int, tallest: int, hooks: int, shared_bytes: int) -> Tiles:
+def _fitting_tiles(
+    width: int, v_width: int, tallest: int, hooks: int, shared_bytes: int, probed: bool
+) -> Tiles:
     """The first that fit, if possible with registers left for `hooks` halves of the scores."""
     hooks = max(hooks, int(bool(DOTS_COPY_REGISTERS)))  # The copies leave no slack either.
-    is_plain = not hooks
-    blocks = [m for m in _BLOCKS[width] if m <= tallest and (m != 80 or is_plain)]
+    is_plain = not hooks and not probed
+    registers, budget = _PROBED_REGISTERS if probed else _REGISTERS
+    blocks = [m for m in _BLOCKS[width] if m <= (min(tallest, 64) if probed else tallest)]
+    blocks = [m for m in blocks if m != 80 or is_plain]
     for with_dv, spare, block_m, holds_keys, order, stages in itertools.product(
         (True, False),
         range(hooks, -1, -1),
@@ -95,11 +103,11 @@ def _fitting_tiles(width: int, v_width: int, tallest: int, hooks: int, shared_by
         (EARLY_DV, PLAIN, LATE_DQ) if is_plain else (PLAIN, LATE_DQ),
         _STAGES,
     ):
-        tiles = Tiles(block_m, stages, holds_keys, order.value, with_dv)
+        tiles = Tiles(block_m, stages, holds_keys, order.value, with_dv, registers=registers)
         if (
             (with_dv or order != EARLY_DV)
-            and _registers(tiles, width, v_width) + spare * block_m / 4 <= _REGISTERS
-            and _shared_bytes(tiles, width, v_width) + _OTHER_BYTES * (2 if hooks else 1)
+            and _registers(tiles, width, v_width) + spare * block_m / 4 <= budget
+            and _shared_bytes(tiles, width, v_width) + _OTHER_BYTES * (2 if hooks > 1 else 1)
             <= shared_bytes
         ):
             return tiles
@@ -120,18 +128,40 @@ def _reach(q: TensorSpec, options: Options) -> _Reach:
     if options.left is not None and options.right is not None:
         window = options.left + options.right + _KEYS
         return _Reach(min(most, window), min(mean, window))
-    return _Reach(most, mean if options.left is None and options.right is None else mean / 2)
+    is_whole = options.left is None and options.right is None and options.block_mask is None
+    return _Reach(most, mean if is_whole else mean / 2)
+
+
+def _demand(q: TensorSpec, k: TensorSpec, options: Options) -> tuple[int, int]:
+    """How many halves of a register the hooks take for each score, and when to mask."""
+    hooks = [options.mods, options.softcap, options.dropout_p, options.activation]
+    count = sum(each is not None for each in (*hooks, options.alibi_slopes))
+    if options.attn_mask is None and count == 1:
+        if options.softcap is not None and not DOTS_COPY_REGISTERS:
+            return 1, MASKS_AT_END.value
+        if options.mods and options.has_whole_blocks(q, k) and not mods.reads_score(options.mods):
+            when = MASKS_BEFORE_DP if mods.alters_scores(options.mods) else MASKS_UNDER_DP
+            return 1, when.value
+    if any(each is not None for each in (options.attn_mask, options.mods, options.softcap)):
+        return 2, MASKS_UNDER_DP.value
+    return int(count > 0 or options.block_mask is not None), MASKS_UNDER_DP.value
 
 
 def choose_tiles(plan: Plan, q: TensorSpec, v: TensorSpec, options: Options) -> Tiles:
     """Those of the launch that computes dQ and dK."""
-    heavy = options.attn_mask, options.mods, options.softcap
-    light = options.block_mask, options.dropout_p, options.activation, options.alibi_slopes
-    is_heavy, is_light = (any(each is not None for each in group) for group in (heavy, light))
-    hooks = 2 if is_heavy else int(is_light)
+    hooks, masks = _demand(q, v, options)
     width, queries = padded_width(q), _reach(q, options).mean
     tallest = 128 if queries >= (_SHORT if width <= 64 else _LONG) else 64
-    return _fitting_tiles(width, padded_width(v), tallest, hooks, plan.target.shared_bytes)
+    if options.chunk is not None and width > 64:  # Blocks of 80 leave its bounds no registers.
+        tallest = 64
+    limits = plan.target.shared_bytes, probes_take_registers()
+    return _fitting_tiles(width, padded_width(v), tallest, hooks, *limits)._replace(masks=masks)
+
+
+def tiles_for_dv(tiles: Tiles) -> Tiles:
+    """Those of the launch that computes dV alone, where `tiles` leave it out."""
+    holds_keys = not DOTS_COPY_REGISTERS and not probes_take_registers()
+    return Tiles(tiles.block_m, (1, 3, 3), holds_keys, PLAIN.value, True, registers=tiles.registers)
 
 
 def choose_sharing(
@@ -164,9 +194,9 @@ def choose_sharing(
     wide = min(-(-round(waves * plan.sms) // tiles), heads)
     # A tile that takes turns should start well after the one before it.
     section, tail = (wide, wide) if deterministic else (1, 1 if is_even else wide)
-    # All tiles that clear a head's sums are drawn before any that adds to them; and a wave before,
-    # if each has much to clear.
-    ahead = (tail + 2 * splits - 2) // splits
-    if group * q.shape[2] > 2 * splits * tiles * _KEYS:
-        ahead += -(-plan.sms // (tiles * splits))
-    return Sharing(splits, section, tail, min(ahead, heads // splits))
+    spare = plan.sms // _SMS_PER_SPARE
+    rounds = [-(-count * splits // sms) for sms in (plan.sms, plan.sms - spare)]
+    is_short = group * reach.mean <= _FEW_QUERIES and rounds[0] >= _MANY_WAVES
+    if not is_short or (is_even and rounds[1] > rounds[0]):
+        spare = 0
+    return Sharing(splits, section, tail, spare)

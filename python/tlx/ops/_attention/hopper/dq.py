@@ -6,11 +6,11 @@ it to a warp of its own, which adds it to the `sums` by TMA.
 Given `turns`, those additions have a fixed order: each follows that of the tile of keys before.
 That tile was drawn earlier, so a CTA only waits for one that has begun.
 
-Clearing and rounding the sums would take a fifth of a short sequence's time. So in a dense batch
-each tile clears a share of a later head's sums, and a head is rounded as soon as its tiles end.
+A launch that cleared the sums would send them to memory and back, which takes a fifth of a short
+sequence's time. So the first CTA to reach a tile of sums claims it and clears it, in L2.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import triton
 import triton.language as tl
@@ -19,11 +19,23 @@ from tlx import language as tlx
 from tlx.ops._attention import masks
 from tlx.ops._attention.hopper import key_queue, sums
 from tlx.ops._attention.hopper.key_queue import KEYS, KeyQueue
-from tlx.ops._attention.hopper.sums import CLEARED, FRAGMENT, PROGRESS, SIDE, SUMMED
+from tlx.ops._attention.hopper.sums import CLAIMED, CLEARED, FRAGMENT, SIDE
 from tlx.ops._attention.params import Params
 from tlx.ops._runtime.tiles import ROWS
 
 CONSUMERS = tl.constexpr(2)
+_LANES = tl.constexpr(32)
+# Items whose sums are claimed at once. Fewer take more fences; more keep other CTAs waiting.
+_BATCH = tl.constexpr(4)
+
+
+class Orders(NamedTuple):
+    """What orders the accesses to the sums. All but the pipe start as zeros."""
+
+    states: tl.tensor  # Of each tile of sums.
+    cleared: tlx.Pipe  # Has an item for each batch whose sums are ready.
+    turns: Any  # For each tile of sums and consumer, the tile of keys that is next; or None.
+    summed: tl.tensor  # For each sequence and head of keys, how many shares are added.
 
 
 class Exchange(NamedTuple):
@@ -130,69 +142,94 @@ def hand_over(exchange: Exchange, item: tl.tensor, done: tl.tuple) -> None:
 def add(
     desc: tl.tensor_descriptor,
     exchange: Exchange,
-    orders: tl.tuple,
+    orders: Orders,
     queue: KeyQueue,
     params: Params,
     WIDTH: tl.constexpr,
 ) -> None:
     """The task that adds one consumer's parts to the sums."""
-    turns, progress, ahead = orders
     me: tl.constexpr = tlx.async_task_replica_id()
     BLOCK_M: tl.constexpr = exchange.halves[0].shape[1]
-    count, turn, work = 0, 1, key_queue.receive(queue, params, 0)
+    count, batch, turn, work = 0, 0, 1, key_queue.receive(queue, params, 0)
     while work.items >= 0:
-        tile, item = work.tile, key_queue.first_item(work, params)
-        splits = key_queue.splits_of(queue)
-        if progress is not None:
-            head = tile.batch * queue.heads + tile.head
-            if (head + ahead) * splits < queue.batch_heads.to(tl.int32):
-                sums.await_count(
-                    progress + head * PROGRESS + CLEARED, queue.tiles.to(tl.int32) * splits
-                )
-        if turns is not None:
+        tile, item = work.tile, key_queue.item_at(work, params, work.split)
+        if orders.turns is not None:
             shared = masks.query_blocks(params, tile, tile.start - KEYS, BLOCK_M, KEYS)[1]
-        for _ in range(work.split, work.items, splits):
+            takes_turns = tile.k.length > 2 * KEYS  # Two terms have one sum in either order.
+        done = 0
+        for _ in range(work.split, work.items, key_queue.splits_of(queue)):
             number = key_queue.query_tile(queue, params, tile, item, BLOCK_M)
-            if turns is not None and item[1] <= shared:
-                sums.await_count(turns + number * CONSUMERS + me, tile.number)
+            if done % _BATCH == 0:
+                orders.cleared.wait(batch)
+                orders.cleared.release(batch)
+                batch += 1
+            if orders.turns is not None and takes_turns & (item[1] <= shared):
+                sums.await_count(orders.turns + number * CONSUMERS + me, tile.number)
             first = number * (BLOCK_M * WIDTH // FRAGMENT) + me * count_fragments(0, BLOCK_M, WIDTH)
-            staged = exchange.parts[me].wait(count)
+            staged = exchange.parts[me].wait(count + done)
             for part in tl.static_range(staged.shape[0] // SIDE):
                 fragment = tlx.local_slice(staged, (part * SIDE, 0), (SIDE, SIDE))
                 tlx.async_descriptor_store(desc, fragment, (first + part, 0, 0), store_reduce="add")
             tlx.async_descriptor_store_wait(0, read_only=True)
-            exchange.parts[me].release(count)
-            if turns is not None:
+            exchange.parts[me].release(count + done)
+            if orders.turns is not None and takes_turns:
                 tlx.async_descriptor_store_wait(0)
-                tl.atomic_max(turns + number * CONSUMERS + me, tile.number + 1, sem="release")
-            count, item = count + 1, key_queue.next_item(queue, params, tile, item)
-        if progress is not None:
-            tlx.async_descriptor_store_wait(0)
-            tl.atomic_add(progress + head * PROGRESS + SUMMED, 1, sem="release")
-        turn, work = turn + 1, key_queue.receive(queue, params, turn)
-    tlx.async_descriptor_store_wait(0)
+                own = orders.turns + number * CONSUMERS + me
+                tl.atomic_max(own, tile.number + 1, sem="release")
+            done, item = done + 1, key_queue.next_item(queue, params, tile, item)
+        tlx.async_descriptor_store_wait(0)
+        head = (tile.batch + tile.sequence) * queue.heads + tile.head
+        tl.atomic_add(orders.summed + head, 1, sem="release")
+        count, turn, work = count + done, turn + 1, key_queue.receive(queue, params, turn)
+
+
+@triton.jit
+def _clear_batch(
+    dq_sums: tl.tensor,
+    states: tl.tensor,
+    numbers: tl.tensor,
+    present: tl.tensor,
+    SIZE: tl.constexpr,
+) -> None:
+    """Clear those of the tiles `numbers` that no CTA has claimed, and then wait for the others."""
+    found = tl.atomic_max(states + numbers, CLAIMED, present, sem="acquire")
+    found = tl.where(present, found, CLEARED)
+    number = tl.max(tl.where(found < CLAIMED, numbers, -1))
+    if number >= 0:
+        while number >= 0:
+            for first in range(0, SIZE, FRAGMENT):
+                tl.store(dq_sums + number.to(tl.int64) * SIZE + first + tl.arange(0, FRAGMENT), 0.0)
+            number = tl.max(tl.where((found < CLAIMED) & (numbers < number), numbers, -1))
+        tl.debug_barrier()
+        tl.atomic_max(states + numbers, CLEARED, found < CLAIMED, sem="release")
+    while tl.max((found == CLAIMED).to(tl.int32)) != 0:
+        waits = found == CLAIMED
+        found = tl.where(waits, tl.atomic_add(states + numbers, 0, waits, sem="acquire"), found)
 
 
 @triton.jit
 def clear(
     dq_sums: tl.tensor,
-    orders: tl.tuple,
+    orders: Orders,
     queue: KeyQueue,
     params: Params,
     BLOCK_M: tl.constexpr,
     WIDTH: tl.constexpr,
 ) -> None:
-    """The task that clears each tile's share of the sums of the head that is `ahead` later."""
-    _, progress, ahead = orders
-    size = params.group * queue.q_tiles * (BLOCK_M * WIDTH // FRAGMENT)
-    turn, work = 1, key_queue.receive(queue, params, 0)
+    """The task that sees to it that the sums of each batch of items are cleared, here or elsewhere.
+
+    It clears what it has claimed before it waits for anything, so no CTA waits for long.
+    """
+    splits = key_queue.splits_of(queue)
+    batch, turn, work = 0, 1, key_queue.receive(queue, params, 0)
     while work.items >= 0:
-        head = work.tile.batch * queue.heads + work.tile.head - ahead
-        splits = key_queue.splits_of(queue)
-        if head >= 0:
-            first = head * size + work.tile.number * splits + work.split
-            for fragment in range(first, (head + 1) * size, queue.tiles.to(tl.int32) * splits):
-                at = tl.cast(fragment, tl.int64) * FRAGMENT + tl.arange(0, FRAGMENT)
-                tl.store(dq_sums + at, 0.0)
-            tl.atomic_add(progress + head * PROGRESS + CLEARED, 1, sem="release")
+        for first in range(work.split, work.items, splits * _BATCH):
+            orders.cleared.acquire(batch)
+            index = first + tl.arange(0, _LANES) * splits
+            item = key_queue.item_at(work, params, tl.minimum(index, work.items - 1))
+            numbers = key_queue.query_tile(queue, params, work.tile, item, BLOCK_M)
+            present = index < tl.minimum(work.items, first + splits * _BATCH)
+            _clear_batch(dq_sums, orders.states, numbers, present, BLOCK_M * WIDTH)
+            orders.cleared.commit(batch)
+            batch += 1
         turn, work = turn + 1, key_queue.receive(queue, params, turn)

@@ -17,11 +17,11 @@ from tlx.ops._runtime.tiles import LOG2_E, ROWS
 
 _ROWS: int = ROWS.value
 _SHARED_BYTES = 225 << 10  # For tiles. The other 2 KB are for barriers and Triton's scratch.
-_TILE_REGISTERS = 192  # Of a consumer's 240. The rest hold statistics, masks and addresses.
+_TILE_REGISTERS = 192  # Of a consumer's 232 or 240. The rest hold statistics and addresses.
 _MAX_WASTE = 1 / 8  # About what four consumers gain over two.
 # Speculation's own steps slow each tile, and wide scores gain nothing from it. These many keys
 # repay it: at small head dims, at others, and at others under a mask.
-_SPECULATED_KEYS = 384, 2048, 8192
+_SPECULATED_KEYS = 384, 1024, 2048
 
 
 class Dims(NamedTuple):
@@ -112,27 +112,49 @@ def choose_config(q: TensorSpec, k: TensorSpec, dims: Dims, options: Options, sm
     group = heads // k.shape[1] if options.block_mask is None else 1
     sharing = 4 if group % 4 == 0 else 2 if group % 2 == 0 else 1
 
-    # At small head dims the exponentials take as long as the products, and four consumers hide
-    # more of them. But they have no registers for masks, and their tall tiles must fill the GPU.
     masked = options.left is not None or options.right is not None
     is_small = max(dims.qk, dims.v) <= 64 and dims.size == 2
-    is_bare = is_lean and not masked and options.softcap is None and options.cu_seqlens_q is None
-    if is_small and is_bare and _fills(batch * heads, length, sharing, sms):
-        config = Config(4, 112, 64, 1, 2, 2, 32, False)
+    # A packed batch's tiles are in ordinary registers, where a dense one's are in uniform ones.
+    is_dense = is_lean and options.cu_seqlens_q is None
+    is_bare = is_dense and options.softcap is None and options.left is None
+    has_room = is_dense and not DOTS_COPY_REGISTERS and not probes_take_registers()
+    # At small head dims the exponentials take as long as the products, and four consumers hide
+    # more of them. But they have no registers for hooks, and their tall tiles must fill the GPU.
+    is_tall = is_small and is_bare and not (masked and probes_take_registers())
+    if is_tall and _fills(batch * heads, length, sharing, sms):
+        skips = masked and sharing < 4
+        config = Config(4, 112, 64, 1, 2, 2, 32, False, skips=skips, ping_pong=not skips)
     else:
         config = _widest(dims, options, options.has_light_mask(q, k))
         held = config._replace(q_in_registers=True)
-        # A packed batch's tiles are in ordinary registers, where a dense one's are in uniform ones.
-        has_room = is_lean and options.cu_seqlens_q is None and not DOTS_COPY_REGISTERS
-        if has_room and not probes_take_registers() and dims.registers(held) <= _TILE_REGISTERS:
+        if has_room and is_bare and dims.size == 1 and config.block_n == 64:
+            config = config._replace(block_n=128)  # With 64, rescaling outweighs all else.
+        elif has_room and dims.registers(held) <= _TILE_REGISTERS:
             config = held
-    is_softmax = options.activation is None
+        if is_plain and dims.registers(config) <= _TILE_REGISTERS and not probes_take_registers():
+            config = config._replace(registers=232)  # The producer then has 40, not 24.
+    config = _filled(config._replace(heads=math.gcd(sharing, config.consumers)), dims)
+    if not is_lean or options.activation is not None:
+        return config
+    # Two consumers are bound by the chain from one step's dots to the next's, so what can is moved
+    # under the dots. With two stages, the next K would come too late for that.
+    if config.consumers == 2 and config.k_stages > 2 and config.block_n == 128:
+        config = config._replace(waits_ahead=True, early_quarters=2 // dims.size)
     repays = reach >= _SPECULATED_KEYS[0 if is_small else 2 if masked else 1]
-    speculates = is_lean and is_softmax and dims.size == 2 and repays
-    config = config._replace(heads=math.gcd(sharing, config.consumers), speculates=speculates)
-    if config.raw_stages:  # The producer's transposes need 40 registers.
-        config = config._replace(registers=232)
-    return _filled(config, dims)
+    return config._replace(speculates=dims.size == 2 and repays)
+
+
+def _with_band(config: Config, options: Options, seqlen_q: int, seqlen_k: int) -> Config:
+    """`config` with what is known of where the band's right edge cuts the blocks."""
+    block_m = config.consumers // config.heads * _ROWS
+    is_causal = options.right == 0 and not options.bottom_right
+    if not is_causal or config.block_n % (_ROWS if config.skips else block_m):
+        # A row may then see no key in its first block, and have no maximum to speculate on.
+        cuts = options.right is not None
+        return config._replace(cuts_several=cuts, speculates=config.speculates and not cuts)
+    is_square = block_m == config.block_n == 2 * _ROWS and config.heads == 1
+    is_whole = options.cu_seqlens_q is None and options.block_mask is None
+    return config._replace(on_diagonal=is_square and is_whole and bool(seqlen_q <= seqlen_k))
 
 
 def plan_forward(
@@ -145,7 +167,7 @@ def plan_forward(
     lengths = q.shape[2], k.shape[2]
     queue = queue_work(plan, options, (config.heads, block_m), lengths, out, lse=lse)
     options = options.with_block_lists(plan, q, k, (block_m, block_n))
-    on_diagonal = options.right == 0 and not options.bottom_right and block_n % block_m == 0
+    config = _with_band(config, options, *lengths)
     plan.launch(
         attention_forward,
         queue.pop("grid"),
@@ -158,5 +180,4 @@ def plan_forward(
         **options.keywords(q, k),
         scale=options.scale * LOG2_E.value,
         CONFIG=Config._make(map(tl.constexpr, config)),
-        CUTS_SEVERAL=options.right is not None and not on_diagonal,
     )

@@ -12,6 +12,12 @@ from tlx.ops._attention.varlen import coordinates
 from tlx.ops._attention.work_queue import WorkQueue, draw_number, first_number, tile_at
 from tlx.ops._runtime.tiles import ROWS
 
+# Written as one block, the second conversion merges its bytes with the first's at no cost.
+_PACK_FP8 = tl.constexpr(
+    "{ .reg .b16 low, high; cvt.rn.satfinite.e4m3x2.f32 low, $2, $1; "
+    "cvt.rn.satfinite.e4m3x2.f32 high, $4, $3; mov.b32 $0, {low, high}; }"
+)
+
 
 class Config(NamedTuple):
     """The kernel's compile-time choices."""
@@ -27,6 +33,12 @@ class Config(NamedTuple):
     raw_stages: int = 0  # Of an 8-bit V before its transpose; at most 2.
     heads: int = 1  # Query heads of one KV head that share a tile.
     speculates: bool = False
+    ping_pong: bool = True  # Never with `skips`.
+    skips: bool = False  # Whether a consumer skips the blocks that are hidden from its queries.
+    cuts_several: bool = False  # Whether the band's right edge may cut blocks after the first.
+    on_diagonal: bool = False  # Whether each first block is 128 by 128, and cut corner to corner.
+    waits_ahead: bool = False  # Whether the next K is awaited a step early, under the dots.
+    early_quarters: int = 0  # Of the exponentials, taken before the output is awaited.
 
 
 class Pipes(NamedTuple):
@@ -34,6 +46,7 @@ class Pipes(NamedTuple):
     k: tlx.Pipe
     v: tlx.Pipe
     raw_v: Any  # None, unless V has 8 bits.
+    is_last: Any  # Then two flags, by an item's parity: whether `raw_v` ends with it.
 
 
 @triton.jit
@@ -74,14 +87,13 @@ def _load_queries(
 
 
 @triton.jit
-def _transpose_values(pipes: Pipes, item: tl.tensor) -> None:
-    """Hand an 8-bit V on with its keys along the rows, in the order of `as_operand`."""
-    raw = pipes.raw_v.wait(item)
-    split = tlx.local_reshape(raw, (raw.shape[0] // 16, 2, 4, 2, raw.shape[1]))
-    reordered = tlx.local_reshape(tlx.local_trans(split, (0, 2, 1, 3, 4)), raw.shape)
-    tlx.local_transpose(pipes.v.acquire(item), reordered)
-    pipes.raw_v.release(item)
-    pipes.v.commit(item)
+def _load_values(pipes: Pipes, item: tl.tensor, source: tl.tuple, IS_LAST: tl.constexpr) -> None:
+    if pipes.raw_v is None:
+        pipes.v.load(item, source)
+    else:
+        pipes.raw_v.acquire(item)
+        tlx.local_store(pipes.is_last[item % 2], tl.full([1], IS_LAST, tl.int32))
+        pipes.raw_v.load(item, source)
 
 
 @triton.jit
@@ -93,11 +105,12 @@ def as_operand(p: tl.tensor, dtype: tl.constexpr) -> tl.tensor:
     """
     if dtype.primitive_bitwidth == 8:
         fours = p.reshape(ROWS, p.shape[1] // 16, 2, 4, 2).permute(0, 1, 3, 2, 4)
-        even, odd = (
-            fours.split()
-        )  # Joining puts them in neighbouring registers, as they are packed.
+        # Joining puts them in neighbouring registers, as they are packed.
+        even, odd = fours.split()
         p = tl.join(tl.join(*even.split()), tl.join(*odd.split())).reshape(p.shape)
-    return p.to(dtype)
+        return tl.inline_asm_elementwise(_PACK_FP8, "=r,r,r,r,r", [p], tl.float8e4nv, True, 4)
+    else:
+        return p.to(dtype)
 
 
 @triton.jit
@@ -121,22 +134,32 @@ def produce(
             pipes.k.load(item, (k_desc, k_at))
             if not Q_IS_LATE and index == last:
                 _load_queries(q_desc, pipes.q, tile, step, CONFIG)
-            if pipes.raw_v is None:
-                if item > 0:
-                    pipes.v.load(item - 1, (v_desc, v_at))
-                v_at = k_at
-            else:
-                if item >= CONFIG.raw_stages:
-                    _transpose_values(pipes, item - CONFIG.raw_stages)
-                pipes.raw_v.load(item, (v_desc, k_at))
+            if item > 0:
+                _load_values(pipes, item - 1, (v_desc, v_at), False)
+            v_at = k_at
             if Q_IS_LATE and index == last:
                 _load_queries(q_desc, pipes.q, tile, step, CONFIG)
             if index == tl.minimum(first + 1, last):  # Late, to balance; but before it is needed.
                 number = draw_number(queue, step)
             item += 1
         step += 1
-    if pipes.raw_v is not None:
-        for late in range(tl.maximum(item - CONFIG.raw_stages, 0), item):
-            _transpose_values(pipes, late)
-    elif item > 0:
-        pipes.v.load(item - 1, (v_desc, v_at))
+    if item > 0:
+        _load_values(pipes, item - 1, (v_desc, v_at), True)
+
+
+@triton.jit
+def transpose(pipes: Pipes) -> None:
+    """Hand each block of an 8-bit V on with its keys along the rows, in the order of `as_operand`.
+
+    It runs until the producer's flag, since following the tiles would take too many registers.
+    """
+    item, goes_on = 0, True
+    while goes_on:
+        raw = pipes.raw_v.wait(item)
+        goes_on = tl.max(tlx.local_load(pipes.is_last[item % 2])) == 0
+        split = tlx.local_reshape(raw, (raw.shape[0] // 16, 2, 4, 2, raw.shape[1]))
+        reordered = tlx.local_reshape(tlx.local_trans(split, (0, 2, 1, 3, 4)), raw.shape)
+        tlx.local_transpose(pipes.v.acquire(item), reordered)
+        pipes.raw_v.release(item)
+        pipes.v.commit(item)
+        item += 1

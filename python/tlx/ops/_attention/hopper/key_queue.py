@@ -19,6 +19,7 @@ from tlx.ops._attention.work_queue import listed_tile
 
 KEYS = tl.constexpr(128)
 WORDS = tl.constexpr(16)  # Of an announcement.
+_DENSE_WORDS = tl.constexpr(6)
 
 
 class KeyQueue(NamedTuple):
@@ -101,10 +102,10 @@ def draw(queue: KeyQueue, params: Params, turn: tl.tensor, BLOCK_M: tl.constexpr
     items = tl.where(ticket < count, items, -1)
     fields: tl.tuple = (items, split, last, tile.batch, tile.head, tile.number, tile.sequence)
     fields += (tile.q.begin, tile.q.length, tile.k.begin, tile.k.length)
-    words = tl.zeros([WORDS], tl.int32)
-    for field in tl.static_range(len(fields)):
-        words = tl.where(tl.arange(0, WORDS) == field, fields[field], words)
-    tlx.local_store(queue.announced.acquire(turn), words)
+    words = queue.announced.acquire(turn)
+    # One by one: a vector's addresses and predicates would spill from the producer's registers.
+    for field in tl.static_range(_DENSE_WORDS if queue.work is None else len(fields)):
+        tlx.local_store(tlx.local_slice(words, [field], [1]), tl.full([1], fields[field], tl.int32))
     queue.announced.commit(turn)
     return Work(tile, last, split, items)
 
@@ -114,10 +115,10 @@ def receive(queue: KeyQueue, params: Params, turn: tl.tensor) -> Work:
     """What `draw` gave."""
     words = queue.announced.wait(turn)
     fields: tl.tuple = ()
-    for field in tl.static_range(6 if queue.work is None else 11):
+    for field in tl.static_range(_DENSE_WORDS if queue.work is None else 11):
         fields += (tlx.local_load(tlx.local_slice(words, [field], [1])).item(),)
     queue.announced.release(turn)
-    items, split, last, batch, head, number = fields[:6]
+    items, split, last, batch, head, number = fields[:_DENSE_WORDS]
     if queue.work is None:
         sequence, q, k = head * 0, Span(head * 0, params.seqlen_q), Span(head * 0, params.seqlen_k)
     else:
@@ -133,9 +134,9 @@ def splits_of(queue: KeyQueue) -> tl.tensor:
 
 
 @triton.jit
-def first_item(work: Work, params: Params) -> tl.tuple:
-    """Its head of queries, and the index of its block."""
-    back, head = _divided(work.split, params.group)
+def item_at(work: Work, params: Params, index: tl.tensor) -> tl.tuple:
+    """An item's head of queries, and the index of its block."""
+    back, head = _divided(index, params.group)
     return work.tile.head * params.group + head, work.last - back
 
 

@@ -8,7 +8,6 @@ import triton.language as tl
 from tlx import language as tlx
 from tlx.ops._attention import features, masks, softmax
 from tlx.ops._attention.hopper.dq import CONSUMERS
-from tlx.ops._attention.hopper.sums import PROGRESS
 from tlx.ops._attention.params import Hooks, Params, Strided, WorkTile
 from tlx.ops._attention.tile_scheduler import SIZES
 from tlx.ops._attention.varlen import owner, span, tile_start
@@ -105,16 +104,15 @@ def _softmax_again(
     return row_max, tl.log2(row_sum)
 
 
-@triton.jit(do_not_specialize=(*SIZES, "first_cleared"))
+@triton.jit(do_not_specialize=SIZES)
 def prepare(
     q: Strided,
     k: Strided,
     out: Strided,
     grad: Strided,
-    dq_sums: tl.tensor,
+    states: tl.tensor,
     turns: tl.tensor,
-    progress: tl.tensor,
-    first_cleared: tl.int32,
+    summed: tl.tensor,
     counter: tl.tensor,
     lse: tl.tensor,
     lse_grad: tl.tensor,
@@ -131,37 +129,32 @@ def prepare(
     right: tl.tensor,
     hooks: Hooks,
     scale: tl.float32,
-    TILE: tl.constexpr,
+    QUERIES: tl.constexpr,
     DIMS: tl.constexpr,
 ) -> None:
-    """Write a tile's `stats`, and clear the counters. `TILE` is dQ's; `DIMS` are K's and V's.
-
-    Its `dq_sums` are cleared too, unless the backward kernel will: before head `first_cleared`.
-    """
+    """Write a tile's `stats`, and clear the counters. `DIMS` are K's and V's."""
     tlx.gdc_launch_dependents()
     params = Params(group, seqlen_q, seqlen_k, left, right, hooks)
-    BLOCK: tl.constexpr = max(triton.next_power_of_2(TILE[0]), 64)
+    BLOCK: tl.constexpr = max(triton.next_power_of_2(QUERIES), 64)
     number = tl.program_id(0).to(tl.int64)
     batch_head, tile = tl.program_id(0) // tiles, tl.program_id(0) % tiles
     sequence = owner(owners, tile)
     rows = span(cu_seqlens_q, sequence, seqlen_q)
-    start = tile_start(owners, tile, sequence, rows, TILE[0])
+    start = tile_start(owners, tile, sequence, rows, QUERIES)
     batch, head, position = batch_head // heads, batch_head % heads, rows.begin + start
     at, own = (batch, head, position), tl.arange(0, BLOCK)
-    present = own < tl.minimum(rows.length - start, TILE[0])
+    present = own < tl.minimum(rows.length - start, QUERIES)
     query = batch_head.to(tl.int64) * seqlen_q + position + own
     logs = tl.load(lse + query, present, float("-inf"))
-    o, do = _load(out, at, present, DIMS[1]), _load(grad, at, present, DIMS[1])
-    delta = tl.sum(o.to(tl.float32) * do.to(tl.float32), 1)
+    delta = tl.zeros([BLOCK], tl.float32)
+    if hooks.activation is None:
+        o, do = _load(out, at, present, DIMS[1]), _load(grad, at, present, DIMS[1])
+        delta = tl.sum(o.to(tl.float32) * do.to(tl.float32), 1)
     if lse_grad is not None:
         delta -= tl.load(lse_grad + query, present, 0)
-    SIZE: tl.constexpr = TILE[0] * TILE[1]
-    if start < rows.length and batch_head >= first_cleared:
-        tl.store(dq_sums + number * SIZE + tl.arange(0, SIZE), 0.0)
+    tl.store(states + number, 0)
     tl.store(counter, 0, number == 0)
-    if progress is not None:
-        words = progress + batch_head // group * PROGRESS + tl.arange(0, PROGRESS)
-        tl.store(words, 0, (tile == 0) & (head % group == 0))
+    tl.store(summed + number, 0)
     if turns is not None:
         tl.store(turns + number * CONSUMERS + tl.arange(0, CONSUMERS), 0)
 
@@ -175,8 +168,8 @@ def prepare(
         work = WorkTile(batch, head, sequence, tile, start, rows, keys)
         largest, rest = _softmax_again(queries, k, params, work, scale * LOG2_E, DIMS[0])
         row_max, logs = tl.where(coarse, largest, 0.0), tl.where(coarse, rest, logs)
-    row, inside = stats + number * stats_size(TILE[0]) + own, own < TILE[0]
-    tl.store(row + LOG_SUM * TILE[0], logs, inside)
-    tl.store(row + DELTA * TILE[0], delta, inside)
-    tl.store(row + ROW_MAX * TILE[0], row_max, inside)
-    tl.store(row + HAS_MAXES * TILE[0], has_maxes.to(tl.float32), own == 0)
+    row, inside = stats + number * stats_size(QUERIES) + own, own < QUERIES
+    tl.store(row + LOG_SUM * QUERIES, logs, inside)
+    tl.store(row + DELTA * QUERIES, delta, inside)
+    tl.store(row + ROW_MAX * QUERIES, row_max, inside)
+    tl.store(row + HAS_MAXES * QUERIES, has_maxes.to(tl.float32), own == 0)

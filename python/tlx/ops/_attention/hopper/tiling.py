@@ -24,16 +24,41 @@ def tiles_of(spec: TensorSpec, options: Options, rows: int, columns: int) -> Ten
 
 def _planes(results: tuple[TensorSpec, ...]) -> tuple[Any, ...]:
     """A packed batch's dense results, as `fill_results` takes them."""
-    heads = results[0].shape[1]
-    return tuple(
-        (t, heads, t.shape[3]) if t.is_contiguous() else (t, 1, heads * t.shape[3]) for t in results
-    )
+    sides = [(t, t.shape[1], t.shape[3]) for t in results]
+    return tuple((t, n, dim) if t.is_contiguous() else (t, 1, n * dim) for t, n, dim in sides)
 
 
 def _section(ctas: int, tiles: int, batch_heads: int) -> int:
     # Two waves of tiles balance, as one goes forwards and one backwards. More would push the
     # section's operands out of L2.
     return min(max(1, round(2 * ctas / tiles)), batch_heads)
+
+
+def list_tiles(
+    plan: Plan,
+    options: Options,
+    heads: int,
+    block: int,
+    lengths: tuple[int, int],
+    results: tuple[TensorSpec, ...] = (),
+    lse: Any = None,
+    of_keys: bool = False,
+    **launch_options: Any,
+) -> TensorSpec:
+    """A packed batch's list of tiles. The arguments are as for `queue_work`."""
+    sequences = options.cu_seqlens_q.shape[0] - 1
+    tiles = lengths[of_keys] // block + sequences
+    work = plan.buffer((1 + heads * tiles, ENTRY.value), torch.int32)
+    plan.launch(
+        list_work,
+        (max(min(sequences, SORTED.value), plan.sms),),
+        *(work, options.cu_seqlens_q, options.cu_seqlens_k, sequences, *lengths),
+        *(heads, tiles, plan.sms, _planes(results), lse, lse and results[0].shape[1]),
+        BLOCK=block,
+        OF_KEYS=of_keys,
+        **launch_options,
+    )
+    return work
 
 
 def queue_work(
@@ -57,17 +82,8 @@ def queue_work(
         tiles, work = -(-length // block), None
         section = _section(ctas, tiles, batch * heads)
     else:
-        sequences = options.cu_seqlens_q.shape[0] - 1
-        tiles, section = length // block + sequences, 1  # The list has its own sections.
-        work = plan.buffer((1 + heads * tiles, ENTRY.value), torch.int32)
-        plan.launch(
-            list_work,
-            (max(min(sequences, SORTED.value), plan.sms),),
-            *(work, options.cu_seqlens_q, options.cu_seqlens_k, sequences, *lengths),
-            *(heads, tiles, ctas, _planes(results), lse, all_heads),
-            BLOCK=block,
-            OF_KEYS=of_keys,
-        )
+        work = list_tiles(plan, options, heads, block, lengths, results, lse, of_keys)
+        tiles, section = length // block + options.cu_seqlens_q.shape[0] - 1, 1
     return {
         "grid": (min(batch * heads * tiles, ctas),),
         "work": work,
@@ -99,6 +115,14 @@ def number_tiles(plan: Plan, offsets: Any, block: int, result: TensorSpec) -> Ti
     owners = plan.buffer((tiles,), torch.int32)
     sizes = sequences, length, tiles, _planes((result,))
     plan.launch(
-        list_owners, (max(sequences, plan.sms),), owners, offsets, *sizes, None, heads, BLOCK=block
+        list_owners,
+        (max(sequences, plan.sms),),
+        owners,
+        offsets,
+        *sizes,
+        None,
+        heads,
+        BLOCK=block,
+        launch_pdl=True,
     )
     return Tiling(owners, offsets, heads, tiles, length)

@@ -38,12 +38,23 @@ _CONFIGS = {
         256: Config(32, 32, 8, 1),
     },
 }
+# On mma.sync, a warp with more rows reads less shared memory for each product.
+# These take all the registers, and so leave none for hooks.
+_WITHOUT_HOOKS = {
+    (portable_dq, 64): Config(128, 32, 4, 3),
+    (portable_dk_dv, 64): Config(128, 16, 4, 3),
+}
+_PLAIN = {"scale", "left", "right", "bottom_right", "deterministic", "cu_seqlens_q", "cu_seqlens_k"}
 
 
 def choose_config(plan: Plan, kernel: Any, dim: int, options: Options) -> Config:
     """`kernel`'s tiles for a problem."""
-    config = next(config for most, config in _CONFIGS[kernel].items() if dim <= most)
-    if plan.target.has("amdgcn"):  # Its waves are twice as wide.
+    most = min(most for most in _CONFIGS[kernel] if dim <= most)
+    config = _CONFIGS[kernel][most]
+    is_plain = all(value is None or name in _PLAIN for name, value in options._asdict().items())
+    if plan.target.has("mma_sync") and is_plain:
+        config = _WITHOUT_HOOKS.get((kernel, most), config)
+    if plan.target.has("amdgcn"):  # Its waves have more registers.
         config = config._replace(warps=4, stages=1)
     if options.attn_mask is not None or options.mods:  # Their loads take registers too.
         config = config._replace(step=32, stages=1)
