@@ -69,9 +69,15 @@ def _attention_decode(random, new, device):
     table = torch.zeros(batch, entries, dtype=torch.int32, device=device)
 
     def step(*tensors):
-        return ops.attention_decode(*tensors[:5], cache_seqlens=tensors[5], page_table=tensors[6])
+        places = zip(("cache_seqlens", "page_table", "cu_seqlens_q"), tensors[5:], strict=False)
+        return ops.attention_decode(*tensors[:5], **dict(places))
 
-    return functools.partial(step, q, *pools, k, v, _offsets(device, batch - 1, 3), table)
+    tensors = *pools, k, v, _offsets(device, batch - 1, 3), table
+    if tokens := random.choice([0, 0, 3, 70]):
+        return functools.partial(
+            step, new(tokens, 4, 64), *tensors, _offsets(device, batch, tokens)
+        )
+    return functools.partial(step, q, *tensors)
 
 
 def _matmul(random, new, device):

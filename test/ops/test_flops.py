@@ -54,6 +54,12 @@ def test_decoding_counts_the_rows_in_use():
     shapes = (2, 4, 1, 64), *[(2, 2, 32, 64)] * 2, *[(2, 2, 1, 64)] * 2
     assert flops(decode, *shapes, trains=False) == 4 * (4 + 10) * 4 * 64
 
+    def packed(*tensors):
+        places = {"cache_seqlens": offsets(3, 9), "cu_seqlens_q": offsets(0, 2, 3)}
+        return ops.attention_decode(*tensors, **places)
+
+    assert flops(packed, (3, 4, 64), *shapes[1:3], trains=False) == 4 * (2 * 3 + 9) * 4 * 64
+
 
 def test_every_operator_with_a_product_has_a_formula():
     names = [name for name in torch._C._dispatch_get_all_op_names() if name.startswith("tlx::")]

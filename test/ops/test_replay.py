@@ -81,6 +81,24 @@ def test_a_growing_cache_is_replayed(planned):
     assert not planned
 
 
+@pytest.mark.sweep
+@pytest.mark.parametrize("padded", [False, True])
+def test_a_step_of_transformers_is_replayed_whole(planned, padded):
+    pytest.importorskip("transformers")
+    from tlx.pytorch._transformers import attention
+
+    q, k, v = (t.detach() for t in make("cpu", 1, 40, 64, heads=(2, 1)))
+    with mock.patch.object(attention, "_compute", wraps=attention._compute) as compute:
+        for length in (17, 19, 21, 23, 25):
+            compute.reset_mock()
+            cache = [t[:, :, :length].clone() for t in (k, v)]
+            real = torch.arange(length)[None] >= 3 * padded
+            out, _ = attention.attend(None, q, *cache, real if padded else None)
+            wanted = torch.nn.functional.scaled_dot_product_attention(q, *cache, real)
+            torch.testing.assert_close(out, wanted.transpose(1, 2), atol=4e-3, rtol=0)
+    assert not compute.called
+
+
 def test_packed_batches_are_replayed_in_both_passes(planned):
     for lengths in ([70, 9], [3, 60, 13], [20, 41, 9]):
         planned.clear()

@@ -8,7 +8,7 @@ from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.checkpoint import checkpoint
 
-from pytorch.functions import additive, additive_mask, ahead, decide, qkv, repeated, sdpa
+from pytorch.functions import additive, additive_mask, ahead, decide, qkv, repeated, sdpa, swept
 from pytorch.models import outputs_and_gradients, references, tiny_model
 
 pytestmark = [
@@ -76,16 +76,31 @@ def test_dynamic_sizes_compile_once(compiler, device):
     assert [(d.op, d.replaced) for d in found] == [("attention", True)] + [("matmul", True)] * 3
 
 
-@pytest.mark.parametrize("family", ["llama", "gpt2"])
-def test_models_of_transformers(device, family):
+def through_inductor(function):
+    options = {"tlx.replace": "supported"}
+    return torch.compile(function, backend=tlx.pytorch.backend, options=options, fullgraph=True)
+
+
+def test_inductor_takes_both_passes(device):
+    def block(q, k, v, weight):
+        return (sdpa(q, k, v, is_causal=True) @ weight).relu()
+
+    inputs = [*qkv(device), random(64, 32, dtype=torch.bfloat16, device=device) / 8]
+    assert [d.replaced for d in decide(through_inductor, block, inputs, "matmul")] == [True] * 3
+
+
+@pytest.mark.parametrize(
+    ("family", "whole"),
+    [("llama", False), ("gpt2", False), swept("llama", True), swept("gpt2", True)],
+)
+def test_models_of_transformers(compiler, device, family, whole):
     model = tiny_model(family, device)
     tokens = torch.randint(96, (2, 40), device=device)
 
     def logits(model):
         return model(tokens, use_cache=False).logits
 
-    options = {"tlx.replace": "supported"}
-    compiled = torch.compile(logits, backend=tlx.pytorch.backend, options=options, fullgraph=True)
+    compiled = (through_inductor if whole else compiler)(logits)
     with tlx.pytorch.decisions() as found:
         ours = outputs_and_gradients(model, compiled)
     assert_as_accurate(ours, *references(model, logits))

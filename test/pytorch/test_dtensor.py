@@ -1,6 +1,8 @@
 """DTensor's rules, and context parallelism, on two gloo processes that simulate."""
 
 import functools
+import multiprocessing
+import os
 from types import SimpleNamespace
 
 import pytest
@@ -15,6 +17,8 @@ from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distrib
 from torch.distributed.tensor.debug import CommDebugMode
 from torch.distributed.tensor.experimental import context_parallel
 from torch.distributed.tensor.experimental._attention import context_parallel_unshard
+
+from pytorch.functions import swept
 
 WHOLE = Replicate()
 
@@ -159,6 +163,30 @@ def grouped_matmul(mesh):
     assert torch.autograd.grad(out.sum(), b)[0].placements == (Shard(0),)
 
 
+def grouped_matmul_in_fp8(mesh):
+    a, b = (torch.randn(shape).to(torch.float8_e4m3fn) for shape in ((32, 64), (2, 32, 64)))
+    inputs = a, b.mT, torch.tensor([5, 30], dtype=torch.int32), torch.rand(32), torch.rand(2, 32)
+
+    def experts(a, b, offs, scale_a, scale_b):
+        scales = {"scale_a": scale_a, "scale_b": scale_b}
+        return tlx.ops.grouped_matmul(a, b, offs, **scales, out_dtype=torch.float32)
+
+    for result, placements in (
+        (Shard(1), [WHOLE, Shard(2), WHOLE, WHOLE, Shard(1)]),
+        (Partial(), [Shard(1), Shard(1), WHOLE, WHOLE, WHOLE]),
+    ):
+        pairs = zip(inputs, placements, strict=True)
+        out = experts(*(distribute_tensor(t, mesh, [p], src_data_rank=None) for t, p in pairs))
+        assert out.placements == (result,)
+        torch.testing.assert_close(out.full_tensor(), experts(*inputs), atol=1e-2, rtol=1e-3)
+
+
+def swiglu(mesh):
+    shapes = (21, 32), (48, 32), (48, 32), (16, 48)
+    check(mesh, tlx.ops.swiglu, shapes, [Shard(0), *[WHOLE] * 3], Shard(0))
+    check(mesh, tlx.ops.swiglu, shapes, [WHOLE, Shard(0), Shard(0), Shard(1)], Partial())
+
+
 def decoding(mesh):
     shapes = (2, 4, 1, 64), *[(2, 2, 32, 64)] * 2, *[(2, 2, 1, 64)] * 2
     inputs, lengths = [torch.randn(shape).half() for shape in shapes], torch.tensor([3, 20])
@@ -199,26 +227,32 @@ def context_parallelism(mesh):
     torch.testing.assert_close([t.float() for t in ours], list(expected), atol=1e-2, rtol=0)
 
 
-def rank_main(rank, store, parts):
+def rank_main(rank, store, gpu, parts):
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     dist.init_process_group("gloo", f"file://{store}", rank=rank, world_size=2)
     torch.manual_seed(0)
     mesh = init_device_mesh("cpu", (2,))
-    with tlx.simulate():
+    with tlx.simulate(gpu):
         for part in parts:
             part(mesh)
     dist.destroy_process_group()
 
 
+MAIN_PARTS = attention, strides_after_a_redistribution, matmul, fused_matmul, context_parallelism
+
+
 @pytest.mark.parametrize(
-    "parts",
+    ("gpu", "parts"),
     [
-        (attention, strides_after_a_redistribution, matmul, fused_matmul, context_parallelism),
-        pytest.param((attention_features, decoding, grouped_matmul), marks=pytest.mark.sweep),
+        ("sm120", MAIN_PARTS),  # The rules hold for any GPU, and this one simulates fastest.
+        swept("sm90", (*MAIN_PARTS, attention_features, decoding, grouped_matmul)),
+        swept("sm90", (swiglu, grouped_matmul_in_fp8)),
     ],
 )
-def test_two_processes(tmp_path, monkeypatch, parts):
-    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
-    torch.multiprocessing.spawn(rank_main, (tmp_path / "store", parts), nprocs=2)
+def test_two_processes(tmp_path, gpu, parts):
+    multiprocessing.set_forkserver_preload(["torch.distributed.tensor.debug"])  # Once for both.
+    arguments = tmp_path / "store", gpu, parts
+    torch.multiprocessing.start_processes(rank_main, arguments, 2, start_method="forkserver")
 
 
 @pytest.mark.parametrize(

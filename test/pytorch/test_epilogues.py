@@ -5,7 +5,7 @@ import tlx
 import torch
 from ops.checks import assert_as_accurate, random, with_gradients
 from tlx.ops._gemm.dense import fused
-from tlx.pytorch import _linear
+from tlx.pytorch import _fused
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
@@ -59,7 +59,7 @@ def swiglu(x, gate, up, down):
 def test_a_swiglu_leaves_no_pointwise_kernel_in_either_pass(compiler, device, graphs):
     inputs = operands(device, (2, 20, 32), (32, 48), (32, 48), (48, 32))
     found = fusions(decide(compiler, swiglu, inputs, "matmul"))
-    assert found[:3] == ["neg, exp, add, div, mul, keeping the product", "", "add"]
+    assert found[:2] == ["neg, exp, add, div, mul, keeping both products", "add"]
     assert sum("sub" in each for each in found) == 1  # The derivative has 1 - sigmoid.
     if device == "cpu":  # Only there does `compiler` keep the graph.
         (graph,) = graphs
@@ -75,7 +75,7 @@ def test_with_checkpoints_and_dynamic_sizes(compiler, device):
             grad = torch.randn_like(inputs[0])
             results = [with_gradients(f, inputs, grad) for f in (compiled, swiglu)]
             assert_as_accurate(*results, with_gradients(swiglu, inputs, grad, torch.float32))
-    assert len(found) == 9 and "keeping the product" in fusions(found)[0]
+    assert len(found) == 8 and "keeping both products" in fusions(found)[0]
 
 
 @pytest.mark.sweep
@@ -84,12 +84,12 @@ def test_a_graph_from_inductors_cache_brings_its_epilogue(simulator, monkeypatch
     for _ in range(2):
         torch._dynamo.reset()
         monkeypatch.setattr(fused, "_EPILOGUES", {})  # As in a new process.
-        _linear._epilogue.cache_clear()
+        _fused._epilogue.cache_clear()
         hits = counts["inductor"]["fxgraph_cache_hit"]
         out = torch.compile(lambda a, b: (a @ b).relu(), backend=tlx.pytorch.backend)(*inputs)
         torch.testing.assert_close(out, torch.mm(*inputs).relu())
     assert counts["inductor"]["fxgraph_cache_hit"] == hits + 1 and fused._EPILOGUES
-    _linear._epilogue.cache_clear()
+    _fused._epilogue.cache_clear()
 
 
 def test_an_input_that_needs_the_product_is_not_fused(compiler, device):
@@ -118,13 +118,43 @@ def test_an_input_that_is_overwritten_is_not_read_again(compiler, device):
 
 
 def test_the_experts_of_a_mixture(compiler, device):
-    ends = torch.tensor([16, 16, 48], dtype=torch.int32, device=device)
+    """As in transformers. The rows past the last group are undefined, until a mask hides them."""
+    ends = torch.tensor([16, 16, 40], dtype=torch.int32, device=device)
+    unused = torch.arange(48, device=device)[:, None] >= 40
 
-    def experts(x, weights):
-        return torch._grouped_mm(x, weights.mT, ends)
+    def experts(x, weights, down):
+        both = torch._grouped_mm(x.masked_fill(unused, 0), weights.mT, ends)
+        gate, up = both.masked_fill(unused, 1).chunk(2, -1)
+        hidden = functional.silu(gate) * up
+        out = torch._grouped_mm(hidden, down.mT, ends).masked_fill(unused, 0)
+        return out + hidden.detach()
 
-    found = decide(compiler, experts, operands(device, (48, 32), (3, 16, 32)), "matmul")
-    assert [(d.replaced, d.problem.endswith("grouped")) for d in found] == [(True, True)] * 3
+    inputs = operands(device, (48, 32), (3, 64, 32), (3, 32, 32))
+    found = fusions(decide(compiler, experts, inputs, "matmul"))
+    assert len(found) == 6 and found[0].endswith("keeping both products")
+    assert sum(each.endswith("side by side") for each in found) == 1
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_one_weight_for_gate_and_up(compiler, device, dynamic):
+    def block(x, weight, down):
+        torch._dynamo.mark_static(weight)  # As a module's parameters are.
+        gate, up = (x @ weight).chunk(2, -1)
+        return (functional.silu(gate) * up) @ down
+
+    inputs = operands(device, (2, 20, 48), (48, 64), (32, 16))
+    found = decide(compiler, block, inputs, "matmul", dynamic=dynamic)
+    assert "in halves" in found[0].problem and all(d.replaced for d in found), found
+
+
+@pytest.mark.sweep
+def test_a_batch_of_products(compiler, device):
+    def layer(a, b, bias, scale):
+        return (a @ b * scale + bias).relu()
+
+    inputs = operands(device, (3, 20, 48), (3, 48, 32), (32,), (3, 20, 1))
+    assert fusions(decide(compiler, layer, inputs, "matmul"))[0].startswith("mul, add, relu")
 
 
 @pytest.mark.gpu

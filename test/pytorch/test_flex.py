@@ -47,6 +47,10 @@ def prefix(device):
     return None, lambda b, h, i, j: (j < length) | (j <= i)
 
 
+def capped(device):
+    return lambda s, b, h, i, j: torch.tanh(s / 2) * 2, lambda b, h, i, j: i - j < 100
+
+
 def bias(device):
     table = torch.randn(2, 16, device=device)
     return lambda s, b, h, i, j: s * 0.5 + table[h, (j - i) // 32], None
@@ -57,6 +61,7 @@ def bias(device):
     [
         (documents, 128, {}),
         swept(prefix, 64, {}),
+        swept(capped, 128, {}),
         swept(bias, None, {}),
         swept(documents, 128, {"dynamic": True}),
     ],
@@ -86,6 +91,7 @@ def test_both_passes(compiler, device, pattern, block, how):
     with tlx.pytorch.decisions() as found:
         results = with_gradients(compiler(ours, **how), inputs, grad)
     assert [(d.replaced, d.problem.endswith("with gradients")) for d in found] == [(True, True)]
+    assert ("soft cap" in found[0].problem) == (pattern is capped)
     exact = with_gradients(theirs, inputs, grad, torch.float32)
     assert_as_accurate(results, with_gradients(theirs, inputs, grad), exact)
 

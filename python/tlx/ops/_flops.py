@@ -55,12 +55,16 @@ def _decode(_: Any, q: Tensor, k_cache: Tensor, v_cache: Tensor, *others: Any) -
     """Counts the cache's rows in use, or all of them if the lengths have no values."""
     new, _, lengths, starts, table = others[1:6]
     capacity = k_cache.shape[2] * (1 if table is None else table.shape[1])
-    keys = q.shape[0] * capacity
+    keys: Any = capacity
     if _has_values(lengths):
-        keys = int((lengths + (0 if new is None else new.shape[2])).clamp(0, capacity).sum())
+        keys = (lengths.long() + (0 if new is None else new.shape[2])).clamp(0, capacity)
     if _has_values(starts):
-        keys -= int(starts.sum())
-    return 2 * q.shape[1] * q.shape[2] * max(keys, 0) * (q.shape[3] + v_cache.shape[3])
+        keys = (keys - starts).clamp(min=0)
+    pairs = q.shape[0] * q.shape[2] * keys
+    if isinstance(keys, Tensor):
+        offsets = Options(*others[7:]).cu_seqlens_q
+        pairs = int((keys * (q.shape[2] if offsets is None else offsets.diff())).sum())
+    return 2 * q.shape[1] * pairs * (q.shape[3] + v_cache.shape[3])
 
 
 def _dedup(products: int) -> Callable[..., int]:

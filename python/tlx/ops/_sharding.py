@@ -139,6 +139,30 @@ def _fused_matmul(a: Any, bs: Any, inputs: Any, *_: Any) -> Ways:
     ]
 
 
+def _swiglu_splits() -> Iterator[tuple[Any, ...]]:
+    """Placements of the result, of the hidden tensors, and of `x` and the three weights."""
+    yield _WHOLE, _WHOLE, [_WHOLE] * 4
+    yield Shard(0), Shard(0), [Shard(0), *[_WHOLE] * 3]
+    yield Partial(), Shard(1), [_WHOLE, Shard(0), Shard(0), Shard(1)]  # Tensor parallelism.
+
+
+def _swiglu(x: Any, w_gate: Any, w_up: Any, w_down: Any, keeps: bool) -> Ways:
+    return [
+        ([out, *[hidden if keeps else _WHOLE] * 3], given)
+        for out, hidden, given in _swiglu_splits()
+    ]
+
+
+def _swiglu_backward(*arguments: Any) -> Ways:
+    ways = []
+    for _, hidden, given in _swiglu_splits():
+        grads = [Partial() if each == _WHOLE != hidden else each for each in given]
+        pairs = zip(grads, arguments[-1], strict=True)
+        wanted = [grad if is_wanted else _WHOLE for grad, is_wanted in pairs]
+        ways.append((wanted, [given[0], *given, *[hidden] * 3]))
+    return ways
+
+
 def _grouped_matmul(a: Any, b: Any, *offsets: Any) -> Ways:
     """What the offsets cut stays whole."""
     splits = [(_WHOLE, _WHOLE, _WHOLE)]  # Of the result, a and b.
@@ -147,6 +171,15 @@ def _grouped_matmul(a: Any, b: Any, *offsets: Any) -> Ways:
     else:
         splits += [(Shard(1), Shard(0), _WHOLE), (Shard(2), _WHOLE, Shard(1))]
     return [([out], [*given, *[_WHOLE] * len(offsets)]) for out, *given in splits]
+
+
+def _scaled_grouped_matmul(a: Any, b: Any, offs: Any, scale_a: Any, scale_b: Any, *_: Any) -> Ways:
+    """Experts with a scale for each column split as others do. A block of scales stays whole."""
+    ways = [([_WHOLE], [_WHOLE] * 5)]
+    if len(b.shape) == 3 and len(scale_b.shape) == 2:
+        ways.append(([Shard(1)], [_WHOLE, Shard(2), _WHOLE, _WHOLE, Shard(1)]))
+        ways.append(([Partial()], [Shard(1), Shard(1), *[_WHOLE] * 3]))
+    return ways
 
 
 def _grouped_matmul_between(a: Any, b: Any, starts: Any, ends: Any) -> Ways:
@@ -198,4 +231,7 @@ _register(torch.ops.tlx.attention_decode.default, _decode, 3)
 _register(torch.ops.tlx.attention_decode_append.default, _decode, 3, _leaving_caches_in_place)
 _register(torch.ops.tlx.fused_matmul.default, _fused_matmul, 3, _for_each_output)
 _register(torch.ops.tlx.grouped_matmul.default, _grouped_matmul, 3)
+_register(torch.ops.tlx.scaled_grouped_matmul.default, _scaled_grouped_matmul, 5)
+_register(torch.ops.tlx.swiglu.default, _swiglu, 4)
+_register(torch.ops.tlx.swiglu_backward.default, _swiglu_backward, 8)
 _register(grouped_matmul_between, _grouped_matmul_between, 4)

@@ -32,6 +32,7 @@ class Rewrite:
     theirs: list[Node]
     constants: list[Node] = field(default_factory=list)  # Computed once, outside the timing.
     compiled_rival: bool = False  # Whether Inductor writes kernels for `theirs`.
+    compiled_ours: bool = False  # And for `ours`.
     samples: dict[Node, Callable[[], torch.Tensor]] = field(default_factory=dict)  # Not random.
     key: Hashable = None  # What else the times depend on, besides the problem and the layouts.
 
@@ -99,7 +100,8 @@ def _measure(rewrite: Rewrite, device: torch.device, in_cuda_graph: bool) -> _Ve
     calls = {"theirs": rival(inputs, rewrite.theirs)}
     if not in_cuda_graph and timing.device_times(calls, 1, 0)["theirs"] < _MIN_SECONDS:
         return _Verdict(False, "it is too short to gain outside a CUDA graph")
-    calls["ours"] = _graphs.runner(inputs, rewrite.ours)
+    own = _graphs.compiled_runner if rewrite.compiled_ours else _graphs.runner
+    calls["ours"] = own(inputs, rewrite.ours)
     times = _times(calls)
     ours, theirs = times["ours"], times["theirs"]
     speedup = theirs / ours

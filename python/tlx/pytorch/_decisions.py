@@ -15,13 +15,13 @@ from tlx.host.patching import temporarily
 
 @dataclass(frozen=True)
 class Decision:
-    """What `backend="tlx"`, or eager attention, did with one attention or matrix product.
+    """What `backend="tlx"`, or eager attention, did with one operation.
 
     Attributes:
-        op: "attention" or "matmul".
+        op: "attention", "matmul" or "scatter".
         problem: Its type, shapes and options, in words.
         source: The "file:line" of the call, or "" if PyTorch kept none.
-        replaced: Whether it went to `tlx.ops`.
+        replaced: Whether it went to `tlx.ops`, or for a scatter, became a gather.
         reason: Why, in words.
         speedup: PyTorch's time on the GPU over ours, if both were measured.
     """

@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 import torch
 from torch.fx import Node
 
 from tlx.pytorch import _graphs
-from tlx.pytorch._graphs import Unsuited, aten, value
+from tlx.pytorch._graphs import aten, value
 from tlx.pytorch._pointwise.translator import is_copy, name_of, translates
 
 _MAX_MATRICES = 3  # Of the inputs, and of the results. Each takes registers.
 _LIBRARY_CALLS = ("mm", "addmm", "bmm", "baddbmm", "convolution", "_grouped_mm", "_scaled_mm")
 _CONSTANTS = (aten.full.default, aten.scalar_tensor.default)
+_ADAPTERS = (*_graphs.RESHAPES, _graphs.prims.convert_element_type.default)
+_SPLITS = (aten.split.Tensor, aten.split_with_sizes.default)
+_HALF_STEP = 16  # Columns. TMA can address a half that starts at a multiple of them.
 _FORWARD = "tlx_in_forward_pass"
 
 Extent = tuple[bool, bool]  # Whether an input varies along the product's rows, and its columns.
@@ -25,9 +28,12 @@ Extent = tuple[bool, bool]  # Whether an input varies along the product's rows, 
 class Region:
     """What an epilogue computes."""
 
-    members: Collection[Node]  # The product, and elementwise functions of it.
+    products: Sequence[Node]  # One, or a pair of one shape with the same left operand.
+    members: Collection[Node]  # The products, and elementwise functions of them.
     inputs: dict[Node, Extent]
-    results: list[Node]  # The product is among them, if anything else still needs it.
+    results: list[Node]  # A product is among them, if anything else still needs it.
+    halves: Sequence[Node] = ()  # If the product is split by columns, these are summed as a pair.
+    join: Node | None = None  # A `cat` of two members, from which the only result follows.
 
 
 def mark_passes(graph: torch.fx.Graph) -> None:
@@ -62,7 +68,7 @@ def _extent(operand: torch.Tensor, user: torch.Tensor, product: torch.Tensor) ->
     if _graphs.same([operand.numel()], [1]):
         return False, False
     for cut in range(user.dim()):
-        if _graphs.same([math.prod(user.shape[cut:])], product.shape[1:]):
+        if _graphs.same([math.prod(user.shape[cut:])], product.shape[-1:]):
             if _graphs.same(shape, (1,) * cut + tuple(user.shape[cut:])):
                 return False, True
             if _graphs.same(shape, tuple(user.shape[:cut]) + (1,) * (user.dim() - cut)):
@@ -104,14 +110,15 @@ def _base(node: Node) -> Node:
 
 
 class _Search:
-    """Follows a product through its pass, in the graph's order."""
+    """Follows products through their pass, in the graph's order."""
 
-    def __init__(self, product: Node) -> None:
-        self._product, self._out = product, value(product)
+    def __init__(self, products: Sequence[Node]) -> None:
+        self._products, self._product, self._out = products, products[0], value(products[0])
         self._extents: dict[Node, Extent | None] = {}
         # Each node that the epilogue could compute, with the inputs that it needs.
-        self._members: dict[Node, dict[Node, Extent]] = {product: {}}
+        self._members: dict[Node, dict[Node, Extent]] = {product: {} for product in products}
         self._sources: dict[Node, dict[Node, Extent] | None] = {}
+        self._grow()
 
     def _inputs_of(self, node: Node) -> dict[Node, Extent] | None:
         inputs: dict[Node, Extent] = {}
@@ -153,7 +160,7 @@ class _Search:
 
     def _grow(self) -> None:
         """One call will give every result, so its inputs must precede the first other use."""
-        first_use, pending = None, set(self._product.users)
+        first_use, pending = None, {user for each in self._products for user in each.users}
         while pending:
             pending.remove(node := min(pending))
             fits = _in_one_pass(node, self._product) and _is_elementwise(node, self._product)
@@ -168,38 +175,123 @@ class _Search:
                 self._members[node] = inputs
                 pending |= node.users.keys()
 
-    def _needs_product(self, results: list[Node]) -> bool:
-        """Whether the product is still used once `results` are given. Others are recomputed."""
-
+    def _needed_products(self, results: list[Node]) -> list[Node]:
+        """Those that are still used once `results` are given. Other members are recomputed."""
         used: set[Node] = set()
         for node in (node for node in reversed(self._members) if node not in results):
             if any(user not in self._members or user in used for user in node.users):
                 used.add(node)
-        return self._product in used
+        return [product for product in self._products if product in used]
 
     def region(self) -> Region | None:
-        self._grow()
-        computed = [node for node in self._members if node is not self._product]
+        """The members that Inductor would store."""
+        computed = [node for node in self._members if node not in self._products]
         results = [node for node in computed if not is_copy(node) and _is_stored(node, True)]
         inputs = {k: extent for node in results for k, extent in self._members[node].items()}
-        if results and self._needs_product(results):
-            results.append(self._product)
+        results += self._needed_products(results) if results else []
         if not results or max(len(results), sum(map(all, inputs.values()))) > _MAX_MATRICES:
             return None
-        return Region(self._members, inputs, results)
+        return Region(self._products, self._members, inputs, results)
+
+    def _leads_only_to(self, user: Node) -> bool:
+        """Whether nothing but `user` needs the product."""
+        operands = user.all_input_nodes
+        alone = all(each in self._members and [*each.users] == [user] for each in operands)
+        return alone and not self._needed_products(operands)
+
+    def _only_user(self, targets: Collection[object]) -> Node | None:
+        users = (user for node in self._members for user in node.users if user.target in targets)
+        return next(filter(self._leads_only_to, users), None)
+
+    def _are_halves(self, parts: Sequence[Node], whole: Node) -> bool:
+        """Whether `parts` are the left and the right half of `whole`'s columns."""
+        *rows, columns = value(whole).shape
+        if len(parts) != 2 or not isinstance(columns, int) or columns % (2 * _HALF_STEP):
+            return False
+        return all(_graphs.same(value(part).shape, [*rows, columns // 2]) for part in parts)
+
+    def split_region(self) -> Region | None:
+        """What follows the product's split into two halves, as of one weight for gate and up."""
+        if not (split := self._only_user(_SPLITS)):
+            return None
+        whole, halves = split.args[0], sorted(split.users, key=lambda half: half.args[1])
+        before = self._members[whole]
+        fits = len(value(split)) == 2 and self._are_halves(halves, whole)
+        if not (fits and _has_columns(whole, self._out) and _same_along_rows(before)):
+            return None
+        if not (after := _Search(halves).region()):
+            return None
+        members, inputs = [*self._members, *after.members], before | after.inputs
+        return Region(self._products, members, inputs, after.results, halves)
+
+    def joined_region(self) -> Region | None:
+        """Up to a `cat` of two halves and beyond, as in the backward pass of such a split."""
+        if not (join := self._only_user([aten.cat.default])):
+            return None
+        parts = join.args[0]
+        if not (self._are_halves(parts, join) and _has_columns(parts[0], self._out)):
+            return None
+        stored = Region([join], [join], {}, [join] * _is_stored(join, True))
+        after = _Search([join]).region() or stored
+        before = self._members[parts[0]] | self._members[parts[1]]
+        if len(after.results) != 1 or sum(map(all, before.values())) > _MAX_MATRICES:
+            return None
+        if not (_same_along_rows(after.inputs) and _is_dense(value(join))):
+            return None
+        members, inputs = [*self._members, *after.members], before | after.inputs
+        return Region(self._products, members, inputs, after.results, join=join)
 
 
-def after(product: Node) -> Region | None:
-    """The operations that are worth fusing into `product`, if any."""
-    try:
-        return _Search(product).region()
-    except Unsuited:  # Sizes that depend on a tensor's values.
-        return None
+def _has_columns(node: Node, product: torch.Tensor) -> bool:
+    """Whether a member's last dimension is still the product's."""
+    return _graphs.same(value(node).shape[-1:], product.shape[-1:])
 
 
-def operations(product: Node, region: Region) -> Iterator[str]:
+def _same_along_rows(inputs: dict[Node, Extent]) -> bool:
+    """Whether both halves of the columns would read the same of `inputs`."""
+    return not any(by_column for _, by_column in inputs.values())
+
+
+def whole_of(half: Node) -> Node:
+    """What was split to give `half`."""
+    return half.args[0].args[0]
+
+
+def _are_equal(first: Node, second: Node) -> bool:
+    """Each linear layer reshapes its input anew, and under autocast casts it too."""
+    if first is second or first.target is not second.target or first.target not in _ADAPTERS:
+        return first is second
+    x, y = value(first), value(second)
+    alike = x.dtype == y.dtype and _graphs.same(x.shape, y.shape)
+    return alike and _are_equal(first.args[0], second.args[0])
+
+
+def _pairs_with(product: Node, other: Node) -> bool:
+    """Whether one kernel can sum both, as it does the gate and up projections of a SwiGLU."""
+    if not (other.target is product.target is aten.mm.default and _in_one_pass(product, other)):
+        return False
+    layouts = ([*b.shape, *b.stride()] for b in (value(n.args[1]) for n in (product, other)))
+    if not (_are_equal(product.args[0], other.args[0]) and _graphs.same(*layouts)):
+        return False
+    first, second = sorted((product, other))
+    return first not in _graphs.between((), [second])
+
+
+def after(product: Node, may_join: bool = False) -> list[Region]:
+    """The ways to fuse operations into `product` that are worth a try, the largest first."""
+    search = _Search([product])
+    if alone := search.region():
+        other = next((n for n in map(_base, alone.inputs) if _pairs_with(product, n)), None)
+        paired = other and _Search([product, other]).region()
+        return [paired, alone] if paired else [alone]
+    found = search.split_region() if product.target is not aten.addmm.default else None
+    found = found or (search.joined_region() if may_join else None)
+    return [found] if found else []
+
+
+def operations(region: Region) -> Iterator[str]:
     """The names of what `region` computes."""
-    for node in _graphs.between([product, *region.inputs], region.results):
+    for node in _graphs.between([*region.products, *region.inputs], region.results):
         is_aten = getattr(node.target, "namespace", "") == "aten"  # A cast is a primitive.
         if is_aten and torch.Tag.pointwise in node.target.tags and not is_copy(node):
             yield name_of(node)

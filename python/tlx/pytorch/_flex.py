@@ -21,6 +21,7 @@ from tlx.pytorch._pointwise.translator import Captured, Translator, type_of
 
 _INDICES = ("int32",) * 4  # Of the batch, the head, the query and the key.
 _NO_BLOCKS = 1 << 30  # The block size of a call without a `BlockMask`.
+_MAX_SOFTCAP = 1e4  # Beyond any in use. A hook takes the others.
 _LOG2_E = math.log2(math.e)  # FlexAttention keeps its log-sum-exp in base 2.
 
 
@@ -66,9 +67,34 @@ class _Captures:
         return found
 
 
+def _graph_of(function: Node) -> torch.fx.Graph:
+    return operator.attrgetter(function.target)(function.graph.owning_module).graph
+
+
+def _without_factor(node: Any) -> tuple[Any, float]:
+    """`node` as another node times a constant."""
+    if getattr(node, "target", None) in (aten.mul.Tensor, aten.div.Tensor):
+        operand, number = node.args
+        if isinstance(number, (int, float)) and number:
+            operand, factor = _without_factor(operand)
+            return operand, factor * (number if node.target is aten.mul.Tensor else 1 / number)
+    return node, 1.0
+
+
+def _softcap(score_mod: Node) -> float | None:
+    """`c`, if all that `score_mod` does is `c * tanh(score / c)`. The kernels have it."""
+    graph = _graph_of(score_mod)
+    capped, cap = _without_factor(tree_leaves(graph.output_node().args)[0])
+    if getattr(capped, "target", None) is not aten.tanh.default or not 0 < cap <= _MAX_SOFTCAP:
+        return None
+    score, inverse = _without_factor(capped.args[0])
+    is_score = score is graph.find_nodes(op="placeholder")[0]
+    return cap if is_score and math.isclose(cap * inverse, 1) else None
+
+
 def _program(name: str, function: Node, buffers: Sequence[Any], captures: _Captures) -> str | None:
     """The hook called `name`, from FlexAttention's graph `function`. None if it does nothing."""
-    graph = operator.attrgetter(function.target)(function.graph.owning_module).graph
+    graph = _graph_of(function)
     translator = Translator(of_scores=name != "mask_mod")
     program = translator.program
     floats = {"mask_mod": 0, "score_mod": 1, "score_grad": 2}[name]
@@ -147,17 +173,22 @@ class _Flex(Candidate):
         )
         if any(value(t).device != value(self.node)[0].device for t in captures.tensors):
             raise Unsuited("it captures a tensor on another device")
-        score_mod = _program("score_mod", self._score_mod, self._score_buffers, captures)
+        softcap, score_mod, score_grad = _softcap(self._score_mod), None, None
+        if not softcap:
+            score_mod = _program("score_mod", self._score_mod, self._score_buffers, captures)
         mask_mod = _program("mask_mod", self._mask_mod, self._mask_buffers, captures)
-        score_grad = None
         if score_mod and backward:
             score_grad = _program("score_grad", backward.args[8], self._score_buffers, captures)
         scale, lists = positive_constant(self._scale), self._block_lists()
-        named = {"score_mod": score_mod, "mask_mod": mask_mod, "blocks": lists}
+        named = {"soft cap": softcap, "score_mod": score_mod, "mask_mod": mask_mod, "blocks": lists}
         self.problem += "".join(f", {name}" for name, given in named.items() if given)
         programs = score_mod, score_grad, mask_mod
         captured = captures.tensors, captures.numbers(build)
-        return _flex_ops.Settings(scale, lists, self._block_size, *programs, *captured)
+        table = None
+        if lists:
+            keys = build.size(self._operands[1], 2)
+            table = build.call(_flex_ops.block_table, lists, keys, self._block_size[1])
+        return _flex_ops.Settings(scale, softcap, table, self._block_size, *programs, *captured)
 
     def _samples(self) -> dict[Node, Any]:
         """The values of a `BlockMask` are not known yet, so both ways are timed on a causal one."""
@@ -186,7 +217,8 @@ class _Flex(Candidate):
         changes = dict.fromkeys(results.get(0, []), out)
         changes |= {old: build.call(aten.mul.Tensor, lse, _LOG2_E) for old in results.get(1, [])}
         theirs = [*results.get(0, []), *results.get(1, [])]
-        rewrite = Rewrite(changes, [], [out, lse], theirs, compiled_rival=True, key=settings[3:6])
+        programs = settings.score_mod, settings.score_grad, settings.mask_mod
+        rewrite = Rewrite(changes, [], [out, lse], theirs, compiled_rival=True, key=programs)
         if backward:
             self.problem += ", with gradients"
             _add_gradients(rewrite, backward, [*self._operands, out, lse], settings)

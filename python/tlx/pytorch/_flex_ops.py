@@ -17,8 +17,8 @@ from tlx.pytorch._pointwise.program import jit_function
 _PARTIAL, _FULL = tl.constexpr(1), tl.constexpr(2)  # As `tlx.ops.attention` reads `block_mask`.
 _BLOCKS_A_STEP = tl.constexpr(256)
 _SETTINGS = (
-    "float scale, Tensor[] block_lists, int[] block_size, str? score_mod, str? score_grad, "
-    "str? mask_mod, Tensor[] captured, SymInt[] numbers"
+    "float scale, float? softcap, Tensor? block_table, int[] block_size, str? score_mod, "
+    "str? score_grad, str? mask_mod, Tensor[] captured, SymInt[] numbers"
 )
 
 
@@ -56,20 +56,34 @@ def _tabulate(
         _mark(row, columns, (full_counts, full_indices, full_width, at), _FULL)
 
 
-def _block_table(lists: list[torch.Tensor], columns: int) -> torch.Tensor:
+def _empty_table(lists: list[torch.Tensor], keys: int, block: int) -> torch.Tensor:
+    return lists[0].new_empty((*lists[0].shape, (keys + block - 1) // block), dtype=torch.int8)
+
+
+def _block_table(lists: list[torch.Tensor], keys: int, block: int) -> torch.Tensor:
     """Each block's state, from a `BlockMask`'s counts and indices of partial and full blocks."""
     counts, indices, *full = (each.contiguous() for each in lists)
-    table = counts.new_empty((*counts.shape, columns), dtype=torch.int8)
+    table = _empty_table(lists, keys, block)
     others = (*full, full[1].shape[-1]) if full else (None, None, 0)
-    _tabulate[(counts.numel(),)](table, columns, counts, indices, indices.shape[-1], *others)
+    partial = counts, indices, indices.shape[-1]
+    _tabulate[(counts.numel(),)](table, table.shape[-1], *partial, *others)
     return table
+
+
+# An op of its own, so that both passes share one table.
+block_table = transforms.define_op(
+    "_flex_block_table(Tensor[] lists, SymInt keys, int block) -> Tensor",
+    _block_table,
+    _empty_table,
+)
 
 
 class Settings(NamedTuple):
     """The ops' last arguments. Each program ends with the parameters `captured` and `numbers`."""
 
     scale: float
-    block_lists: list[Any]
+    softcap: float | None
+    block_table: Any
     block_size: list[int]
     score_mod: str | None
     score_grad: str | None
@@ -84,11 +98,10 @@ class Settings(NamedTuple):
         score_args, mask_args = ((*self.captured, *self.numbers) if f else () for f in texts[::2])
         functions = score_mod, score_grad, score_args, mask_mod, mask_args
         fields = mods.settings("attention", k.device, *functions)
-        if self.block_lists:
+        if (table := self.block_table) is not None:
             queries, keys = self.block_size
-            table = _block_table(self.block_lists, triton.cdiv(k.shape[2], keys))
             fields |= {"block_mask": table, "block_queries": queries, "block_keys": keys}
-        return Options(self.scale, **fields).settings()
+        return Options(self.scale, softcap=self.softcap, **fields).settings()
 
 
 def _define(name: str, operands: str, results: str, op: Any) -> Any:

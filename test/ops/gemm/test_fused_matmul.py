@@ -4,6 +4,7 @@ import pytest
 import tlx
 import torch
 import triton
+import triton.language as tl
 from tlx.ops._gemm.dense.fused import launch_fused_matmul
 
 from ops import checks
@@ -111,3 +112,26 @@ def test_an_epilogue_must_match_its_out_dtypes():
         tlx.ops.Epilogue(twice, torch.float32)
     with tlx.simulate(), pytest.raises(Exception, match="one value for each of its out_dtypes"):
         tlx.ops.fused_matmul(half(4, 8), half(8, 8), tlx.ops.Epilogue(twice))
+
+
+@triton.jit
+def centred(acc):
+    return acc - acc.max(1)[:, None]
+
+
+@triton.jit
+def numbered(acc):
+    return acc + tl.arange(0, acc.shape[1])
+
+
+@triton.jit
+def through_a_helper(acc):
+    return tl.maximum(numbered(acc), 0.0)
+
+
+@pytest.mark.parametrize(
+    ("function", "call"), [(centred, "acc.max"), (through_a_helper, "tl.arange")]
+)
+def test_an_epilogue_that_is_not_pointwise_is_refused(function, call):
+    with pytest.raises(ValueError, match=rf"test_fused_matmul.py:\d+: .* {call} is not pointwise"):
+        tlx.ops.Epilogue(function)

@@ -72,11 +72,11 @@ def test_zero_size(device, form, ends, sizes):
     ("form", "ends", "m", "k", "n", "fast"),
     [
         ("rows", [3, 3, 70], 75, 144, 35, False),
-        ("terms", [16, 16, 160], 20, 176, 35, True),
+        ("terms", [16, 16, 160, 163, 163, 170, 350], 20, 355, 35, True),
         ("columns", [3, 30], 20, 32, 35, False),
         ("batches", [0, 0], 20, 32, 35, False),
         on_gpu("rows", MANY, 10000, 256, 776, True),
-        on_gpu("terms", [512, 512, 528, 1424], 1000, 1440, 776, False),
+        on_gpu("terms", [512, 512, 528, 701, 701, 1424], 1000, 1440, 776, False),
     ],
 )
 def test_fp8(device, form, ends, m, k, n, fast):
@@ -97,13 +97,13 @@ def test_fp8_with_block_scales(device, ends, k, n):
     checks.assert_as_accurate([out], [truth.to(BF16)], [truth])
 
 
-def test_fp8_terms_cut_inside_16_bytes_give_nan(device):
-    tensors = operands("terms", [16, 20, 32, 48], 8, 48, 8, E4M3, device)
-    scale_a, scale_b = row_scales(*tensors)
-    out = grouped_matmul(*tensors, scale_a=scale_a, scale_b=scale_b, use_fast_accum=True)
-    truth = row_scaled(*tensors, scale_a, scale_b)[::3]
-    assert out[1:3].isnan().all()
-    checks.assert_as_accurate([out[::3]], [truth.to(BF16)], [truth])
+def test_an_fp8_nan_stays_in_its_group_of_terms(device):
+    a, b, offs = operands("terms", [5, 20, 40], 8, 48, 8, E4M3, device)
+    for terms in (a[:, 5:20], b[5:20], a[:, 40:], b[40:]):
+        terms.fill_(torch.nan)
+    scale_a, scale_b = row_scales(a, b, offs)
+    out = grouped_matmul(a, b, offs, scale_a=scale_a, scale_b=scale_b, use_fast_accum=True)
+    assert out.isnan().flatten(1).any(1).tolist() == [False, True, False]
 
 
 @simulated

@@ -50,6 +50,14 @@ def test_a_variant_is_exact(device, name, monkeypatch):
         check(*arguments(device, epilogue, *sizes))
 
 
+@pytest.mark.sweep
+@pytest.mark.parametrize("name", ["held strips", "swapped pieces", "one step", "multicast"])
+def test_a_deferred_epilogue_is_exact(device, name, monkeypatch):
+    """The products are small integers, which rounding leaves as they are."""
+    monkeypatch.setattr(VARIANTS[name][2], "may_round", True)
+    test_a_variant_is_exact(device, name, monkeypatch)
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize(("m", "n", "k"), [(5, 1024, 8192), (256, 256, 32768)])
 def test_a_split_product_repeats_its_bits(device, m, n, k):
@@ -110,7 +118,7 @@ def test_every_candidate_compiles_cleanly(epilogue, layout, monkeypatch):
     monkeypatch.setattr(hopper, "choose_config", lambda *given: asked.extend(given) or best)
     best = Config(1, 64), 1
     checks.launches_of(*call)
-    lists = (hopper_costs.variants(few, True, *asked[1:3]) for few in (8, 64))
+    lists = (hopper_costs.variants(few, True, *asked[1:3]) for few in (8, 64, 96))
     for config in dict.fromkeys(variant.config for variant in itertools.chain(*lists)):
         best = config, 1
         checks.assert_compiles_cleanly(*checks.launches_of(*call))

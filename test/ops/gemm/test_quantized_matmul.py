@@ -1,13 +1,10 @@
 """`tlx.ops.quantized_matmul`: its results, its refusals and its code."""
 
-import itertools
-
 import pytest
 import tlx
 import torch
 from support.cases import on_gpu
-from tlx.host.version import LOADS_SPREAD_FIRST_AXES
-from tlx.ops._gemm.quantized.hopper_configs import WIDTHS, Config
+from tlx.ops._gemm.quantized.hopper_configs import TILINGS
 from tlx.ops._gemm.quantized.op import launch_quantized_matmul
 
 from ops import checks
@@ -15,6 +12,9 @@ from ops.gemm.quantized_reference import check, quantized
 
 pytestmark = [pytest.mark.needs("wgmma"), pytest.mark.not_compiled]
 simulated = pytest.mark.usefixtures("simulator")
+both_types = pytest.mark.parametrize(
+    "dtype", [torch.bfloat16, pytest.param(torch.float16, marks=pytest.mark.sweep)]
+)
 
 
 @pytest.mark.parametrize(
@@ -27,6 +27,8 @@ simulated = pytest.mark.usefixtures("simulator")
         pytest.param(1, 20, 72, 4, 1, torch.bfloat16, True, id="one token, odd runs"),
         pytest.param(40, 131, 201, 8, 1, torch.bfloat16, True, id="odd shapes"),
         pytest.param(17, 64, 384, 8, 2, torch.float16, False, id="groups of 192"),
+        on_gpu(1, 9000, 1056, 4, 33, torch.bfloat16, True),
+        on_gpu(12, 4096, 2176, 4, 17, torch.float16, True),
         on_gpu(3, 4096, 4096, 4, 32, torch.float16, True),
         on_gpu(30, 4096, 4096, 4, 32, torch.bfloat16, True),
         on_gpu(250, 4096, 4096, 4, 32, torch.bfloat16, True),
@@ -39,7 +41,7 @@ def test_is_as_accurate_as_a_linear_layer(device, m, n, k, bits, groups, dtype, 
     check(m, n, k, bits, groups, dtype, device, asymmetric)
 
 
-@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+@both_types
 @pytest.mark.parametrize("zero", [-128, 127])
 def test_every_int8_value_is_dequantized_exactly(device, dtype, zero):
     weight = checks.unaligned(torch.arange(-128, 128, device=device).to(torch.int8).view(16, 16))
@@ -47,6 +49,17 @@ def test_every_int8_value_is_dequantized_exactly(device, dtype, zero):
     a, scales = torch.eye(16).to(device, dtype), torch.ones(16).to(device, dtype)
     out = tlx.ops.quantized_matmul(a, weight, scales, zeros)
     assert torch.equal(out.T.int(), weight.int() - zero)
+
+
+@both_types
+@pytest.mark.parametrize("m", [8, 16])
+def test_every_int4_value_is_rounded_once(device, dtype, m):
+    values = (torch.arange(17 * 16)[:, None] + torch.arange(32) * 3) % 16
+    zeros, scales = torch.arange(17 * 16) // 16, (torch.rand(17 * 16) + 0.5).to(dtype)
+    weight = values[:, ::2] | values[:, 1::2] << 4
+    tensors = torch.eye(m, 32, dtype=dtype), weight.byte(), scales, zeros.byte()
+    out = tlx.ops.quantized_matmul(*(tensor.to(device) for tensor in tensors))
+    assert torch.equal(out.cpu(), (values.T[:m] - zeros).to(dtype) * scales)
 
 
 @pytest.mark.parametrize(("m", "n", "k"), [(0, 8, 32), (4, 0, 32), (4, 8, 0)])
@@ -93,30 +106,32 @@ def test_refusals_name_the_cause(change, message):
 
 
 @pytest.mark.parametrize(
-    ("m", "bits"), [(256, 4), *(pytest.param(64, bits, marks=pytest.mark.sweep) for bits in (4, 8))]
+    ("m", "bits"), [(256, 4), *(pytest.param(16, bits, marks=pytest.mark.sweep) for bits in (4, 8))]
 )
 def test_compiles_cleanly(m, bits):
     weights, _ = quantized(128, 256, bits, 2, torch.bfloat16, "cpu", asymmetric=True)
     a, bias = torch.empty(m, 256).bfloat16(), torch.empty(128).bfloat16()
-    launches = checks.launches_of(launch_quantized_matmul, a, *weights, bias, Config(m))
+    (config,) = (tiling for tiling in TILINGS if tiling.block_m == m)
+    launches = checks.launches_of(launch_quantized_matmul, a, *weights, bias, config)
     checks.assert_compiles_cleanly(*launches)
 
 
-@pytest.mark.skipif(not LOADS_SPREAD_FIRST_AXES, reason="this Triton gets the kernel on wgmma")
 @pytest.mark.parametrize("asymmetric", [True, pytest.param(False, marks=pytest.mark.sweep)])
-def test_few_tokens_keep_their_operands_out_of_shared_memory(asymmetric):
+def test_few_tokens_keep_their_operands_in_the_threads_that_load_them(asymmetric):
     weights, _ = quantized(128, 1024, 4, 8, torch.bfloat16, "cpu", asymmetric)
     a = torch.empty(1, 1024).bfloat16()
     (launch,) = checks.launches_of(launch_quantized_matmul, a, *weights, None)
     checks.assert_compiles_cleanly(launch)
-    assert launch.compile().report.shared_bytes <= 8192  # The warps' sums.
+    before_the_sums = launch.compile().ir["sass"].rpartition("HMMA")[0]
+    assert before_the_sums and "STS" not in before_the_sums and "SHFL" not in before_the_sums
 
 
 @pytest.mark.parametrize(("bits", "groups"), [(4, 4), (4, 32), (8, 4), (8, 32)])
 def test_every_variant_has_stages_enough_not_to_hang(bits, groups):
     weights, _ = quantized(128, 1024, bits, groups, torch.bfloat16, "cpu")
-    for width, parts in itertools.product(WIDTHS, (1, 2)):
-        arguments = torch.empty(width, 1024).bfloat16(), *weights, None, Config(width, parts)
+    in_parts = [tiling._replace(parts=2) for tiling in TILINGS]
+    for config in *TILINGS, *in_parts, *(tiling._replace(splits=2) for tiling in TILINGS[:-1]):
+        arguments = torch.empty(config.block_m, 1024).bfloat16(), *weights, None, config
         launch = checks.launches_of(launch_quantized_matmul, *arguments)[0]
         named = dict(zip(launch.kernel.arg_names, launch.arguments, strict=True))
         is_whole_step = named["descs"][0].block_shape[1] > 64

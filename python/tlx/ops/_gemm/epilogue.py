@@ -186,6 +186,7 @@ class Fusion:
     inputs: tuple[Input, ...]
     numbers: tuple[Any, ...]
     outputs: tuple[Output, ...]
+    may_round: bool = False  # Whether the products may be rounded to the operands' type first.
 
     @property
     def results(self) -> tuple[TensorSpec, ...]:

@@ -53,7 +53,7 @@ def list_groups_kernel(
     table: tl.tensor,
     offs: tl.tensor,
     out: tl.tensor | None,
-    poison: tl.tensor | None,
+    unaligned: tl.tensor | None,
     groups: tl.int32,
     extent: tl.int32,
     unit: tl.int32,
@@ -62,21 +62,26 @@ def list_groups_kernel(
 ) -> None:
     """Write the table of `Groups`, for tiles of `unit` rows, or without `out` steps of `unit`.
 
-    `out` is [extent, width], and its rows past the last group become 0. Where bytes are cut,
-    `poison` gets NaN for each group whose bounds TMA cannot address, and 0 for the others.
+    `out` is [extent, width], and its rows past the last group become 0. Where bytes are cut, a
+    group whose bounds TMA cannot address is empty in the table, and goes to the list `unaligned`.
     """
     tlx.gdc_launch_dependents()
     each = tl.arange(0, BLOCK)
     begins, ends = _ends(offs, each - 1, groups, extent), _ends(offs, each, groups, extent)
+    if unaligned is not None:
+        is_listed = ((begins | ends) % _ALIGNMENT != 0) & (begins < ends) & (each < groups)
+        if tl.program_id(0) == 0:
+            tl.store(unaligned, tl.sum(is_listed.to(tl.int32)))
+            record = unaligned + tl.cumsum(is_listed.to(tl.int32)) * 3 - 2
+            for word in tl.static_range(3):
+                tl.store(record + word, (each, begins, ends)[word], is_listed)
+        is_empty = is_listed | (begins >= ends)
+        begins, ends = tl.where(is_empty, 0, begins), tl.where(is_empty, 0, ends)
     # A tile has at least one step, and a launch at least one tile.
     least = (each < groups) if out is None else (each == 0) & (tl.max(ends) == 0)
     units = tl.maximum(tl.cdiv(ends - begins, unit), least.to(tl.int32))
     for group in range(tl.program_id(0), groups, tl.num_programs(0)):
         begin, end, own = [tl.sum(tl.where(each == group, x, 0)) for x in (begins, ends, units)]
-        if poison is not None:
-            misaligned = (begin | end) % _ALIGNMENT != 0
-            tl.store(poison + group, tl.where(misaligned & (begin < end), float("nan"), 0.0))
-            begin = tl.where(misaligned, end, begin)
         if out is None:  # The longest go first, so that the CTAs finish together.
             slot = tl.sum((units + (each < group) > own).to(tl.int32))
             _write(table, slot, 1, (group, begin, end - begin, own))
@@ -92,10 +97,10 @@ def list_groups_kernel(
 
 
 def _list(
-    plan: Plan, slots: int, offs: TensorSpec, out: Any, poison: Any, extent: int, unit: int
+    plan: Plan, slots: int, offs: TensorSpec, out: Any, unaligned: Any, extent: int, unit: int
 ) -> tuple[TensorSpec]:
     table, groups = plan.buffer((1 + slots, RECORD.value), torch.int32), offs.shape[0]
-    tensors = table, plan.contiguous(offs), out, poison
+    tensors = table, plan.contiguous(offs), out, unaligned
     sizes = groups, extent, unit, out.shape[1] if out else 0
     block = max(128, triton.next_power_of_2(groups))
     plan.launch(list_groups_kernel, (plan.sms,), *tensors, *sizes, block)
@@ -108,9 +113,9 @@ def plan_rows(plan: Plan, offs: TensorSpec, out: TensorSpec, rows: int) -> Group
     return Groups(_list(plan, slots, offs, out, None, out.shape[0], rows), ())
 
 
-def plan_terms(plan: Plan, offs: TensorSpec, k: int, block_k: int, poison: Any = None) -> Groups:
+def plan_terms(plan: Plan, offs: TensorSpec, k: int, block_k: int, unaligned: Any = None) -> Groups:
     """Groups of the `k` terms of each sum."""
-    return Groups((), _list(plan, offs.shape[0], offs, None, poison, k, block_k))
+    return Groups((), _list(plan, offs.shape[0], offs, None, unaligned, k, block_k))
 
 
 def _ragged_rows(desc: TensorDescriptor) -> TensorDescriptor:

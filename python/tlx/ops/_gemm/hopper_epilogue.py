@@ -3,6 +3,9 @@
 A consumer's accumulators are in its registers, so its tensor cores idle during the epilogue. The
 inputs therefore arrive while a tile is summed. Outputs for which the staging buffers have no room
 are held in registers, and stored while the next tile is summed.
+
+If the products may be rounded to 16 bits first, the epilogue can be *deferred*: the registers hold
+the products, and its loads and arithmetic run under the next tile's dots as well.
 """
 
 from dataclasses import replace
@@ -27,6 +30,8 @@ from tlx.ops._gemm.epilogue import (
 from tlx.ops._gemm.tile_scheduler import WorkTile, coordinates, shifted, transposed
 from tlx.ops._runtime.tiles import ROWS, strips
 
+_PREFETCHED = tl.constexpr(2)  # Strips of a deferred epilogue's inputs that wait in L2.
+
 
 class Strips(NamedTuple):
     """How a consumer's accumulators are cut, and where the strips wait. All are constexprs."""
@@ -38,6 +43,17 @@ class Strips(NamedTuple):
     fetched: Any  # How many strips of the inputs have a buffer,
     staged: Any  # how many of the outputs,
     held: Any  # and how many of those stay in registers until the next tile.
+    deferred: Any = False  # Whether those are the products,
+    dtype: Any = None  # rounded to this type.
+
+
+class Held(NamedTuple):
+    """What a tile leaves to be stored while the next is summed."""
+
+    strips: tl.tuple  # For each, a tuple of outputs; or of products, if the epilogue is deferred.
+    loaded: tl.tuple
+    tile: WorkTile
+    turn: tl.tensor
 
 
 class Buffers(NamedTuple):
@@ -209,6 +225,68 @@ def _read_inputs(
 
 
 @triton.jit
+def _fetch_own(
+    epilogue: EpilogueArgs,
+    buffers: Buffers,
+    tiles: tl.tuple,
+    turn: tl.tensor,
+    CUT: Strips,
+    STRIP: tl.constexpr,
+) -> None:
+    """Load a strip of the inputs. `STRIP` counts on from the first of two `tiles` to the second."""
+    COUNT: tl.constexpr = CUT.blocks * CUT.across
+    LATER: tl.constexpr = STRIP + _PREFETCHED
+    sources = _sources(epilogue, tiles[STRIP // COUNT], CUT, STRIP % COUNT)
+    buffers.fetched.load(turn * COUNT + STRIP, *sources)
+    if CUT.fetched + _PREFETCHED <= COUNT:
+        prefetch_strip(epilogue, tiles[LATER // COUNT], CUT, LATER % COUNT, 1)
+
+
+@triton.constexpr_function
+def _packing(dtype: tl.dtype) -> str:
+    return f"cvt.rn.{'f16' if dtype == tl.float16 else 'bf16'}x2.f32 $0, $2, $1;"
+
+
+@triton.jit
+def _packed(strip: tl.tensor, CUT: Strips) -> tl.tensor:
+    """Two values to a word. A loop would carry each 16-bit value in a register of its own."""
+    pairs = (strip.T if CUT.swapped else strip).reshape(ROWS, CUT.width // 2, 2).split()
+    return tl.inline_asm_elementwise(_packing(CUT.dtype), "=r,f,f", pairs, tl.uint32, True, 1)
+
+
+@triton.jit
+def _each_packed(strips: tl.tuple, CUT: Strips) -> tl.tuple:
+    return [_packed(strip, CUT) for strip in strips]
+
+
+@triton.jit
+def _unpacked(words: tl.tensor, CUT: Strips) -> tl.tensor:
+    """The impure move keeps the epilogue where it is, and not ahead of the main loop."""
+    words = tl.inline_asm_elementwise("mov.b32 $0, $1;", "=r,r", (words,), tl.uint32, False, 1)
+    pairs = tl.join(words.to(tl.uint16), (words >> 16).to(tl.uint16)).to(CUT.dtype, bitcast=True)
+    strip = pairs.to(tl.float32).reshape(ROWS, CUT.width)
+    return strip.T if CUT.swapped else strip
+
+
+@triton.jit
+def _finish_deferred(
+    epilogue: EpilogueArgs,
+    buffers: Buffers,
+    held: Held,
+    products: tl.tuple,
+    following: WorkTile,
+    CUT: Strips,
+    STRIP: tl.constexpr,
+) -> None:
+    """The consumer refills an input's buffer itself, so that the producer never waits for one."""
+    values = _read_inputs(epilogue, buffers, held.loaded, held.turn, CUT, STRIP)
+    if CUT.fetched:
+        _fetch_own(epilogue, buffers, (held.tile, following), held.turn, CUT, STRIP + CUT.fetched)
+    outputs = apply(epilogue, [_unpacked(words, CUT) for words in products], values)
+    store_by_tma(epilogue, buffers.staging, outputs, strip_at(held.tile, CUT, STRIP), STRIP)
+
+
+@triton.jit
 def finish_tile(
     epilogue: EpilogueArgs,
     buffers: Buffers,
@@ -217,45 +295,78 @@ def finish_tile(
     tile: WorkTile,
     turn: tl.tensor,
     CUT: Strips,
-) -> tl.tuple:
+    following: WorkTile | None = None,
+) -> Held:
     """Apply the epilogue and start storing its outputs. Gives the strips that it holds back."""
     products = cut(accs, CUT)
-    held: tl.tuple = ()
-    for strip in tl.static_range(len(products)):
-        values = _read_inputs(epilogue, buffers, loaded, turn, CUT, strip)
-        outputs = apply(epilogue, products[strip], values)
-        if strip < len(products) - CUT.held:
-            store_by_tma(epilogue, buffers.staging, outputs, strip_at(tile, CUT, strip), strip)
-        else:
-            held += (outputs,)
-    return held
+    NOW: tl.constexpr = len(products) - CUT.held
+    if CUT.deferred:
+        products = [_each_packed(strip, CUT) for strip in products]
+        held = Held(products[NOW:], loaded, tile, turn)
+        for strip in tl.static_range(NOW):
+            _finish_deferred(epilogue, buffers, held, products[strip], following, CUT, strip)
+        return held
+    else:
+        kept: tl.tuple = ()
+        for strip in tl.static_range(len(products)):
+            values = _read_inputs(epilogue, buffers, loaded, turn, CUT, strip)
+            outputs = apply(epilogue, products[strip], values)
+            if strip < NOW:
+                store_by_tma(epilogue, buffers.staging, outputs, strip_at(tile, CUT, strip), strip)
+            else:
+                kept += (outputs,)
+        return Held(kept, (), tile, turn)
 
 
 @triton.jit
-def nothing_held(buffers: Buffers, CUT: Strips) -> tl.tuple:
-    """Stands for what `finish_tile` gives, before the first tile."""
-    held: tl.tuple = ()
-    for _ in tl.static_range(CUT.held):
-        held += ([tl.zeros(array[0].shape, array.dtype) for array in buffers.staging],)
-    return held
+def begin(
+    epilogue: EpilogueArgs, buffers: Buffers, tile: WorkTile, CUT: Strips, PRODUCTS: tl.constexpr
+) -> Held:
+    """Call it ahead of the first `tile`. Its result stands for that of `finish_tile`."""
+    for output in tl.static_range(len(epilogue.outputs)):
+        tlx.prefetch(epilogue.outputs[output].target, tensormap=True)
+    if CUT.deferred:
+        for strip in tl.static_range(CUT.fetched):
+            _fetch_own(epilogue, buffers, (tile, tile), 0, CUT, strip)
+        zeros = [tl.zeros((ROWS, CUT.width // 2), tl.uint32) for _ in tl.static_range(PRODUCTS)]
+        loaded = load_small_inputs(epilogue, buffers, tile, CUT)
+    else:
+        zeros, loaded = [tl.zeros(array[0].shape, array.dtype) for array in buffers.staging], ()
+    return Held([zeros for _ in tl.static_range(CUT.held)], loaded, tile, -1)
 
 
 @triton.jit
 def store_held(
     epilogue: EpilogueArgs,
     buffers: Buffers,
-    held: tl.tuple,
-    tile: WorkTile,
+    held: Held,
+    following: WorkTile,
     CUT: Strips,
     first: tl.tensor,
     end: tl.tensor,
 ) -> None:
-    """Start storing `held[first:end]`, which `tile` held back."""
+    """Start storing the outputs of `held.strips[first:end]`."""
     START: tl.constexpr = CUT.blocks * CUT.across - CUT.held
     for number in tl.static_range(CUT.held):
         if first <= number and number < end:
-            at = strip_at(tile, CUT, START + number)
-            store_by_tma(epilogue, buffers.staging, held[number], at, START + number)
+            strip = held.strips[number]
+            if CUT.deferred:
+                _finish_deferred(epilogue, buffers, held, strip, following, CUT, START + number)
+            else:
+                at = strip_at(held.tile, CUT, START + number)
+                store_by_tma(epilogue, buffers.staging, strip, at, START + number)
+
+
+@triton.jit
+def end(
+    epilogue: EpilogueArgs, buffers: Buffers, held: Held, CUT: Strips, count: tl.tensor
+) -> None:
+    """After the last tile: store the `count` strips that it held, and await all copies."""
+    store_held(epilogue, buffers, held, held.tile, CUT, 0, count)
+    if CUT.deferred:
+        for strip in tl.static_range(CUT.fetched):  # These were loaded for no tile.
+            buffers.fetched.wait((held.turn + 1) * (CUT.blocks * CUT.across) + strip)
+    tlx.async_descriptor_store_wait(0, read_only=True)
 
 
 def kernel_argument(fusion: Fusion, cut: Strips) -> EpilogueArgs:

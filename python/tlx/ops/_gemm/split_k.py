@@ -75,9 +75,14 @@ def _exchange(mail: Mail, strips: tl.tuple, SPLITS: tl.constexpr) -> None:
         if rank != owner:
             for product in tl.static_range(PRODUCTS):
                 outbox = mail.outbox[_slot(strip, rank, owner, SPLITS) * PRODUCTS + product]
-                inbox = mail.inbox[_slot(strip, owner, rank, SPLITS) * PRODUCTS + product]
                 tlx.local_store(outbox, strips[strip][product])
-                tlx.fence("async_shared")
+    tlx.fence("async_shared")
+    for strip in tl.static_range(len(strips)):
+        owner = strip % SPLITS
+        if rank != owner:
+            for product in tl.static_range(PRODUCTS):
+                outbox = mail.outbox[_slot(strip, rank, owner, SPLITS) * PRODUCTS + product]
+                inbox = mail.inbox[_slot(strip, owner, rank, SPLITS) * PRODUCTS + product]
                 tlx.async_remote_shmem_copy(inbox, outbox, owner, mail.arrived)
     tlx.barrier_wait(mail.arrived, 0, rank < len(strips))
     for other in tl.static_range(1, SPLITS):

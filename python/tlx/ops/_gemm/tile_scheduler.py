@@ -38,14 +38,23 @@ def tile_scheduler(
 
 
 @triton.jit
+def _quotient(dividend: tl.tensor, divisor: tl.tensor) -> tl.tensor:
+    """Neither is negative, which saves a third of the instructions."""
+    return (tl.cast(dividend, tl.uint32) // tl.cast(divisor, tl.uint32)).to(tl.int32)
+
+
+@triton.jit
 def locate(tiles: TileScheduler, tile: tl.tensor) -> tl.tuple:
     """A tile's row and column among the tiles."""
     row, column = tile, 0
     if tiles.tiles_n > 1:  # A short kernel would spend a twentieth of its time on the divisions.
-        top = tile // (tiles.group * tiles.tiles_n) * tiles.group
+        top = 0
+        if tile >= tiles.group * tiles.tiles_n:
+            top = _quotient(tile, tiles.group * tiles.tiles_n) * tiles.group
         height = tl.minimum(tiles.group, tiles.tiles_m - top)
         within = tile - top * tiles.tiles_n
-        row, column = top + within % height, within // height
+        column = _quotient(within, height)
+        row = top + within - column * height
     return row, column
 
 

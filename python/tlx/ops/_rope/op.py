@@ -46,7 +46,7 @@ def _plan(plan: Plan, out: TensorSpec, x: TensorSpec, *others: Any) -> None:
     )
 
 
-launch_rope = Launcher(_OP, ptx=_plan, mfma=_plan)
+launch_rope = Launcher(_OP, ptx=_plan, amdgcn=_plan)
 
 
 def _empty_result(x: torch.Tensor, *_: Any) -> torch.Tensor:

@@ -99,14 +99,24 @@ def _expression(operation: str, dtype: str | None, *operands: Any) -> str:
     return f"({TEMPLATES[operation].format(*(f'v{n:d}' for n in operands))}).to(tl.{dtype})"
 
 
+def _used(steps: Sequence[Any], results: Sequence[int]) -> list[int]:
+    """The numbers of the steps that `results` need, in order."""
+    used = set(results)
+    for number, (operation, _, *operands) in reversed([*enumerate(steps)]):
+        if number in used and operation not in ("argument", "constant"):
+            used.update(operands)
+    return [number for number in range(len(steps)) if number in used]
+
+
 @functools.cache
 def jit_function(text: str) -> Any:
     """The `@triton.jit` function that a `Program.text` describes."""
     parameters, steps, results = json.loads(text)
     name = f"pointwise_{hashlib.sha256(text.encode()).hexdigest()[:16]}"
+    used = _used(steps, results)  # Attention spares registers if a hook does not name its score.
     lines = [
         f"def {name}({', '.join(f'x{n}' for n in range(parameters))}):\n",
-        *(f"    v{n} = {_expression(*step)}\n" for n, step in enumerate(steps)),
+        *(f"    v{n} = {_expression(*steps[n])}\n" for n in used),
         f"    return {', '.join(f'v{n:d}' for n in results)}\n",
     ]
     file, source = f"<{name}>", "".join(lines)

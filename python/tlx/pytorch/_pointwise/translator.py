@@ -5,6 +5,7 @@ Floats are computed in fp32 and not rounded to 16 bits on the way, as in Inducto
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -40,6 +41,7 @@ _ON_SIZES = {operator.add: "add", operator.sub: "sub", operator.mul: "mul"}
 _ON_SIZES |= {operator.floordiv: "floor_divide", operator.mod: "remainder"}
 _DIVISIONS = {None: "div", "floor": "floor_divide", "trunc": "trunc_divide"}
 _MAX_MULTIPLIED_POWER = 8
+_EXACT_IN_FLOAT = 2**24
 
 
 class Captured(NamedTuple):
@@ -75,8 +77,8 @@ def is_copy(node: Node) -> bool:
 class Translator:
     """Adds to `program` the steps that a node needs. `bind` says where the steps begin."""
 
-    def __init__(self, of_scores: bool = False) -> None:
-        self.program = Program()
+    def __init__(self, of_scores: bool = False, program: Program | None = None) -> None:
+        self.program = program or Program()
         self._synonyms = _SYNONYMS | ({"tanh": "tanh_of_score"} if of_scores else {})
         self.bounds: dict[int, Any] = {}  # Steps that are known to lie from 0 up to a size.
         self._known: dict[Node, int | Captured] = {}
@@ -102,7 +104,17 @@ class Translator:
             return self.constant(operands[0], dtype)
         if dtype == BOOL:
             return self.program.add("ne", BOOL, step, self.constant(0, found))
+        if dtype == FLOAT and self._is_distance(step):  # Converts indices, not every score's.
+            return self.program.add(operation, FLOAT, *(self.cast(n, FLOAT) for n in operands))
         return self.program.add("cast", dtype, step)
+
+    def _is_distance(self, step: int) -> bool:
+        """Whether `step` is the difference of two indices, or its size, and exact in fp32."""
+        operation, _, *operands = self.program.step(step)
+        if operation == "abs":
+            return self._is_distance(operands[0])
+        bounds = [self.bounds.get(operand, math.inf) for operand in operands]
+        return operation == "sub" and all(_graphs.is_known(n <= _EXACT_IN_FLOAT) for n in bounds)
 
     def step(self, operand: Any, dtype: str | None = None) -> int:
         """The step that gives a node or a number, as `dtype` if there is one."""

@@ -8,6 +8,7 @@ import torch
 from torch.nn.functional import pad
 
 from tlx import ops
+from tlx.ops._runtime.replay import replayed
 from tlx.ops._runtime.transforms import autocast
 from tlx.pytorch._transformers import unsupported
 from tlx.pytorch._transformers.masks import MaskOnlyTlxReads, combined
@@ -77,7 +78,7 @@ def _attend_ours(qkv: Operands, mask: MaskOnlyTlxReads, **options: Any) -> torch
         can_move = pattern is None and mask.reach < 0 and (queries == k.shape[2] or not mask.causal)
         if can_move and queries > 1:  # For one, moving the keys costs more than their padding.
             return _attend_padded(qkv, real, mask.causal, **options)
-        pattern = combined(pattern, real[:, None, None])
+        pattern = combined(pattern, real.unsqueeze(1).unsqueeze(1))
     causal = mask.causal and not (queries == 1 and mask.reach < 0)
     if (mask.causal or mask.reach >= 0) and queries != k.shape[2]:
         options["align"] = "bottom_right"
@@ -100,8 +101,36 @@ def _attend_in_pytorch(qkv: Operands, mask: MaskOnlyTlxReads, **options: Any) ->
     return unsupported.attention(*qkv, dense, **options).transpose(1, 2)
 
 
+def _compute(
+    q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, mask: MaskOnlyTlxReads, **options: Any
+) -> torch.Tensor:
+    """By our kernels, at a wider head dim if need be, or else by PyTorch."""
+    q, k, v = autocast(q, k, v)
+    dim, value_dim = q.shape[3], v.shape[3]
+    trains = torch.is_grad_enabled() and (q.requires_grad or k.requires_grad or v.requires_grad)
+    dims = unsupported.padded_dims(q.device, q.dtype, int(dim), int(value_dim), trains)
+    if dims is None:
+        out = _attend_in_pytorch((q, k, v), mask, **options)
+    elif dims == (dim, value_dim):
+        out = _attend_ours((q, k, v), mask, **options)
+    else:
+        q, k = (pad(tensor, (0, dims[0] - dim)) for tensor in (q, k))
+        qkv = q, k, pad(v, (0, dims[1] - value_dim))
+        out = _attend_ours(qkv, mask, **options)[..., :value_dim]
+    return out.contiguous()
+
+
+@replayed
+def _step(
+    q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, *rules: Any, **options: Any
+) -> torch.Tensor:
+    """`_compute` for one query, where the host's time is the limit. `rules` are a mask's fields."""
+    mask = MaskOnlyTlxReads((q.shape[0], 1, 1, k.shape[2]), k.shape[2], *rules)
+    return _compute(q, k, v, mask, **options)
+
+
 def _chosen_keys(
-    module: Any, mask: MaskOnlyTlxReads, device: torch.device, details: dict[str, Any]
+    module: Any, mask: MaskOnlyTlxReads, details: dict[str, Any]
 ) -> torch.Tensor | None:
     """The keys that an indexer chose. Models put them in the mask only for "sdpa" and "eager"."""
     if (indices := details.get("indices")) is not None:
@@ -114,8 +143,8 @@ def _chosen_keys(
             'attn_implementation="tlx" got block_indices, but the layer has no indexer that says '
             'which keys they stand for; use attn_implementation="sdpa" or "eager"'
         )
-    every_key = torch.ones((), dtype=torch.bool, device=device)
-    how = mask.shape[3], torch.half, device, None
+    every_key = torch.ones((), dtype=torch.bool, device=blocks.device)
+    how = mask.shape[3], torch.half, blocks.device, None
     return module.indexer.build_block_mask(blocks, every_key, *how) == 0
 
 
@@ -167,16 +196,13 @@ def attend(
                 f'attn_implementation="tlx" does not support the argument {name}, which it does '
                 'not know; use attn_implementation="sdpa" or "eager"'
             )
-    q, k, v = autocast(query, key, value)
-    (batch, _, queries, dim), keys, value_dim = q.shape, k.shape[2], v.shape[3]
+    (batch, _, queries, dim), keys = query.shape, key.shape[2]
     causal = getattr(module, "is_causal", True) if is_causal is None else is_causal
     mask = _mask_of(attention_mask, (batch, 1, queries, keys), causal, details)
-    if (
-        added := combined(position_bias, _chosen_keys(module, mask, q.device, details))
-    ) is not None:
+    if (added := combined(position_bias, _chosen_keys(module, mask, details))) is not None:
         mask = mask._replace(pattern=combined(mask.pattern, added[..., : mask.keys]))
     if mask.keys != keys:
-        k, v = k[:, :, : mask.keys], v[:, :, : mask.keys]
+        key, value = key[:, :, : mask.keys], value[:, :, : mask.keys]
     options: dict[str, Any] = {"scale": dim**-0.5 if scaling is None else scaling}
     if dropout:
         options["dropout_p"] = dropout
@@ -184,14 +210,7 @@ def attend(
         options["softcap"] = softcap
     if s_aux is not None:
         options["sinks"] = s_aux
-    trains = torch.is_grad_enabled() and (q.requires_grad or k.requires_grad or v.requires_grad)
-    dims = unsupported.padded_dims(q.device, q.dtype, int(dim), int(value_dim), trains)
-    if dims is None:
-        out = _attend_in_pytorch((q, k, v), mask, **options)
-    elif dims == (dim, value_dim):
-        out = _attend_ours((q, k, v), mask, **options)
-    else:
-        q, k = (pad(tensor, (0, dims[0] - dim)) for tensor in (q, k))
-        qkv = q, k, pad(v, (0, dims[1] - value_dim))
-        out = _attend_ours(qkv, mask, **options)[..., :value_dim]
-    return out.contiguous(), None
+    if queries == 1 and mask.offsets is None and mask.pattern is None:
+        rules = mask.causal, mask.reach, mask.chunk, mask.real
+        return _step(query, key, value, *rules, **options), None
+    return _compute(query, key, value, mask, **options), None

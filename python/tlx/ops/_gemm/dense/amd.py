@@ -1,4 +1,4 @@
-"""`tlx.ops.matmul` on gfx942 and gfx950: one workgroup for each tile of the result."""
+"""`tlx.ops.matmul` on AMD: one workgroup for each tile of the result."""
 
 from __future__ import annotations
 

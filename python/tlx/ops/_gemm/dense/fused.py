@@ -5,12 +5,14 @@ from __future__ import annotations
 import hashlib
 import inspect
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
 import triton
 
 from tlx.ops._gemm.dense import batching, op
+from tlx.ops._gemm.dense.pointwise import check_pointwise
 from tlx.ops._gemm.epilogue import plan_epilogue
 from tlx.ops._runtime import checks, transforms
 from tlx.ops._runtime.plan import Plan, TensorSpec, without_padding
@@ -28,12 +30,20 @@ class Epilogue:
         function: A pointwise `@triton.jit` function. It takes the product in fp32, or the two of a
             pair, and then the inputs. It returns one value for each output.
         out_dtypes: The type of each output. None is the operands' type.
+        may_round: Whether the product may be rounded to the operands' type before the function
+            sees it, as in eager PyTorch. On Hopper the function then overlaps the next tile's MMAs.
 
     Attributes:
         key: Its name in the op `tlx::fused_matmul`, which follows from the source and the types.
     """
 
-    def __init__(self, function: Any, out_dtypes: Sequence[torch.dtype | None] = (None,)) -> None:
+    def __init__(
+        self,
+        function: Any,
+        out_dtypes: Sequence[torch.dtype | None] = (None,),
+        *,
+        may_round: bool = False,
+    ) -> None:
         if not isinstance(function, triton.JITFunction):
             raise TypeError(
                 f"tlx.ops.Epilogue: function is {type(function).__name__}; "
@@ -45,11 +55,13 @@ class Epilogue:
                 f"tlx.ops.Epilogue: out_dtypes is {out_dtypes!r}; give a tuple that has, for each "
                 f"output, None or one of {', '.join(map(str, _TYPES))}"
             )
-        self.function, self.out_dtypes = function, tuple(out_dtypes)
+        check_pointwise(function)
+        self.function, self.out_dtypes, self.may_round = function, tuple(out_dtypes), may_round
         parameters = inspect.signature(function.fn).parameters.values()
         self._names = tuple([each.name for each in parameters])
         self._required = sum(each.default is each.empty for each in parameters)
-        digest = hashlib.sha256(f"{function.cache_key}{self.out_dtypes}".encode()).hexdigest()
+        text = f"{function.cache_key}{self.out_dtypes}{'rounded' if may_round else ''}"
+        digest = hashlib.sha256(text.encode()).hexdigest()
         self.key = f"{function.__name__}-{digest[:16]}"
         _EPILOGUES[self.key] = self
 
@@ -89,7 +101,7 @@ def _plan(
     bs, inputs = tensors[:products], tensors[products:]
     shape, dtypes = op.product_shape(a, bs[0]), _out_dtypes(key, a)
     fusion = plan_epilogue(plan, find(key).function, shape, dtypes, inputs, numbers, bools)
-    body(plan, a, bs, fusion)
+    body(plan, a, bs, replace(fusion, may_round=find(key).may_round))
     return fusion.results
 
 

@@ -8,6 +8,7 @@ are swapped, the transposes of B and A.
 from collections.abc import Sequence
 from typing import Any
 
+import torch
 import triton
 import triton.language as tl
 
@@ -40,7 +41,8 @@ from tlx.ops._gemm.tile_scheduler import (
 from tlx.ops._runtime.plan import Plan, TensorSpec
 from tlx.ops._runtime.tiles import ROWS
 
-_MAX_SPACING = tl.constexpr(3)  # Steps between two prefetches of the epilogue's inputs.
+_MAX_SPACING = tl.constexpr(3)  # Steps between two prefetches of the epilogue's inputs,
+_MAX_DEFERRAL = tl.constexpr(6)  # and between two of its deferred strips.
 
 
 @triton.constexpr_function
@@ -91,16 +93,17 @@ def _produce(
 ) -> None:
     """Load the operands of this CTA's tiles, and the inputs of their epilogues."""
     COUNT: tl.constexpr = CUT.blocks * CUT.across
+    FETCHES: tl.constexpr = CUT.fetched and not CUT.deferred
     item, turn = 0, 0
     for number in range(work.first, work.count, work.stride):
         tile, done = work_tile(work, number), 0
-        if CUT.fetched and CUT.fetched < COUNT and turn > 0:
+        if FETCHES and CUT.fetched < COUNT and turn > 0:
             # The last tile's remaining strips wait for its epilogue, so the pipe is filled first.
             done = tl.minimum(tile.steps, STAGES)
             _load_steps(operands, item, left, right, scales, tile, (0, done), CONFIG)
             last = work_tile(work, number - work.stride)
             hopper_epilogue.fetch_strips(epilogue, buffers, last, turn - 1, CUT, CUT.fetched, COUNT)
-        if CUT.fetched:  # All CTAs want their inputs at once, so memory starts on them early.
+        if FETCHES:  # All CTAs want their inputs at once, so memory starts on them early.
             spacing = tl.minimum(tl.cdiv(tile.steps, COUNT), _MAX_SPACING)
             for strip in range(COUNT):
                 due = tl.maximum(tile.steps - (COUNT - strip) * spacing, done)
@@ -108,7 +111,7 @@ def _produce(
                 hopper_epilogue.prefetch_strip(epilogue, tile, CUT, strip, CONFIG.consumers)
                 done = due
         _load_steps(operands, item, left, right, scales, tile, (done, tile.steps), CONFIG)
-        if CUT.fetched:
+        if FETCHES:
             end = CUT.fetched if number + work.stride < work.count else COUNT
             hopper_epilogue.fetch_strips(epilogue, buffers, tile, turn, CUT, 0, end)
         item, turn = item + tile.steps, turn + 1
@@ -173,31 +176,35 @@ def _consume(
     CUT: Strips,
 ) -> None:
     """Sum and finish this CTA's tiles."""
-    for output in tl.static_range(len(epilogue.outputs)):
-        tlx.prefetch(epilogue.outputs[output].target, tensormap=True)
-    item, turn, unstored = 0, 0, 0
+    item, unstored = 0, 0
     tile = _own_part(part_of_tile(work, 1), CONFIG)
-    held, previous = hopper_epilogue.nothing_held(buffers, CUT), tile
+    held = hopper_epilogue.begin(epilogue, buffers, tile, CUT, len(left.descs + right.descs) - 1)
     for number in range(work.first, work.count, work.stride):
         accs = _step(operands, item, left, right, None, CONFIG)
         loaded = hopper_epilogue.load_small_inputs(epilogue, buffers, tile, CUT)
         following = _own_part(
             work_tile(work, tl.minimum(number + work.stride, work.count - 1)), CONFIG
         )
+        stored, spacing, lag = 0, 1, 0
+        if CUT.deferred and CUT.held:  # One consumer multiplies while the other finishes a strip.
+            spacing = tl.minimum(tl.maximum(tile.steps // CUT.held, 1), _MAX_DEFERRAL)
+            lag = spacing * tlx.async_task_replica_id() // CONFIG.consumers
         for step in range(1, tile.steps):
             accs = _step(operands, item + step, left, right, accs, CONFIG)
-            if CUT.held and step <= unstored:
-                hopper_epilogue.store_held(epilogue, buffers, held, previous, CUT, step - 1, step)
+            if CUT.held and stored < unstored and step > stored * spacing + lag:
+                hopper_epilogue.store_held(epilogue, buffers, held, tile, CUT, stored, stored + 1)
+                stored += 1
         item += tile.steps
-        hopper_epilogue.store_held(epilogue, buffers, held, previous, CUT, tile.steps - 1, unstored)
+        hopper_epilogue.store_held(epilogue, buffers, held, tile, CUT, stored, unstored)
         hopper_epilogue.spread_vectors(epilogue, buffers, loaded)
         accs = [tlx.async_dot_wait(0, acc) for acc in accs]
         if not CONFIG.promoted:
             operands.release(item - 1)
-        held = hopper_epilogue.finish_tile(epilogue, buffers, accs, loaded, tile, turn, CUT)
-        previous, tile, turn, unstored = tile, following, turn + 1, CUT.held
-    hopper_epilogue.store_held(epilogue, buffers, held, previous, CUT, 0, unstored)
-    tlx.async_descriptor_store_wait(0, read_only=True)
+        held = hopper_epilogue.finish_tile(
+            epilogue, buffers, accs, loaded, tile, held.turn + 1, CUT, following
+        )
+        tile, unstored = following, CUT.held
+    hopper_epilogue.end(epilogue, buffers, held, CUT, unstored)
 
 
 @triton.jit
@@ -304,6 +311,8 @@ def launch(
     right = plan_operand(plan, rights, right_is_b, config.width, config.block_k, config.cluster)
     needs = footprint(plan.target.shared_bytes, len(bs), a.dtype.itemsize, fusion, bool(scales))
     stages, cut = share_memory(config, needs)
+    if cut.deferred:
+        cut = cut._replace(dtype=tl.float16 if a.dtype == torch.float16 else tl.bfloat16)
     tiles = config.tiles(m, n) * (1 if batches is None else batches)
     if config.splits > 1:
         grid, epilogue = (tiles * config.splits,), fusion.by_pointers()
@@ -321,7 +330,8 @@ def launch(
         Config._make(map(tl.constexpr, config)),
         Strips._make(map(tl.constexpr, cut)),
         stages,
-        config.registers,
+        # A lone consumer has all the registers it can use, and setmaxnreg would delay its start.
+        config.registers if config.consumers > 1 or config.promoted else None,
         ctas_per_cga=(ctas, 1, 1) if ctas > 1 else None,
         launch_pdl=True,
     )

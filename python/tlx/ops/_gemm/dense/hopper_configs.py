@@ -61,6 +61,7 @@ class Footprint(NamedTuple):
     row_bytes: int = 0  # and these, of inputs that are vectors, for each row and each column.
     column_bytes: int = 0
     byte_outputs: int = 0  # How many outputs are of single bytes, which take a register each.
+    deferred: bool = False  # Whether the epilogue runs on rounded products, under the next tile.
 
 
 def footprint(
@@ -72,7 +73,9 @@ def footprint(
     by_column = sum(given.source.dtype.itemsize for given in vectors) - by_row
     sizes = fusion.output_bytes, fusion.input_bytes, by_row, by_column
     byte_outputs = sum(result.dtype.itemsize == 1 for result in fusion.results)
-    return Footprint(shared_bytes, products, itemsize, scaled, *sizes, byte_outputs)
+    return Footprint(
+        shared_bytes, products, itemsize, scaled, *sizes, byte_outputs, fusion.may_round
+    )
 
 
 def step_bytes(config: Config, needs: Footprint) -> tuple[int, int]:
@@ -95,6 +98,10 @@ def _held_strips(config: Config, needs: Footprint, width: int) -> int:
     """How many the registers have room for during the main loop."""
     sums = needs.products * config.blocks * config.width + config.promoted
     spare = config.registers - _LOOP_REGISTERS - 8 * bool(config.promoted) - sums // 2
+    if needs.deferred:  # One strip's inputs and outputs are in registers beside them.
+        spare -= width * (needs.input_bytes + needs.output_bytes) // 16
+        spare -= 16 * (config.consumers == 1)  # Its many buffers' addresses would spill.
+        return max(0, spare * 8 // (width * needs.products * needs.itemsize))
     return max(0, spare * 8 // (width * (needs.output_bytes + 3 * needs.byte_outputs)))
 
 
@@ -120,11 +127,13 @@ def share_memory(config: Config, needs: Footprint) -> tuple[int, Strips]:
         return (room - min(outputs, count) * output - min(inputs, count) * fetched) // stage
 
     # One staging buffer is better than a short pipe; and all inputs' buffers than a long one.
-    staged = 1 if stages_beside(2, 2) < min(stages_beside(1, 2), _ENOUGH_STAGES) else min(2, count)
+    least = 1 if needs.deferred else 2  # Of those. A deferred strip has whole steps to arrive.
+    is_tight = stages_beside(2, least) < min(stages_beside(1, least), _ENOUGH_STAGES)
+    staged = 1 if is_tight else min(2, count)
     roomy = max(stages_beside(staged, count), _ENOUGH_STAGES)
-    stages = min(stages_beside(staged, 2), roomy, _MAX_STAGES)
+    stages = min(stages_beside(staged, least), roomy, _MAX_STAGES)
     room -= stages * stage
     buffered = min(count, (room - staged * output) // fetched) if fetched else 0
     staged = min(count, (room - buffered * fetched) // output)
-    held = min(count - staged, _held_strips(config, needs, width))
-    return stages, cut._replace(fetched=buffered, staged=staged, held=held)
+    held = min(count - (0 if needs.deferred else staged), _held_strips(config, needs, width))
+    return stages, cut._replace(fetched=buffered, staged=staged, held=held, deferred=needs.deferred)

@@ -1,6 +1,7 @@
 """The cost model that chooses the variant of Hopper's GEMM kernel for 16-bit operands.
 
-Times are in microseconds and rates in bytes per microsecond. They are fitted to an H100.
+Times are in microseconds and rates in bytes per microsecond. They are fitted together, to the
+variants' times on random layers on an H200, so each is an effective rate, not the hardware's own.
 """
 
 from __future__ import annotations
@@ -10,26 +11,46 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from tlx.ops._gemm.dense.hopper_configs import Config, Footprint, share_memory, step_bytes
+from tlx.ops._gemm.hopper_epilogue import Strips
 from tlx.ops._runtime.symbolic import choice
 
-_FMAS = 3.4e6  # Of one multiprocessor's tensor cores,
-_SHARED_RATE = 320e3  # which read both operands from shared memory, beside TMA's writes.
-_STORE_RATE = 43e3  # Of one multiprocessor.
-_L2_RATE = 9.6e6  # Of all. What two neighbours both load counts once.
-_STRADDLING = 1.8  # What rows across lines multiply those bytes by. Only multicast shares them.
-_MEMORY_RATE = 3.05e6
-_LINE = 0.85e-3  # For TMA to load 128 bytes,
-_EMPTY_LINE = 3e-3  # or to fill them with zeros, past the end of a matrix.
-_LATENCY = 1.0  # Of a load, which the pipe's other stages must cover.
-_TILE = 0.7  # What each tile adds to the time of its steps,
-_EXCHANGE = 1.1  # and what a split adds: in a cluster, or through a second kernel.
-_SECOND_KERNEL = 1.8
+_FMAS = 3.75e6  # Of one multiprocessor's tensor cores,
+_SHARED_RATE = 475e3  # which read both operands from shared memory, beside TMA's writes.
+_STORE_RATE = 47e3  # Of one multiprocessor.
+_L2_RATE = 26e6  # Of all.
+_SHARING = 0.7  # The share that is saved of what two neighbours both load.
+_STRADDLING = 3.0  # What rows across lines multiply those bytes by. Only multicast shares them.
+_MEMORY_RATE = 4e6
+_LINE = 0.46e-3  # For TMA to load 128 bytes,
+_EMPTY_LINE = 2.6e-3  # or to fill them with zeros, past the end of a matrix.
+_LATENCY = 0.29  # Of a load, which the pipe's other stages must cover.
+_ISSUE = 0.1  # For the producer to start a step's loads.
+_FILL_RATE = 5.9e6  # At which the first step arrives, before any dot can start.
+_TILE = 0.3  # What each tile adds to the time of its steps,
+_STRIP = 0.07  # what each strip of its epilogue does,
+_EXCHANGE = 1.0  # and what a split adds: in a cluster, or through a second kernel.
+_SECOND_KERNEL = 2.3
+_PARTS_RATE = 3.8e6  # At which that adds up the parts.
 _RARE = 1.03  # What a width that is no power of two, or a swap, must gain to be worth compiling.
-_OVERLAP = 8.0  # The norm by which bounds combine: none hides another fully.
+# The norms by which bounds combine, as none hides another fully.
+_IN_STEP = 4.7
+_WITH_L2 = 1.4
+_WITH_MEMORY = 2.3
 _WIDE_CLUSTERS = 0.9  # The share of the multiprocessors that clusters of four can occupy.
 _MIN_STAGES = 3
 _MAX_PARTS = 64
+_LONG_PART = 1024  # The least terms of a part, where the parts take several waves.
+_STREAMED_ROWS = 1024  # Up to so many, the CTAs that need a tile of B load it at about one time.
 _DEEP = 4096  # The K from which a long product runs at the card's limit of power.
+
+# Variants for one product whose epilogue loads no tile. Some have no registers or buffers to spare.
+_LIGHT = (
+    *(Config(2, width, swapped=True) for width in (96, 144, 176, 208, 240, 256)),
+    *(Config(2, width, blocks=2, swapped=True) for width in (96, 144, 160)),
+    Config(3, 192, swapped=True),
+    Config(1, 96, block_k=128),
+    Config(2, 160),
+)
 
 
 class Problem(NamedTuple):
@@ -50,21 +71,23 @@ class Variant(NamedTuple):
     step: float  # The least time of one, on an otherwise idle GPU.
     left: int  # The operands' bytes in a step.
     right: int
+    tile: float  # What a tile adds to its steps.
     handicap: float
 
 
-def _variant(config: Config, needs: Footprint, stages: int) -> Variant:
+def _variant(config: Config, needs: Footprint, stages: int, cut: Strips) -> Variant:
     left, right = step_bytes(config, needs)
     blocks = config.consumers * config.blocks * needs.products
     fmas = blocks * 64 * config.width * config.block_k
     read = blocks * (64 + config.width) * config.block_k * needs.itemsize
-    bounds = fmas / _FMAS, (read + left + right) / _SHARED_RATE
-    step = max(*bounds, _LATENCY / (stages - 1))
+    dots = _overlapped(fmas / _FMAS, (read + left + right) / _SHARED_RATE, _IN_STEP)
+    step = _overlapped(dots, _LATENCY / (stages - 1) + _ISSUE, _IN_STEP)
+    tile = _TILE + cut.blocks * cut.across * _STRIP / config.splits
     is_rare = config.width & (config.width - 1) or (config.swapped and not config.streams)
-    return Variant(config, step, left, right, _RARE if is_rare else 1)
+    return Variant(config, step, left, right, tile, _RARE if is_rare else 1)
 
 
-def _tilings(needs: Footprint, is_shallow: bool) -> Iterator[Config]:
+def _tilings(needs: Footprint, is_shallow: bool, k_major: tuple[bool, bool]) -> Iterator[Config]:
     """Those for any sizes. Each is a kernel to compile, so they are few."""
     products = needs.products
     shapes = [(consumers, width, False) for consumers in (2, 1) for width in (256, 192, 128)]
@@ -76,9 +99,10 @@ def _tilings(needs: Footprint, is_shallow: bool) -> Iterator[Config]:
     yield from (Config(2, width // products, cluster=2) for width in (256, 128))
     for width in 64, 32:
         yield Config(1, width, block_k=128 // products)
-    if products == 1 and not needs.input_bytes:  # These leave no registers or buffers to spare.
-        yield Config(3, 192, swapped=True)
-        yield Config(2, 160, blocks=2, swapped=True)
+    if products == 1 and not needs.input_bytes:
+        yield from _LIGHT
+        if is_shallow and not any(k_major):
+            yield Config(2, 256, block_k=32)
     if is_shallow:
         yield from (Config(consumers, 128 // products, block_k=16) for consumers in (2, 1))
 
@@ -90,8 +114,9 @@ def _streaming(m: int, products: int) -> Iterator[Config]:
     """
     width = max(8, 1 << (m - 1).bit_length())
     if width > 64:
-        for consumers, columns in (1, 96), (1, width), (2, width):
-            yield Config(consumers, columns, swapped=True, streams=True)
+        if m <= 96:
+            yield Config(1, 96, swapped=True, block_k=128 // products, streams=True)
+        yield from (Config(consumers, width, swapped=True, streams=True) for consumers in (1, 2))
         return
     block_k = (256 if width <= 32 else 128) // products
     for splits in 1, 2, 4:
@@ -106,17 +131,17 @@ def variants(
     """All that suit the operands' layouts. Unless it is 0, the product has a `few` rows."""
     found = []
     streaming = _streaming(few, needs.products) if few else ()
-    for config in *streaming, *_tilings(needs, is_shallow):
+    for config in *streaming, *_tilings(needs, is_shallow, k_major):
         # A right operand whose rows run along the tile's takes whole swizzles.
         if k_major[not config.swapped] or config.width % 64 == 0:
-            stages, _ = share_memory(config, needs)
+            stages, cut = share_memory(config, needs)
             if stages >= _MIN_STAGES:
-                found.append(_variant(config, needs, stages))
+                found.append(_variant(config, needs, stages, cut))
     return found
 
 
-def _overlapped(first: float, second: float) -> float:
-    return float((first**_OVERLAP + second**_OVERLAP) ** (1 / _OVERLAP))
+def _overlapped(first: float, second: float, norm: float) -> float:
+    return float((first**norm + second**norm) ** (1 / norm))
 
 
 def _extents(config: Config, problem: Problem) -> tuple[int, int]:
@@ -126,7 +151,7 @@ def _extents(config: Config, problem: Problem) -> tuple[int, int]:
 
 def _step_time(variant: Variant, problem: Problem, ctas: float, waves: int, terms: int) -> float:
     """That of the busiest of `ctas`, which sum `terms` for each tile, the zeros past K included."""
-    config, least, left, right, _ = variant
+    config, least, left, right = variant[:4]
     rows, columns = _extents(config, problem)
     down, across = -(-rows // config.rows), -(-columns // config.width)
     below, beside = -rows % config.rows / config.rows, -columns % config.width / config.width
@@ -135,10 +160,10 @@ def _step_time(variant: Variant, problem: Problem, ctas: float, waves: int, term
     loading = ((left + right - zeros) * _LINE + zeros * _EMPTY_LINE) / 128
     # Neighbours take the next tile down, or with one row of tiles the next across.
     shared = 0 if config.splits > 1 else left if down == 1 else right * (1 - down % 2 / down)
-    fetched = left + right - shared / 2
+    fetched = left + right - shared * _SHARING
     if problem.straddles:
         fetched = (left + right / config.cluster) * _STRADDLING
-    return _overlapped(max(least, loading), ctas * fetched / _L2_RATE)
+    return _overlapped(_overlapped(least, loading, _IN_STEP), ctas * fetched / _L2_RATE, _WITH_L2)
 
 
 def estimate(variant: Variant, parts: int, problem: Problem, needs: Footprint) -> float:
@@ -152,30 +177,36 @@ def estimate(variant: Variant, parts: int, problem: Problem, needs: Footprint) -
     traffic = needs.output_bytes + needs.input_bytes
     stored = 4 * needs.products if pieces > 1 else traffic
     storing = min(rows, config.rows) * min(columns, config.width) * stored / _STORE_RATE
-    summing = steps * step + _TILE
+    summing = steps * step + variant.tile
     moved = batches * ((m + n * needs.products) * k * needs.itemsize + m * n * traffic)
     # Each tile's stores overlap the next one's steps. The last have nothing to hide them.
     time = (
-        _overlapped(summing + (waves - 1) * max(summing, storing), moved / _MEMORY_RATE) + storing
+        _overlapped(
+            summing + (waves - 1) * max(summing, storing), moved / _MEMORY_RATE, _WITH_MEMORY
+        )
+        + storing
     )
     if parts > 1:
-        time += _SECOND_KERNEL + 2 * m * n * parts * stored / _L2_RATE
+        time += _SECOND_KERNEL + m * n * parts * stored / _PARTS_RATE
+    time += (variant.left + variant.right) * min(tiles, sms) / _FILL_RATE
     return time + _EXCHANGE * waves * (config.splits > 1)
 
 
 def _parts(config: Config, problem: Problem) -> set[int]:
-    """The parts of K for a second kernel that are worth a look: one, and what fills a wave."""
-    if problem.batches * config.splits * config.cluster > 1:
+    """The parts of K for a second kernel that are worth a look: one, and what fills some waves."""
+    if problem.batches * config.splits * config.cluster > 1 or config.width & (config.width - 1):
         return {1}
-    filling = problem.sms // config.tiles(*_extents(config, problem))
-    return {1, max(1, min(filling, problem.k // (2 * config.block_k), _MAX_PARTS))}
+    tiles = config.tiles(*_extents(config, problem))
+    filling = max(1, min(problem.sms // tiles, problem.k // (2 * config.block_k), _MAX_PARTS))
+    longer = (waves * problem.sms // tiles for waves in (2, 3) if problem.k >= _DEEP)
+    return {1, filling, *(parts for parts in longer if 1 < parts <= problem.k // _LONG_PART)}
 
 
 @choice
 def _choose(a_k_major: bool, b_k_major: bool, *numbers: int) -> tuple[Config, int]:
     problem = Problem._make(numbers[: len(Problem._fields)])
     needs, (m, n, k, batches, sms, straddles) = Footprint._make(numbers[len(problem) :]), problem
-    few = 1 << (m - 1).bit_length() if m <= 128 else 0
+    few = 96 if 64 < m <= 96 else 1 << (m - 1).bit_length() if m <= 128 else 0
     options = [
         (estimate(variant, parts, problem, needs) * variant.handicap, order, variant.config, parts)
         for order, variant in enumerate(variants(few, k < 64, (a_k_major, b_k_major), needs))
@@ -190,7 +221,7 @@ def _choose(a_k_major: bool, b_k_major: bool, *numbers: int) -> tuple[Config, in
             "use fewer or narrower inputs and outputs"
         )
     config, parts = min(options)[2:]
-    if config.swapped and m <= config.width:
+    if a_k_major and batches == 1 and m <= _STREAMED_ROWS:
         config = config._replace(streams=True)
     # Over a long and deep product, multicast saves more power than its waits cost.
     is_long = config == Config(2, 256) and k >= _DEEP and config.tiles(m, n) * batches > 2 * sms

@@ -20,7 +20,7 @@ from tlx.ops._runtime.replay import replayed
 BODIES = {
     "wgmma": hopper.plan_matmul,
     "tcgen05": blackwell.plan_matmul,
-    "mfma": amd.plan_matmul,
+    "amdgcn": amd.plan_matmul,
     "mma_sync": mma_sync.plan_matmul,
 }
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -55,7 +56,8 @@ class _Products:
     ) -> list[TensorSpec]:
         shape = op.product_shape(a, bs[0])
         fusion = plan_epilogue(self._plan, function, shape, [a.dtype] * outputs, inputs)
-        self._body(self._plan, a, bs, fusion)
+        # Rounding before the last sum would add to the error of the result.
+        self._body(self._plan, a, bs, replace(fusion, may_round=function is not _plus))
         return [result.view(shape, result.strides) for result in fusion.results]
 
 

@@ -6,6 +6,7 @@ import torch
 
 from tlx.ops._gemm.dense import hopper
 from tlx.ops._gemm.dense.hopper_configs import Config
+from tlx.ops._gemm.grouped.unaligned import plan_unaligned
 from tlx.ops._gemm.groups import plan_rows, plan_terms
 from tlx.ops._gemm.scaled import hopper as scaled
 from tlx.ops._gemm.scaled.hopper_configs import choose_for_groups
@@ -68,13 +69,14 @@ def plan_scaled_grouped_matmul(
     config = config or _choose(plan, a, b, offs, by_blocks or not use_fast_accum)
     scales = scaled.block_scales("grouped_matmul", scale_a, scale_b) if by_blocks else ()
     factors = [] if by_blocks else _row_scales(scale_a, scale_b, count, m, n)
+    fusion = scaled.plan_scaling(plan, shape, out_dtype, factors)
     if by_rows:
-        fusion = scaled.plan_scaling(plan, shape, out_dtype, factors)
         groups = plan_rows(plan, offs, fusion.results[0], config.rows * config.cluster)
     else:
-        poison = plan.buffer((count, 1, 1), torch.float32)
-        fusion = scaled.plan_scaling(plan, shape, out_dtype, factors, poison)
-        groups = plan_terms(plan, offs, k, config.block_k, poison)
+        unaligned = plan.buffer((1 + 3 * count,), torch.int32)
+        groups = plan_terms(plan, offs, k, config.block_k, unaligned)
     a, b = scaled.along_k(plan, a, b)
     hopper.launch(plan, config, a, [b], fusion, count, groups=groups, scales=scales)
+    if not by_rows:
+        plan_unaligned(plan, a, b, unaligned, fusion)
     return fusion.results[0]

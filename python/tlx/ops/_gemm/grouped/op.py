@@ -13,7 +13,7 @@ from tlx.ops._gemm.groups import MAX_EXTENT, MAX_GROUPS
 from tlx.ops._gemm.scaled.op import FP8_TYPES, check_operands, count_blocks
 from tlx.ops._runtime import checks, transforms
 from tlx.ops._runtime.launch import Launcher
-from tlx.ops._runtime.plan import ALIGNMENT, without_padding
+from tlx.ops._runtime.plan import without_padding
 from tlx.ops._runtime.replay import replayed
 
 _OP = "grouped_matmul"
@@ -111,9 +111,6 @@ def _scaled(
     check_operands(_OP, a, b, scale_a, scale_b, settings[0])
     groups = _count_groups(a, b, offs)
     _check_scales(a, b, groups, scale_a, scale_b)
-    if a.dim() == b.dim() == 2 and a.shape[1] % ALIGNMENT:
-        rule = f"where FP8 is cut along K, that and the offsets must be multiples of {ALIGNMENT}"
-        raise checks.shape_error(_OP, rule, a=a, b=b)
     transforms.refuse_gradients(_OP, a=a, b=b, scale_a=scale_a, scale_b=scale_b)
     if a.dim() == 2:
         return _scaled_grouped_matmul(a, b, offs, scale_a, scale_b, *settings)

@@ -1,4 +1,10 @@
-"""How int4 and int8 weights become fp16 or bf16."""
+"""How int4 and int8 weights become fp16 or bf16.
+
+Converting integers is slow. Instead a weight's bits go into a float's mantissa, and so do its
+zero's. The difference of the two floats is exact, and only its product with the scale is rounded.
+"""
+
+from typing import NamedTuple
 
 import triton
 import triton.language as tl
@@ -9,28 +15,56 @@ _INT4_ZERO = tl.constexpr(8)
 _INT8_BASE = tl.constexpr(0x4B400000)  # 1.5 · 2²³ in fp32, which leaves room for either sign.
 
 
+class _Nibble(NamedTuple):
+    """How a nibble becomes a float without moving. All are bit patterns."""
+
+    mask: int
+    base: int  # The float's other bits.
+    unit: int  # What it is multiplied by,
+    offset: int  # and what it then lacks, beside a low nibble of the same value.
+
+
+# A byte's low and high nibble. In fp16 they become 1024 + q and 64 + q. The mantissa of bf16 is too
+# short for that, so there they are subnormal, and the largest unit only brings them to q / 64.
+_NIBBLES = {
+    "fp16": (_Nibble(0x0F, 0x6400, 0x3C00, 0), _Nibble(0xF0, 0x5400, 0x3C00, 0x6380)),
+    "bf16": (_Nibble(0x0F, 0, 0x7F00, 0), _Nibble(0xF0, 0, 0x7D00, 0)),
+}
+
+
 @triton.constexpr_function
-def _int4_base(dtype: tl.dtype) -> int:
-    """The bits of the float whose last bit is worth 1."""
-    return 0x6400 if dtype == tl.float16 else 0x4300
+def int4_gain(dtype: tl.dtype) -> float:
+    """What sums over the weights of `dequantize_words` or `dequantize_bytes` are too small by."""
+    return 1.0 if dtype == tl.float16 else 64.0
 
 
 @triton.constexpr_function
 def _int4_assembly(dtype: tl.dtype, pairs: int) -> str:
-    """Dequantizes a byte or a word in pairs, each in one register, which LLVM would take apart."""
-    kind, source = "f16x2" if dtype == tl.float16 else "bf16x2", 2 * pairs
+    """Dequantizes a word's four pairs, or one selected byte.
+
+    Each pair stays in one register, which LLVM would take apart.
+    """
+    kind, nibbles = "f16x2" if dtype == tl.float16 else "bf16x2", _NIBBLES[dtype.name]
+    zero, scale, word, selector = (f"${2 * pairs + number}" for number in range(4))
     lines = [
-        ".reg .b32 pair, origin, scale",
-        f"mov.b32 origin, {{${source + 1}, ${source + 1}}}",
-        f"mov.b32 scale, {{${source + 2}, ${source + 2}}}",
+        ".reg .b32 pair, zero, scale, unit, origin",
+        f"mov.b32 zero, {{{zero}, {zero}}}",
+        f"mov.b32 scale, {{{scale}, {scale}}}",
+        f"or.b32 zero, zero, {nibbles[0].base * 0x10001}",
     ]
     for pair in range(pairs):
+        halves = nibbles if pairs == 1 else (nibbles[pair % 2],) * 2
+        both = _Nibble(*(low | high << 16 for low, high in zip(*halves, strict=True)))
         lines += [
-            f"mul.lo.u32 pair, ${source}, 0x1001"
+            f"mov.b32 unit, {(nibbles[0].unit | 0x8000) * 0x10001}",  # Negated.
+            f"mov.b32 origin, {both.offset}",
+            f"fma.rn.{kind} origin, zero, unit, origin",
+            f"prmt.b32 pair, {word}, 0, {selector}"
             if pairs == 1
-            else f"shr.u32 pair, ${source}, {4 * pair}",
-            f"lop3.b32 pair, pair, 0x000F000F, {_int4_base(dtype) * 0x10001}, 0xEA",  # a & b | c
-            f"sub.{kind} pair, pair, origin",
+            else f"shr.u32 pair, {word}, {pair // 2 * 8}",
+            f"lop3.b32 pair, pair, {both.mask}, {both.base}, 0xEA",  # a & b | c
+            f"mov.b32 unit, {both.unit}",
+            f"fma.rn.{kind} pair, pair, unit, origin",
             f"mul.{kind} pair, pair, scale",
             f"mov.b32 {{${2 * pair}, ${2 * pair + 1}}}, pair",
         ]
@@ -38,48 +72,42 @@ def _int4_assembly(dtype: tl.dtype, pairs: int) -> str:
 
 
 @triton.jit
-def _int4_pairs(
-    packed: tl.tensor, scale: tl.tensor, zero: tl.tensor, PAIRS: tl.constexpr
-) -> tl.tuple:
-    return tl.inline_asm_elementwise(
-        _int4_assembly(scale.dtype, PAIRS),
-        _int4_constraints(PAIRS),
-        (packed.to(tl.int32), zero.to(tl.int16) + _int4_base(scale.dtype), scale),
-        (scale.dtype,) * (2 * PAIRS),
+def dequantize_words(words: tl.tensor, scale: tl.tensor, zero: tl.tensor) -> tl.tensor:
+    """The eight int4 weights of each word, of which number 2i + j + 4k goes to [..., i, j, k]."""
+    w0, w4, w1, w5, w2, w6, w3, w7 = tl.inline_asm_elementwise(
+        _int4_assembly(scale.dtype, 4),
+        "=h,=h,=h,=h,=h,=h,=h,=h,h,h,r",
+        (zero.to(tl.int16), scale, words),
+        (scale.dtype,) * 8,
         is_pure=True,
         pack=1,
     )
-
-
-@triton.constexpr_function
-def _int4_constraints(pairs: int) -> str:
-    return "=h,=h," * pairs + "r,h,h"
-
-
-@triton.jit
-def dequantize_words(words: tl.tensor, scale: tl.tensor, zero: tl.tensor) -> tl.tensor:
-    """The same for words of eight int4 weights, whose weight 2i + j + 4k goes to [..., i, j, k]."""
-    w0, w4, w1, w5, w2, w6, w3, w7 = _int4_pairs(words, scale, zero, 4)
     low = tl.join(tl.join(w0, w2), tl.join(w1, w3))
     high = tl.join(tl.join(w4, w6), tl.join(w5, w7))
     return tl.join(low, high)
 
 
 @triton.jit
-def dequantize(
-    packed: tl.tensor, scale: tl.tensor, zero: tl.tensor, dtype: tl.constexpr
-) -> tl.tensor:
-    """(weight - zero) · scale, rounded once, for bytes of `dtype` and a scale and a zero per row.
+def dequantize_bytes(words: tl.tensor, scale: tl.tensor, zero: tl.tensor) -> tl.tensor:
+    """Rows of int4 weights in their order, from [rows, words, 4] with each word four times."""
+    selector = tl.arange(0, 4)[None, None, :] * 0x1111
+    pair = tl.inline_asm_elementwise(
+        _int4_assembly(scale.dtype, 1),
+        "=h,=h,h,h,r,r",
+        (zero.to(tl.int16)[:, None, None], scale[:, None, None], words, selector),
+        (scale.dtype,) * 2,
+        is_pure=True,
+        pack=1,
+    )
+    return tl.join(*pair).reshape(words.shape[0], words.shape[1] * 8)
 
-    Converting integers is slow. Instead they go into the low bits of a float whose last bit is
-    worth 1, and so does the zero; the difference of the two floats is exact.
-    """
-    if dtype == tl.uint8:
-        return tl.interleave(*_int4_pairs(packed, scale[:, None], zero[:, None], 1))
-    else:
-        origin = (zero.to(tl.int32) + _INT8_BASE).to(tl.float32, bitcast=True)
-        steps = (packed.to(tl.int32) + _INT8_BASE).to(tl.float32, bitcast=True) - origin[:, None]
-        return steps.to(scale.dtype) * scale[:, None]
+
+@triton.jit
+def dequantize(values: tl.tensor, scale: tl.tensor, zero: tl.tensor) -> tl.tensor:
+    """Rows of unpacked weights."""
+    origin = (zero.to(tl.int32) + _INT8_BASE).to(tl.float32, bitcast=True)
+    steps = (values.to(tl.int32) + _INT8_BASE).to(tl.float32, bitcast=True) - origin[:, None]
+    return steps.to(scale.dtype) * scale[:, None]
 
 
 @triton.jit
@@ -127,9 +155,10 @@ def dequantize_kernel(
     first = rows.to(tl.int64)[:, None] * K
     read = (start // PER_BYTE + tl.arange(0, BLOCK_K // PER_BYTE))[None, :]
     packed = tl.load(weight + first // PER_BYTE + read, present & (read < K // PER_BYTE), 0)
+    values = tl.interleave(packed & 15, packed >> 4) if PER_BYTE == 2 else packed
     columns = (start + tl.arange(0, BLOCK_K))[None, :]
     tl.store(
         out + first + columns,
-        dequantize(packed, scale, zero, packed.dtype),
+        dequantize(values, scale, zero),
         present & (columns < K),
     )

@@ -19,6 +19,7 @@ _PROMOTION = 150, 3  # What nothing hides of a lone consumer's step: a latency, 
 _STORED_PER_CYCLE = 16
 _EXCHANGE = 1500  # Of the parts of a split tile.
 _MAX_PROMOTED = 192  # Columns of which the registers hold both a product and the sums.
+_FILLING = 224  # A width for filling a single wave. Over many, the widest tiles save more power.
 _DEEP = 32  # The steps from which a pair of CTAs saves more power than it loses by waiting.
 
 
@@ -39,10 +40,12 @@ def _tile_cycles(config: Config, steps: float, line: float = _CYCLES_PER_LINE) -
 def _candidates(m: int, promotes: bool) -> Iterator[Config]:
     for consumers, width in (2, 256), (2, 192), (2, 128), (2, 64), (1, 128):
         yield _variant(consumers, width, 1, promotes)
+    if not promotes:
+        yield _variant(2, _FILLING, 1, promotes)
     # Few rows become the columns, of which the tensor cores take any number.
     narrow = _variant(1, min(64, max(16, 1 << (m - 1).bit_length())), 1, promotes)
     for splits in 1, 2, 4:
-        yield narrow._replace(swapped=True, splits=splits)
+        yield narrow._replace(swapped=True, splits=splits, streams=m <= narrow.width)
 
 
 @choice
@@ -60,7 +63,8 @@ def choose_config(m: int, n: int, k: int, promotes: bool, sms: int) -> Config:
         return max(busy, reading) + _EXCHANGE * (config.splits > 1), busy
 
     def fits(config: Config) -> bool:
-        return config.splits == 1 or (config.splits <= steps and waves(config) == 1)
+        is_for_one_wave = config.splits > 1 or config.width == _FILLING
+        return config.splits <= steps and (waves(config) == 1 or not is_for_one_wave)
 
     best = min(filter(fits, _candidates(m, promotes)), key=cost)
     paired = best._replace(cluster=2)
