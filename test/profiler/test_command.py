@@ -97,7 +97,7 @@ def profile(tmp_path, monkeypatch, capsys):
 
 
 def trace_in(folder):
-    return json.loads((folder / "tlx-profile.json").read_text())
+    return json.loads((folder / "tlx-profile.json").read_bytes())
 
 
 def slices(trace, category):
@@ -166,6 +166,7 @@ def test_names_stay_text(gpu, profile, tmp_path):
     assert "waits on there[0] 5.0%" in text  # It is assigned in a tuple.
     assert [e["name"] for e in slices(trace_in(tmp_path), "scope")] == [name]
     assert [e["name"] for e in slices(trace_in(tmp_path), "barrier")] == ["wait there[0]"]
+    assert "é".encode() in (tmp_path / "tlx-profile.json").read_bytes()  # Perfetto reads no \u.
     assert name in ElementTree.parse(tmp_path / "out.svg").getroot().itertext()
 
 

@@ -155,7 +155,7 @@ def test_probes_neither_spill_nor_serialize_attention():
     q = half(1, 2, 512, 128)
     with probes.inserted(4, 2048):  # As under `tlx profile`, which plans with them too.
         (launch,) = launch_forward.plan(q, q, q, q, None, 1.0, None, 0, target="sm90").launches
-    (_, _, consumer, _), compiled = probed(launch.compile)
+    (_, consumer, *_), compiled = probed(launch.compile)
     assert {"waits on keys.full", "waits on named barrier 9", "waits for dots"} <= consumer
     assert not compiled.report.warnings
 
@@ -193,3 +193,26 @@ def test_a_wait_knows_that_async_loads_signal_it():
     (task,) = Kernel(Probed("", {}, compiled.kernel.metadata.tlx)).tasks
     assert [site.op for site in task.sites if site.signals] == ["async_load"]
     assert (0, "async_load") in task.sites[-1].signallers
+
+
+@triton.jit
+def new_pipe():
+    return tlx.pipe(1, ((32,), tl.float32))
+
+
+@triton.jit
+def two_pipes():
+    return new_pipe(), new_pipe()
+
+
+def test_a_pipe_from_a_jit_function_has_its_variables_name():
+    @triton.jit
+    def kernel():
+        keys = new_pipe()
+        first, second = two_pipes()  # Nothing tells which is which, so they are numbered.
+        keys.acquire(0)
+        first.acquire(0)
+        second.acquire(0)
+
+    activities, _ = probed(lambda: tlx.compile(kernel))
+    assert activities == [{f"waits on {n}[0]" for n in ("keys.empty", "empty#1", "empty#2")}]

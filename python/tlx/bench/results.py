@@ -15,6 +15,7 @@ from tlx.bench.catalog import OURS, PEERS
 
 RATES = {"TFLOP/s": 1e12, "GB/s": 1e9}  # The units in which more is better.
 BEST = "best"  # Stands for whichever peer did best on each case.
+INTERRUPTED = "interrupted"  # A key of the set-up, if some cases were not run.
 _FORMAT = 1  # Of the JSON. Every later release must load it.
 _NUMBER = (float, int)
 _LARGEST = 1e100  # Beyond any measurement, and small enough for ratios to stay finite.

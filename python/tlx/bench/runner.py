@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
 import importlib
-import multiprocessing
 import os
 import runpy
 import sys
-from collections.abc import Sequence
-from concurrent.futures import ProcessPoolExecutor, as_completed
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from itertools import pairwise, product
@@ -25,7 +22,8 @@ import tlx
 from tlx import timing
 from tlx.bench import catalog, flash_attention
 from tlx.bench.cases import Call, Case, Problem, relative_error
-from tlx.bench.results import RATES, BenchError, Results, Row
+from tlx.bench.results import INTERRUPTED, RATES, BenchError, Results, Row
+from tlx.bench.workers import WorkerError, Workers, reason
 from tlx.ops._runtime.launch import target_of
 from tlx.targets import TARGETS
 
@@ -70,18 +68,13 @@ class Selection:
         return [found[draw.randrange(*stretch)] for stretch in pairwise(edges)]
 
 
-def _reason(error: BaseException) -> str:
-    lines = str(error).strip().splitlines() or [""]
-    return f"{type(error).__name__}: {lines[0][:200]}"
-
-
 @cache
 def _definitions(path: Path) -> dict[str, Any]:
     sys.path.append(str(path.resolve().parent))  # For the modules beside it.
     try:
         found = runpy.run_path(str(path))
     except (Exception, SystemExit) as error:
-        raise BenchError(f"cannot load {path}: {_reason(error)}") from error
+        raise BenchError(f"cannot load {path}: {reason(error)}") from error
     if not found.keys() & {"attention", "matmul"}:
         raise BenchError(f"{path} defines neither attention(q, k, v) nor matmul(a, b)")
     return found
@@ -90,6 +83,7 @@ def _definitions(path: Path) -> dict[str, Any]:
 def check(problem: Problem, names: Sequence[str], dtype: torch.dtype, row: Row) -> dict[str, Call]:
     """The calls of those of `names` that give the right result. `row` records the others."""
     reference = problem.reference()
+    torch.cuda.empty_cache()  # Other workers need the memory while this one compiles.
     tolerance = problem.tolerance or _TOLERANCE * torch.finfo(dtype).eps
     calls = {}
     for name in filter(problem.contenders.__contains__, names):
@@ -100,7 +94,7 @@ def check(problem: Problem, names: Sequence[str], dtype: torch.dtype, row: Row) 
             expected = (problem.exceptions or {}).get(name, reference)
             error = relative_error([problem.sample(tensor) for tensor in tensors], expected)
         except Exception as failure:  # A peer may refuse a case in any way.
-            row.failures[name] = _reason(failure)
+            row.failures[name] = reason(failure)
             continue
         if error <= tolerance:
             calls[name], row.errors[name] = call, error
@@ -118,35 +112,50 @@ def _values(case: Case, calls: dict[str, Call], rounds: int, seconds: float) -> 
     return {name: size / 2**20 for name, size in timing.extra_memory(calls).items()}
 
 
-def _warm(selection: Selection, number: int, name: str) -> None:
-    """Call one contender once, which leaves its kernels in the compilers' caches on disk."""
+def _run_case(
+    selection: Selection, names: Sequence[str], turns: tuple[int, float] | None, number: int
+) -> Row:
+    """Check a case's contenders, which compiles their kernels, and give them any `turns`."""
     os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"  # The other workers have the other cores.
-    with contextlib.suppress(Exception):  # It fails again, and is reported, when it is checked.
-        if prepare := selection.build(selection.cases()[number][0], "cuda").contenders.get(name):
-            prepare()()
-        torch.cuda.synchronize()
+    case, row = selection.cases()[number]
+    try:
+        torch.manual_seed(0)
+        calls = check(selection.build(case, "cuda"), names, case.dtype, row)
+        if turns:
+            row.values = _values(case, calls, *turns)
+        del calls
+    except Exception as failure:
+        row.failures.setdefault(catalog.OURS, f"the case stopped: {reason(failure)}")
     torch.cuda.empty_cache()
+    torch.cuda.synchronize()  # After a fault this raises, and so the worker is replaced.
+    return row
 
 
-def _compile(selection: Selection, names: Sequence[str], jobs: int) -> None:
+def _run_cases(
+    selection: Selection, names: Sequence[str], turns: tuple[int, float], jobs: int
+) -> Iterator[Row]:
+    """A case is timed in the process that compiled it, where its kernels and plans are loaded."""
     rows = [row for _, row in selection.cases()]
     # A group's shapes mostly share kernels, so the first of every group goes before any second.
     kinds = [(row.group, row.dtype) for row in rows]
     order = sorted(range(len(rows)), key=lambda number: kinds[:number].count(kinds[number]))
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload([__name__, "tlx.ops"])
-    with ProcessPoolExecutor(jobs, context) as pool:
-        futures = [
-            pool.submit(_warm, selection, number, name) for number in order for name in names
-        ]
-        for _ in tqdm(as_completed(futures), "Compiling", len(futures), leave=False, disable=None):
+    with Workers(min(jobs, len(rows)), [__name__, "tlx.ops"]) as workers:
+        compiled = workers.prepare(partial(_run_case, selection, names, None), order)
+        for _ in tqdm(compiled, "Compiling", len(rows), leave=False, unit="case", disable=None):
             pass
+        with tqdm(rows, "Timing", leave=False, unit="case", disable=None) as progress:
+            for number, row in enumerate(progress):
+                progress.set_postfix_str(row.title)
+                try:
+                    yield workers.finish(partial(_run_case, selection, names, turns), number)
+                except WorkerError as failure:
+                    yield replace(row, failures={catalog.OURS: f"the case stopped: {failure}"})
 
 
 def measure(
     selection: Selection, peers: Sequence[str], rounds: int, seconds: float, jobs: int
 ) -> Results:
-    """Run the selected cases on the current CUDA device."""
+    """Run the selected cases on the first CUDA device. An interrupt keeps those that are done."""
     cases, own = selection.cases(), [path.name for path in selection.files]
     names = [catalog.OURS, *peers, *own]
     if len({catalog.OURS, *catalog.PEERS, *own}) <= len(catalog.PEERS) + len(own):
@@ -169,15 +178,11 @@ def measure(
         "seed": str(selection.seed),
         "turns": f"{rounds} of {seconds * 1e3:g} ms",
     }
-    if jobs > 1:
-        _compile(selection, names, min(jobs, len(cases)))
-    with tqdm(cases, leave=False, disable=None) as progress:
-        for case, row in progress:
-            progress.set_description(row.title)
-            try:
-                torch.manual_seed(0)
-                calls = check(selection.build(case, "cuda"), names, case.dtype, row)
-                row.values = _values(case, calls, rounds, seconds)
-            except Exception as failure:
-                row.failures.setdefault(catalog.OURS, f"the case stopped: {_reason(failure)}")
-    return Results(setup, [row for _, row in cases])
+    rows: list[Row] = []
+    try:
+        rows.extend(_run_cases(selection, names, (rounds, seconds), jobs))
+    except KeyboardInterrupt:
+        if not rows:
+            raise
+        setup[INTERRUPTED] = f"after {len(rows)} of {len(cases)} cases"
+    return Results(setup, rows)

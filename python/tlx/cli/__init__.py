@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 
 import tlx
-from tlx.cli import bench, check, draw, profile
+from tlx.cli import bench, check, draw, machine, profile
 
 _COMMANDS = {
     "bench": (bench, "time tlx.ops beside their peers"),
@@ -21,9 +21,14 @@ _COMMANDS = {
 
 
 def _demo(_: argparse.Namespace) -> int:
+    found = machine.survey()
+    print(found, end="\n\n", flush=True)
+    if blocking := [each.subject for each in found.findings if each.blocks]:
+        print(f"tlx demo cannot run; see {' and '.join(blocking)} above", file=sys.stderr)
+        return 2
     from tlx.cli import demo
 
-    return demo.run()
+    return demo.run(found)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -31,7 +36,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="tlx", description="Low-level extensions for Triton.")
     parser.add_argument("--version", action="version", version=f"tlx {tlx.__version__}")
     commands = parser.add_subparsers(required=True, dest="command", metavar="COMMAND")
-    summary = "run attention, check it against PyTorch and, on a GPU, time it beside cuDNN"
+    summary = "check the installation: run attention against PyTorch and, on a GPU, time it"
     commands.add_parser("demo", help=summary, description=summary).set_defaults(run=_demo)
     for name, (module, summary) in _COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=summary)

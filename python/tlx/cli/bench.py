@@ -92,4 +92,5 @@ def _run(args: argparse.Namespace) -> int:
     slow = results.slower_than(outcome, args.min_ratio) if args.min_ratio else []
     for row in slow:
         print(f"Not shown to reach {args.min_ratio:g} times the fastest peer: {row.title}")
-    return int(bool(slow) or any(catalog.OURS in row.failures for row in outcome.rows))
+    failed = any(catalog.OURS in row.failures for row in outcome.rows)
+    return int(bool(slow) or failed or results.INTERRUPTED in outcome.setup)

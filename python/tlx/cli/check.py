@@ -10,6 +10,7 @@ import os
 import sys
 
 from tlx.check import results
+from tlx.cli.progress import say, tracked
 from tlx.host.version import REPORTS_LEAKS
 from tlx.sim.settings import is_simulating
 from tlx.targets import DEFAULT_TARGET, TARGETS, target_named
@@ -74,9 +75,9 @@ def _run(args: argparse.Namespace) -> int:
     observer.prepare()
     limits = isolation.Limits(args.timeout, round(args.memory * 2**30))
     encoding, verdicts = sys.stdout.encoding or "utf-8", []
-    for file in args.files:
+    for file in tracked(args.files, "Checking"):
         found = [isolation.run(judge.check, file, target, limits) for target in args.target]
         text = (results.as_json if args.json else results.as_text)(file, found)
-        print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
+        say(text.encode(encoding, "backslashreplace").decode(encoding))
         verdicts += [result.verdict for result in found]
     return _STATUS[results.worst(verdicts)]

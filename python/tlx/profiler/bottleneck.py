@@ -73,7 +73,7 @@ def _sentences(profile: Profile) -> Iterator[str]:
     busiest = max(roles, key=lambda role: role.busy * role.cycles / len(role.numbers))
     # One that never waits, while others bring it its data, sets the pace whatever their rate.
     moves_data = profile.moved[list(busiest.numbers)].sum() >= _NOTABLE * profile.moved.sum()
-    awaited = moves_data or busiest.busy <= 1 - _NOTABLE
+    awaited = bool(moves_data) or busiest.busy <= 1 - _NOTABLE
     copying = busiest.fraction_in(Kind.COPY, Kind.COPY_WAIT)
 
     blamed = None

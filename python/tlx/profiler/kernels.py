@@ -104,7 +104,9 @@ def _array_names(arrays: Sequence[Mapping[str, Any]], file: str) -> list[str]:
             line = array["call"][0]
             beside, targets = [call for call in calls if call[0] == line], _assigned(file, line)
             if len(targets) == len(beside):
-                names[number] = f"{targets[beside.index(tuple(array['call']))]}.{plain[number]}"
+                target = targets[beside.index(tuple(array["call"]))]
+                if target != plain[number].partition(".")[0]:
+                    names[number] = f"{target}.{plain[number]}"
     return numbered(names)
 
 

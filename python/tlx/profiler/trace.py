@@ -116,4 +116,6 @@ def write(profiles: Sequence[Profile], path: Path) -> None:
         zero = end + _GAP
     summary = {"version": VERSION, "kernels": [_summary(profile) for profile in profiles]}
     contents = {"traceEvents": events.all, "tlx": summary}
-    path.write_text(json.dumps(contents, separators=(",", ":")), encoding="ascii")
+    # Perfetto shows a \u escape in a slice's name as it stands.
+    text = json.dumps(contents, separators=(",", ":"), ensure_ascii=False)
+    path.write_text(text, encoding="utf-8", errors="backslashreplace")
