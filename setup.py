@@ -20,6 +20,7 @@ from setuptools.errors import SetupError
 sys.path.insert(0, str(Path(__file__).resolve().parent / "scripts"))
 
 import build_tlx_opt
+import fetch_toolchain
 import toolchain
 
 
@@ -40,7 +41,7 @@ def requirements() -> list[str]:
     # pip cannot tell that a renamed Triton meets the requirement, and would write `triton` over
     # its files. `import tlx` checks the version either way.
     triton = [] if has_renamed_triton() else ["triton>=3.6,<3.10"]
-    return [*triton, "numpy", "ml_dtypes"]
+    return [*triton, "numpy", "ml_dtypes", "tqdm"]
 
 
 class PlatformDistribution(Distribution):
@@ -64,7 +65,7 @@ class BuildTlxOpt(build_ext):
     def run(self) -> None:
         try:
             with tempfile.TemporaryDirectory(prefix="tlx-build-") as scratch:
-                self._package(self._prebuilt() or build_tlx_opt.build(Path(scratch), werror=False))
+                self._package(self._prebuilt() or self._build(Path(scratch)))
         except (toolchain.ToolchainError, subprocess.CalledProcessError) as error:
             raise SetupError(str(error)) from error
 
@@ -74,13 +75,19 @@ class BuildTlxOpt(build_ext):
             raise SetupError(f"TLX_OPT ({chosen}) is not a file. Unset it to build tlx-opt.")
         return Path(chosen) if chosen else None
 
+    def _build(self, folder: Path) -> Path:
+        if not toolchain.find_mlir():
+            fetch_toolchain.fetch()
+        return build_tlx_opt.build(folder, werror=False)
+
     def _package(self, program: Path) -> None:
         if self.editable_mode:
             build_tlx_opt.install(program, build_tlx_opt.IN_CHECKOUT)
             return
         packaged = Path(self.build_lib, "tlx/bin/tlx-opt")
         build_tlx_opt.install(program, packaged)
-        subprocess.run([shutil.which("strip") or toolchain.program("strip"), packaged], check=True)
+        if strip := toolchain.find_program("strip"):  # Every toolchain has it; TLX_OPT needs none.
+            subprocess.run([strip, packaged], check=True)
 
 
 class AnyPythonWheel(bdist_wheel):

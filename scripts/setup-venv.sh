@@ -13,7 +13,9 @@ rocm_torch=torch==2.11.0+rocm7.2
 rocm_index=${cpu_index%cpu}rocm7.2
 triton=triton==3.6.0
 
-pip_install() { "$venv/bin/python" -m pip install --quiet --disable-pip-version-check "$@"; }
+pip_install() {
+  "$venv/bin/python" -m pip install --quiet --disable-pip-version-check --no-compile "$@"
+}
 has_module() { "$venv/bin/python" -c "import importlib.util as u; exit(not u.find_spec('$1'))"; }
 has_gpu() { nvidia-smi --list-gpus 2>/dev/null | grep '^GPU ' >/dev/null; }
 has_amd_gpu() { rocminfo 2>/dev/null | grep -E 'gfx942|gfx950' >/dev/null; }
@@ -37,7 +39,8 @@ install_torch() {
   pip_install "$cuda_torch"
 }
 
-[[ -x $venv/bin/pip ]] || "$python" -m venv "$venv"
+"$(dirname "$0")/create-venv.sh" "$python" "$venv"
 has_module torch || install_torch
 has_module triton || pip_install "$triton"
+echo "Installing the tools for development"
 pip_install --requirement "$(dirname "$0")/requirements.txt"

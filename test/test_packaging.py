@@ -21,6 +21,10 @@ from packaging.requirements import Requirement
 from support import ROOT
 from tlx.host.version import SUPPORTED
 
+sys.path.insert(0, str(ROOT / "scripts"))
+
+import toolchain
+
 TLX_OPT = Path(os.environ.get("TLX_OPT") or ROOT / "python/tlx/bin/tlx-opt").absolute()
 STEM = f"triton_tlx-{tlx.__version__}"
 
@@ -102,7 +106,9 @@ def source(tmp_path_factory: pytest.TempPathFactory) -> Path:
     checkout = shutil.copytree(ROOT, scratch / "checkout", ignore=ignore)
     output_of(*build_command("sdist", scratch), cwd=checkout)
     with tarfile.open(scratch / f"{STEM}.tar.gz") as archive:
-        archive.extractall(scratch, filter="data")
+        # Debian 12's Python has no filters, and later ones warn unless one is chosen.
+        archive.extraction_filter = getattr(tarfile, "data_filter", None)
+        archive.extractall(scratch)
     return scratch / STEM
 
 
@@ -142,7 +148,7 @@ def test_wheel_has_the_whole_package_and_nothing_else(wheel: Path) -> None:
 
 def test_wheel_accepts_exactly_the_supported_tritons(wheel: Path) -> None:
     required = requirements(wheel)
-    assert set(required) == {"triton", "numpy", "ml_dtypes"}
+    assert set(required) == {"triton", "numpy", "ml_dtypes", "tqdm"}
     accepted = [(3, minor) for minor in range(20) if f"3.{minor}.1" in required["triton"].specifier]
     assert accepted == list(SUPPORTED)
 
@@ -169,7 +175,10 @@ def test_source_install_leaves_a_renamed_triton_alone(
 def test_installed_tlx_opt_is_stripped_and_needs_no_llvm(site: Path) -> None:
     program = site / "tlx/bin/tlx-opt"
     assert "--tlx-" in output_of(program, "--help", cwd=site)
-    headers = output_of("readelf", "--wide", "--sections", "--dynamic", program, cwd=site)
+    readelf = toolchain.program("readelf")
+    headers = output_of(readelf, "--wide", "--sections", "--dynamic", program, cwd=site)
+    assert "RUNPATH" not in headers
+    assert "RPATH" not in headers
     assert ".text" in headers
     assert ".symtab" not in headers
     needed = {
@@ -202,9 +211,9 @@ def test_missing_mlir_says_what_to_install(
         (tmp_path / "MLIRConfig.cmake").write_text(config)
     result = run(*build_command("wheel", tmp_path), cwd=source, MLIR_DIR=str(tmp_path))
     assert result.returncode != 0
-    assert f"TLX needs MLIR 22 to build, and MLIR_DIR ({tmp_path}) holds {found}" in result.stdout
+    assert f"MLIR 21 or 22 to build, and MLIR_DIR ({tmp_path}) holds {found}" in result.stdout
     assert "libmlir-22-dev" in result.stdout
-    assert "mlir=22.1" in result.stdout
+    assert "mlir=21.1" in result.stdout
     assert "Traceback" not in result.stdout
 
 
@@ -235,5 +244,5 @@ def test_set_up_chooses_pytorch_by_the_gpu(tmp_path, program, listing, wanted):
     path = {"PATH": f"{tmp_path}/bin:{os.environ['PATH']}"}
     command = [ROOT / "scripts/setup-venv.sh", "python", tmp_path]
     done = subprocess.run(command, env=path, capture_output=True, text=True, check=True)
-    installs = [line for line in done.stdout.splitlines(True) if line.startswith("-m pip")]
+    installs = [line for line in done.stdout.splitlines(True) if line.startswith("-m pip install")]
     assert installs[0].endswith(wanted)
