@@ -11,11 +11,14 @@ import functools
 import importlib
 import inspect
 import re
+import sys
+import textwrap
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import tlx
+from tlx.cli.machine import RUN_ON_HARDWARE
 from tlx.ops._runtime import launch
 from tlx.targets import TARGETS
 
@@ -49,6 +52,30 @@ SECTIONS = {
     "tlx.language.utilities": "Utilities",
     "tlx.language.types": "Types",
 }
+# What a section is about, in the terms of the hardware's manuals.
+INTRODUCTIONS = {
+    "Tasks": "Warp specialization: giving a CTA's warps different code and, with `setmaxnreg`, "
+    "different numbers of registers.",
+    "Pipes": "Multistage producer-consumer pipelines: a ring of buffers, with a full and an empty "
+    "`mbarrier` for each stage.",
+    "Buffers": "Tiles in shared memory (LDS on AMD) or tensor memory, and views of them.",
+    "Barriers and fences": "`mbarrier` arrivals, waits and transaction counts (`expect_tx`), named "
+    "barriers (`bar.sync` and `bar.arrive`), and proxy and memory fences.",
+    "TMA": "Copies of whole tiles by the Tensor Memory Accelerator (`cp.async.bulk.tensor`), and "
+    "the tensor maps that describe them.",
+    "Copies by pointer": "Asynchronous copies that need no descriptor: `cp.async` and "
+    "`cp.async.bulk` on NVIDIA, and direct loads to LDS on AMD.",
+    "Dots": "Asynchronous matrix products on the tensor cores: `wgmma` on Hopper, and "
+    "`tcgen05.mma` on Blackwell.",
+    "Dots on Blackwell": "`tcgen05.commit`, and block-scaled `tcgen05.mma` for the MX formats.",
+    "Tensor memory": "Blackwell's TMEM, which holds the accumulators of `tcgen05.mma`.",
+    "Clusters": "Thread block clusters and their distributed shared memory (DSMEM).",
+    "Flags and counters": "Semaphores in global memory, for split-K, stream-K and work queues.",
+    "Tile schedulers": "Handing out tiles to the CTAs of a persistent kernel.",
+    "Programmatic dependent launch": "PDL: starting a kernel before the previous one has ended, "
+    "with `griddepcontrol`.",
+    "Cluster launch control": "CLC: Blackwell's work stealing, with `clusterlaunchcontrol`.",
+}
 HOST_SECTIONS = {
     "tlx.compiler": "Compiling without a GPU",
     "tlx.sim": "Simulating",
@@ -67,7 +94,6 @@ MODULES = {
 }
 
 COLUMNS = tuple(TARGETS)
-HARDWARE = {"sm90"}  # The targets that `make test-gpu` has run on.
 GPU_TESTS = (
     "test/language/test_*.py",
     "test/compat/test_helpers.py",
@@ -88,28 +114,48 @@ ELSEWHERE_OPERATORS = {
     "matmul",
 }
 ELSEWHERE = "run on Hopper"
+EMULATED = "emulated"
+EMULATED_OPERATORS = {"attention", "matmul"}
+SCANNED_SEEDS = 150  # Of the generated kernels that have been checked for each target.
 RUN, SIMULATED, ABSENT = "run on hardware", "compiled and simulated", "absent"
+STATUSES = f"""\
+Each table lists operators or primitives by target, and each cell says how that pair was checked.
+The names are those of Meta's TLX, with [our own](from-meta-tlx.md#added) beside them.
+
+| Status | Meaning |
+|---|---|
+| {RUN} | A test that uses the name runs on that GPU. |
+| {SIMULATED} | It compiles for that target, and runs in the simulator. |
+| {ELSEWHERE} | The same, and a test of that target's lowering has passed on an H100. |
+| {EMULATED} | The same, and its machine code runs in [our emulator](amd.md#memory-ordering). |
+| as `sm100`, as `sm120` | The tests of that target, which has the same lowering, stand for it. |
+| {ABSENT} | Using it on that target is an error. |"""
 CHECKING = """\
 ## Checking a GPU
 
-| Targets | Chips | Evidence |
+Only Hopper has been tested on hardware. For each other target, at least 1,000
+[generated kernels](fuzzing.md#what-has-been-run) have been compiled and simulated. On `gfx942` and
+`gfx950`, the emulator agreed with the simulator on each of them.
+
+| Targets | Chips | What checks the code |
 |---|---|---|
 | `sm90` | H100, H200 | The tests and benchmarks, on those GPUs |
 | `sm100` | [B200, GB200](blackwell.md) | ptxas, the simulator, and a comparison with Gluon's PTX |
-| `sm103`, `sm110` | B300, GB300; Jetson Thor | The lowering of `sm100`, through ptxas |
+| `sm103`, `sm110` | B300, GB300; Jetson Thor | ptxas and the simulator |
 | `sm120`, `sm121` | [RTX 50, RTX PRO; DGX Spark](sm120.md) | ptxas, the simulator, and an H100 |
 | `gfx942`, `gfx950` | [MI300; MI350](amd.md) | LLVM's assembler, the simulator and an emulator |
-| `gfx1250` | [Its page](gfx1250.md) | Triton 3.8's and 3.9's assembler, and the simulator |
+| `gfx1250` | [gfx1250](gfx1250.md) | The assembler of Triton 3.8 and 3.9, and the simulator |
 
-If you have one of these, run this in a checkout and send us `build/report.md`:
+If you have one of these GPUs, run this in a checkout and send us `build/report.md`:
 
 ```sh
 make report
 ```
 
-It sets everything up, runs that GPU's tests and the GEMM and attention benchmarks, and prints the
-report: versions, counts, each failure's message, and speeds beside PyTorch's. The report names no
-user or host. `python scripts/hardware_report.py --help` shows how to run a part."""
+The command sets everything up, and runs that GPU's tests and the GEMM and attention benchmarks. The
+report lists the versions, the number of tests that passed, each failure's message, and the speeds
+beside PyTorch's. It names no user or host. To run only a part, see
+`python scripts/hardware_report.py --help`."""
 
 # The public names of Meta's TLX, and ours. A dotted name lies under triton.language.extra.
 NAMES = {
@@ -160,8 +206,9 @@ SERVES = {
     "async_load": "async_token",
     "lookup_pages": "Pages",
     "storage_alias_spec": "storage_alias_spec_type storage_alias_spec_type_class reuse_group "
-    "reuse_group_type",
+    "reuse_group_type reuse_group_ir_type",
     "allocate_tensor_descriptor": "tensor_descriptor_ptr tensor_descriptor_ptr_type",
+    "require_layout": "DummyRegisterLayoutEncoding",
     "swizzled_layout": "layout_encoding shared_layout_encoding",
     "subslice": "tensor_memory_layout_encoding TMemCTAMode",
     "amd_scheduled_mfma": "amd_mfma_layout dot_operand_layout",
@@ -237,7 +284,8 @@ def _entry(name: str, thing: Any) -> str:
     )
     parts = [f"### `{name}`"]
     if is_called:
-        parts.append(f"```python\n{name}{_parameters(plain)}\n```")
+        call = textwrap.fill(name + _parameters(plain), 100, subsequent_indent="    ")
+        parts.append(f"```python\n{call}\n```")
     parts.append(_prose(plain))
     if is_class and issubclass(plain, enum.Enum):
         parts.append("Members: " + ", ".join(f"`{member.name}`" for member in plain) + ".")
@@ -287,7 +335,7 @@ def api_page() -> str:
         " ·\n".join(links),
     ]
     for title, entries in sections.items():
-        parts += [f"## {title}", *entries]
+        parts += filter(None, [f"## {title}", INTRODUCTIONS.get(title), *entries])
     return "\n\n".join(parts) + "\n"
 
 
@@ -305,6 +353,15 @@ def names_used_in(*patterns: str) -> set[str]:
             if isinstance(node, ast.ImportFrom) and ".extra." in (node.module or ""):
                 used.update(alias.name for alias in node.names)
     return used
+
+
+@functools.cache
+def names_generated_for(target: str) -> set[str]:
+    """What the fuzzer's kernels for `target` take from `tlx`."""
+    sys.path.append(str(ROOT / "test"))
+    generate = importlib.import_module("fuzz.program").generate
+    sources = (generate(seed, target).source for seed in range(SCANNED_SEEDS))
+    return set(re.findall(r"\btlx\.(\w+)", "".join(sources)))
 
 
 def _find(name: str) -> Any:
@@ -331,7 +388,11 @@ def support(name: str, target: str, on_gpu: set[str]) -> str:
         return ABSENT
     if TARGETS[target].runs_on and tested in names_used_in(*ELSEWHERE_TESTS):
         return ELSEWHERE
-    return RUN if target in HARDWARE and tested.rpartition(".")[2] in on_gpu else SIMULATED
+    if TARGETS[target].has("mfma") and tested in names_generated_for(target):
+        return EMULATED
+    if (original := TARGETS[target].variant_of) and tested not in names_generated_for(target):
+        return f"as `{original}`"
+    return RUN if target in RUN_ON_HARDWARE and tested.rpartition(".")[2] in on_gpu else SIMULATED
 
 
 def operators() -> list[str]:
@@ -346,7 +407,11 @@ def operator_support(op: str, target: str) -> str:
         return ABSENT
     if TARGETS[target].runs_on and op in ELSEWHERE_OPERATORS:
         return ELSEWHERE
-    return RUN if target in HARDWARE else SIMULATED
+    if TARGETS[target].has("mfma") and op in EMULATED_OPERATORS:
+        return EMULATED
+    if original := TARGETS[target].variant_of:
+        return f"as `{original}`"
+    return RUN if target in RUN_ON_HARDWARE else SIMULATED
 
 
 def _table(cells: dict[str, list[str]]) -> str:
@@ -360,13 +425,7 @@ def support_page() -> str:
     on_gpu = names_used_in(*GPU_TESTS)
     parts = [
         f"{NOTICE}\n# Support by target",
-        "The names are those of Meta's TLX, with [our own](from-meta-tlx.md#added) beside them.",
-        "| Status | Meaning |\n|---|---|\n"
-        f"| {RUN} | A kernel that a test runs on that GPU uses the name. |\n"
-        f"| {ELSEWHERE} | As the next, and a test of that target's code has passed on an H100. |\n"
-        f"| {SIMULATED} | It compiles for that target and runs in the simulator; no GPU test "
-        "runs it there. |\n"
-        f"| {ABSENT} | Using it on that target is an error. |",
+        STATUSES,
         CHECKING,
         "## Operators",
         _table({f"`{op}`": [operator_support(op, t) for t in COLUMNS] for op in operators()}),
