@@ -50,14 +50,16 @@ def _specs() -> list[str]:
         found = f"{sys.platform} on {platform.machine()}"
         raise ToolchainError(f"TLX needs Linux on {' or '.join(_SUBDIRS)}, and this is {found}.")
     specs = [f"{name}={_LLVM}" for name in ("mlir", "clangxx", "lld")]
+    # Each has a lower bound, or the solver may take an ancient release of one package in order to
+    # have the newest of another.
     specs += [
         f"sysroot_{subdir}={_GLIBC}",
-        "gxx",
-        "openssl",
-        "zlib",
-        "cmake",
-        "ninja",
-        "clang-format-22",
+        "gxx>=14",
+        "openssl>=3",
+        "zlib>=1.3",
+        "cmake>=3.20",
+        "ninja>=1.10",
+        "clang-format-22>=22",
     ]
     return specs if has_python_headers() else [*specs, f"python={_PYTHON}"]
 

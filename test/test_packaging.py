@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import email
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -23,6 +24,7 @@ from tlx.host.version import SUPPORTED
 
 sys.path.insert(0, str(ROOT / "scripts"))
 
+import fetch_toolchain
 import toolchain
 
 TLX_OPT = Path(os.environ.get("TLX_OPT") or ROOT / "python/tlx/bin/tlx-opt").absolute()
@@ -215,6 +217,14 @@ def test_missing_mlir_says_what_to_install(
     assert "libmlir-22-dev" in result.stdout
     assert "mlir=21.1" in result.stdout
     assert "Traceback" not in result.stdout
+
+
+def test_no_fetched_package_may_be_of_any_age():
+    """Unbounded, the solver took CMake 3.5 in order to have OpenSSL 4."""
+    specs = fetch_toolchain._specs()
+    assert [spec for spec in specs if not re.fullmatch(r"[\w-]+>?=[\d.]+", spec)] == []
+    needed = re.search(r"required\(VERSION (.*)\)", (ROOT / "CMakeLists.txt").read_text())[1]
+    assert f"cmake>={needed}" in specs
 
 
 @pytest.mark.parametrize("version", ["3.5.1", "3.10.0"])
