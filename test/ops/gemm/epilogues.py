@@ -23,6 +23,11 @@ def _slopes(acc, first, second):
 
 
 @triton.jit
+def _masked(acc, hidden):
+    return tl.where(hidden, 0.0, acc)
+
+
+@triton.jit
 def _everything(acc, by_row, by_column, keep, one, number):
     scaled = acc * by_row + by_column
     return tl.where(keep, scaled, one) * number, scaled / 64, by_column > 0
@@ -31,6 +36,7 @@ def _everything(acc, by_row, by_column, keep, one, number):
 RESIDUAL = tlx.ops.Epilogue(_residual)
 SLOPES = tlx.ops.Epilogue(_slopes, (None, None))
 VECTORS = tlx.ops.Epilogue(_residual)  # Its residual is one value for each row.
+MASKED = tlx.ops.Epilogue(_masked)
 GATE = tlx.ops.Epilogue(_gate, (None, torch.float32))
 EVERYTHING = tlx.ops.Epilogue(_everything, (torch.float32, torch.float8_e4m3fn, torch.bool))
 
@@ -44,6 +50,7 @@ _REFERENCES = {
     RESIDUAL: lambda acc, bias, residual: (acc + bias + residual,),
     VECTORS: lambda acc, bias, residual: (acc + bias + residual,),
     SLOPES: lambda acc, first, second: (acc * first, acc * second),
+    MASKED: lambda acc, hidden: (acc.masked_fill(hidden, 0),),
     GATE: lambda gate, up: (F.silu(gate) * up, gate),
     EVERYTHING: _like_everything,
 }
@@ -65,6 +72,8 @@ def arguments(device, epilogue, m, n, k, batch=(), layout="nt"):
     a, b = operand(m, k, layout[0]), operand(k, n, layout[1])
     if epilogue is GATE:
         return a, (b, operand(k, n, layout[1])), epilogue
+    if epilogue is MASKED:
+        return a, b, epilogue, integers(device, *batch, m, 1) > 0
     if epilogue is SLOPES:
         return a, b, epilogue, *integers(device, 2, *batch, m, n)
     if epilogue in (RESIDUAL, VECTORS):

@@ -14,7 +14,7 @@ from tlx.targets import TARGETS
 
 from ops import checks
 from ops.calls import without_replay
-from ops.gemm.epilogues import EVERYTHING, GATE, RESIDUAL, SLOPES, VECTORS, arguments, check
+from ops.gemm.epilogues import EVERYTHING, GATE, MASKED, RESIDUAL, SLOPES, VECTORS, arguments, check
 
 pytestmark = [pytest.mark.needs("wgmma"), pytest.mark.not_compiled]
 
@@ -35,6 +35,7 @@ VARIANTS = {
     "two blocks": (Config(2, 160, 2, swapped=True), 1, VECTORS, (40, 520, 136, (), "nn")),
     "three consumers": (Config(3, 192, swapped=True), 1, VECTORS, (200, 200, 72, (), "tn")),
     "multicast": (Config(2, 128, cluster=2), 1, GATE, (264, 128, 136, (), "nt")),
+    "masked rows": (Config(2, 128), 1, MASKED, (136, 264, 72, (), "nt")),
     "short steps": (Config(2, 128, block_k=16), 1, RESIDUAL, (136, 136, 19, (), "tt")),
     "split pair": (narrow(64, splits=2), 1, GATE, (40, 72, 136, (), "nt")),
     "second kernel": (Config(1, 64), 3, GATE, (70, 77, 328, (), "tn")),
@@ -75,6 +76,13 @@ def test_only_streamed_weights_are_evicted_first():
     assert 2 * sum("cache_hint" in line for line in loads) == len(loads) > 0
 
 
+def test_a_mask_of_rows_leaves_the_dots_overlapped(monkeypatch):
+    monkeypatch.setattr(hopper, "choose_config", lambda *_: (Config(2, 256), 1))
+    a, b, _, mask = arguments("cpu", MASKED, 256, 256, 256)
+    call = launch_fused_matmul, a, MASKED.key, 1, (0,), (), b, mask.view(torch.uint8)
+    checks.assert_compiles_cleanly(*checks.launches_of(*call))
+
+
 def chosen(m, n, k, layout="nt"):
     return choose_config(Problem(m, n, k, 1, 132), LAYOUTS[layout], PLAIN)
 
@@ -106,12 +114,15 @@ def test_an_epilogue_that_cannot_fit_is_refused():
 
 @pytest.mark.sweep
 @pytest.mark.parametrize("layout", ["nt", "nn", "tn"])
-@pytest.mark.parametrize("epilogue", [None, GATE, SLOPES], ids=["plain", "gate", "slopes"])
+@pytest.mark.parametrize(
+    "epilogue", [None, GATE, SLOPES, MASKED], ids=["plain", "gate", "slopes", "masked"]
+)
 def test_every_candidate_compiles_cleanly(epilogue, layout, monkeypatch):
     a, b, _, *inputs = arguments("cpu", epilogue or RESIDUAL, 8, 8, 8, (), layout)
     bs = b if epilogue is GATE else (b,)
     if epilogue:
-        call = launch_fused_matmul, a, epilogue.key, len(bs), (), (), *bs, *inputs
+        bools, inputs = ((0,), [inputs[0].byte()]) if epilogue is MASKED else ((), inputs)
+        call = launch_fused_matmul, a, epilogue.key, len(bs), bools, (), *bs, *inputs
     else:
         call = launch_matmul, a, b, None, None, False
     asked = []

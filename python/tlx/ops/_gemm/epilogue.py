@@ -94,16 +94,42 @@ def as_tuple(value: tl.tensor) -> tl.tuple:
     return value if _is_tuple(value) else (value,)
 
 
+@triton.constexpr_function
+def pair_conversion(dtype: tl.dtype) -> str:
+    """The PTX that rounds two floats into one word."""
+    return f"cvt.rn.{'f16' if dtype == tl.float16 else 'bf16'}x2.f32 $0, $2, $1;"
+
+
+@triton.constexpr_function
+def _is_rounded(values: Any, dtype: tl.dtype) -> bool:
+    is_strip = isinstance(values, tl.tensor) and len(values.shape) == 2
+    return is_strip and values.dtype == tl.float32 and dtype in (tl.float16, tl.bfloat16)
+
+
 @triton.jit
-def _as_output(output: Output, values: tl.tensor, SHAPE: tl.constexpr) -> tl.tensor:
+def _as_output(
+    output: Output, values: tl.tensor, SHAPE: tl.constexpr, IN_PAIRS: tl.constexpr
+) -> tl.tensor:
+    DTYPE: tl.constexpr = tlx.dtype_of(output.target)
     if output.is_bool:
         values = values != 0
-    return tl.broadcast_to(tl.cast(values, tlx.dtype_of(output.target)), SHAPE)
+    if IN_PAIRS and _is_rounded(values, DTYPE):
+        strip = tl.broadcast_to(values, SHAPE)
+        return tl.inline_asm_elementwise(
+            pair_conversion(DTYPE), "=r,f,f", (strip,), tlx.dtype_of(output.target), True, 2
+        )
+    else:
+        return tl.broadcast_to(tl.cast(values, DTYPE), SHAPE)
 
 
 @triton.jit
-def apply(epilogue: EpilogueArgs, products: tl.tuple, values: tl.tuple) -> tl.tuple:
-    """A strip of each output, from that of each product and the inputs' values there."""
+def apply(
+    epilogue: EpilogueArgs, products: tl.tuple, values: tl.tuple, IN_PAIRS: tl.constexpr = False
+) -> tl.tuple:
+    """A strip of each output, from that of each product and the inputs' values there.
+
+    `IN_PAIRS` spells out, in PTX, that floats are rounded to 16 bits two at a time.
+    """
     results = as_tuple(epilogue.function(*products, *values, *epilogue.numbers))
     tl.static_assert(
         len(results) == len(epilogue.outputs),
@@ -111,7 +137,9 @@ def apply(epilogue: EpilogueArgs, products: tl.tuple, values: tl.tuple) -> tl.tu
     )
     cast: tl.tuple = ()
     for number in tl.static_range(len(results)):
-        cast += (_as_output(epilogue.outputs[number], results[number], products[0].shape),)
+        cast += (
+            _as_output(epilogue.outputs[number], results[number], products[0].shape, IN_PAIRS),
+        )
     return cast
 
 

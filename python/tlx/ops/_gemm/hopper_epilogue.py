@@ -24,6 +24,7 @@ from tlx.ops._gemm.epilogue import (
     as_tuple,
     is_tile,
     load_input,
+    pair_conversion,
     store_by_tma,
     widened,
 )
@@ -242,16 +243,13 @@ def _fetch_own(
         prefetch_strip(epilogue, tiles[LATER // COUNT], CUT, LATER % COUNT, 1)
 
 
-@triton.constexpr_function
-def _packing(dtype: tl.dtype) -> str:
-    return f"cvt.rn.{'f16' if dtype == tl.float16 else 'bf16'}x2.f32 $0, $2, $1;"
-
-
 @triton.jit
 def _packed(strip: tl.tensor, CUT: Strips) -> tl.tensor:
     """Two values to a word. A loop would carry each 16-bit value in a register of its own."""
     pairs = (strip.T if CUT.swapped else strip).reshape(ROWS, CUT.width // 2, 2).split()
-    return tl.inline_asm_elementwise(_packing(CUT.dtype), "=r,f,f", pairs, tl.uint32, True, 1)
+    return tl.inline_asm_elementwise(
+        pair_conversion(CUT.dtype), "=r,f,f", pairs, tl.uint32, True, 1
+    )
 
 
 @triton.jit
@@ -310,7 +308,9 @@ def finish_tile(
         kept: tl.tuple = ()
         for strip in tl.static_range(len(products)):
             values = _read_inputs(epilogue, buffers, loaded, turn, CUT, strip)
-            outputs = apply(epilogue, products[strip], values)
+            # ptxas pairs lone conversions itself, and right after the dots' wait that can make it
+            # serialize the dots. LLVM leaves them lone where a mask picks a sum or a constant.
+            outputs = apply(epilogue, products[strip], values, IN_PAIRS=strip == 0)
             if strip < NOW:
                 store_by_tma(epilogue, buffers.staging, outputs, strip_at(tile, CUT, strip), strip)
             else:
