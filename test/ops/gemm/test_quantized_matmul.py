@@ -126,6 +126,16 @@ def test_few_tokens_keep_their_operands_in_the_threads_that_load_them(asymmetric
     assert before_the_sums and "STS" not in before_the_sums and "SHFL" not in before_the_sums
 
 
+def test_few_tokens_load_whole_vectors_at_any_stride_that_needs_no_copy():
+    weights, _ = quantized(128, 1024, 4, 8, torch.bfloat16, "cpu")
+    codes = set()
+    for stride in 1024, 1032:
+        a = torch.empty(4, stride).bfloat16()[:, :1024]
+        (launch,) = checks.launches_of(launch_quantized_matmul, a, *weights, None)
+        codes.add(launch.compile().ir["sass"])
+    assert len(codes) == 1
+
+
 @pytest.mark.parametrize(("bits", "groups"), [(4, 4), (4, 32), (8, 4), (8, 32)])
 def test_every_variant_has_stages_enough_not_to_hang(bits, groups):
     weights, _ = quantized(128, 1024, bits, groups, torch.bfloat16, "cpu")

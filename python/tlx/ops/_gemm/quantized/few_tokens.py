@@ -145,7 +145,8 @@ def few_tokens_kernel(
     STEP: tl.constexpr = CONFIG.warps * CONFIG.runs * 4
     tensors, sizes = (weight, scales, zeros), (N, runs, groups)
     token, run = _spread(TOKENS, CONFIG.runs, CONFIG)
-    values = a + token.to(tl.int64) * a_stride + run * RUN
+    # Rows start at multiples of 16 bytes. Triton finds that out only of those at multiples of 32.
+    values = a + tl.multiple_of(token.to(tl.int64) * a_stride, 8) + run * RUN
     acc = tl.zeros([CONFIG.warps, ROWS, TOKENS], tl.float32)
     coming = _load_step(tensors, sizes, 0, GROUP_RUNS, CONFIG)
     # The CTAs go along K together, and would all wait for each step's tokens. So each
