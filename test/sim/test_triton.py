@@ -207,6 +207,14 @@ def test_pointers_read_from_a_table():
     assert out.tolist() == [row[1] for row in rows]
 
 
+def test_a_table_of_pointers_beside_tensors_that_have_no_memory():
+    """Tracing and transforms leave such tensors in the process."""
+    left = []
+    for transform in torch.func.functionalize, torch.vmap, torch.func.grad:
+        transform(lambda x: left.append(x) or x.sum())(torch.ones(2))
+    test_pointers_read_from_a_table()
+
+
 @triton.jit
 def faulty(x, FAULT: tl.constexpr):
     outer = tl.arange(0, 4)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+import contextlib
 import ctypes
 import gc
 import operator
@@ -175,5 +176,6 @@ class GlobalMemory:
             if torch and type(found) in (torch.Tensor, torch.nn.Parameter):
                 if found.device.type != "cpu" or found.layout != torch.strided:
                     continue
-                storage = found.untyped_storage()
-                self.add(storage.data_ptr(), storage.nbytes(), "a tensor", storage)
+                with contextlib.suppress(RuntimeError):  # A transform's wrapper has no memory.
+                    storage = found.untyped_storage()
+                    self.add(storage.data_ptr(), storage.nbytes(), "a tensor", storage)

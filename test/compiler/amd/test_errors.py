@@ -78,7 +78,8 @@ def test_lds_is_limited(tmp_path):
         tlx.compile(kernel, torch.float16, 3, target="gfx942")
 
 
-def test_a_register_request_is_ignored_aloud(tmp_path):
+def test_a_register_request_is_ignored_aloud(tmp_path, monkeypatch):
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
     body = """with tlx.async_tasks():
     with tlx.async_task("default"): pass
     with tlx.async_task(num_warps=2, registers=232): tl.store(x, 1.0)"""
