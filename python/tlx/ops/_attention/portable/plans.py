@@ -38,7 +38,9 @@ _CONFIGS = {
         256: Config(32, 32, 8, 1),
     },
 }
-# On mma.sync, a warp with more rows reads less shared memory for each product.
+# On mma.sync the accumulator is in registers, and four warps would spill it.
+_ON_MMA_SYNC = {(portable_forward, 128): Config(128, 32, 8, 3)}
+# There, a warp with more rows reads less shared memory for each product.
 # These take all the registers, and so leave none for hooks.
 _WITHOUT_HOOKS = {
     (portable_dq, 64): Config(128, 32, 4, 3),
@@ -52,8 +54,9 @@ def choose_config(plan: Plan, kernel: Any, dim: int, options: Options) -> Config
     most = min(most for most in _CONFIGS[kernel] if dim <= most)
     config = _CONFIGS[kernel][most]
     is_plain = all(value is None or name in _PLAIN for name, value in options._asdict().items())
-    if plan.target.has("mma_sync") and is_plain:
-        config = _WITHOUT_HOOKS.get((kernel, most), config)
+    if plan.target.has("mma_sync"):
+        configs = _ON_MMA_SYNC | _WITHOUT_HOOKS if is_plain else _ON_MMA_SYNC
+        config = configs.get((kernel, most), config)
     if plan.target.has("amdgcn"):  # Its waves have more registers.
         config = config._replace(warps=4, stages=1)
     if options.attn_mask is not None or options.mods:  # Their loads take registers too.
