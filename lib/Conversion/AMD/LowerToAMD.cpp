@@ -53,10 +53,11 @@ private:
 };
 
 /// Whether `op` is a direct copy that, at this width, would write a wave's
-/// bytes across padding. Triton 3.6 does not check that.
+/// bytes across padding. Triton 3.6 does not check that, and later releases
+/// refuse it rather than narrow it. A chip with TDM has an address a lane.
 bool AmdLowering::overrunsPadding(Operation *op, int64_t laneBytes) {
   auto copy = dyn_cast<AsyncLoadOp>(op);
-  if (!copy || kernel.tritonRelease > 6)
+  if (!copy || kernel.target->has("tdm"))
     return false;
   BufferType type = copy.getBuffer().getType();
   Shape padding = Layout::of(type).padding;
@@ -288,7 +289,7 @@ bool AmdLowering::lowerRegisters(Operation *op) {
 }
 
 LogicalResult AmdLowering::lower(Operation *op) {
-  if (overrunsPadding(op, kNarrowCopyBytes))
+  if (kernel.tritonRelease == 6 && overrunsPadding(op, kNarrowCopyBytes))
     return errorAt(op)
            << "a direct copy writes at least " << kNarrowCopyBytes * warpSize
            << " bytes in a row, and this buffer is padded more often; use a "
