@@ -7,6 +7,7 @@ import tlx
 import torch
 import triton
 import triton.language as tl
+from tlx.host import TRITON
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 from compiler.marked_lines import mark_of
@@ -92,9 +93,9 @@ REFUSALS = {
     "comprehension": "compile-time bounds",
     "lambda": "Lambda",
     "dict": "Dict",
-    "chain": "comparison",
+    **({"chain": "comparison"} if TRITON < (3, 9) else {}),  # Which 3.9 compiles.
     "retyped": "total",
-    "histogram": "32-bit integers",
+    "histogram": "32-bit integer",
     "gather": "on Blackwell, not on sm90",
     "scatter": "on Blackwell, not on sm90",
     "extent": "extent 0 is 0",
@@ -231,7 +232,7 @@ def test_a_small_bf16_constant_is_kept_in_a_tlx_kernel_and_named_in_another(laun
         adds_a_small_constant(x)
 
     x = torch.zeros(1, dtype=torch.bfloat16)
-    assert "33D7" in tlx.compile(kernel, x).ir["llir"]
+    assert "33D7" in tlx.compile(kernel, x).ir["ptx"]
     with pytest.warns(tlx.KernelWarning, match="1e-07 as 0.000000"):
         launch(adds_a_small_constant, x)
 

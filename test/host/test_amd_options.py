@@ -110,7 +110,10 @@ def test_compiling_needs_no_pytorch(tmp_path):
     script = tmp_path / "script.py"
     script.write_text(
         "import sys\n"
-        "sys.modules['torch'] = None\n"
+        "class NoTorch:\n"
+        "    def find_spec(name, *_):\n"
+        "        if name == 'torch': raise ModuleNotFoundError(name=name)\n"
+        "sys.meta_path.insert(0, NoTorch)\n"
         "import tlx, triton, triton.language as tl\n"
         "@triton.jit\n"
         "def kernel(out):\n"

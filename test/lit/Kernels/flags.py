@@ -20,7 +20,7 @@ def handover(x, flags, n):
 # CHECK: griddepcontrol.wait;
 # CHECK: st.global
 # CHECK: bar.sync
-# CHECK: atom.global.gpu.release.add
+# CHECK: {{atom|red}}.global.gpu.release.add
 # CHECK: again: ld.acquire.gpu.global.s32 {{.*}} @done red.relaxed.gpu.global.inc.u32
 # CHECK: bar.sync
 # CHECK-NOT: bar.sync

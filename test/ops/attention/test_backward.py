@@ -9,6 +9,7 @@ from tlx.ops._attention.hopper.backward_config import choose_sharing, choose_til
 from tlx.ops._attention.op import launch_backward
 from tlx.ops._attention.options import Options
 from tlx.ops._runtime.plan import Plan, TensorSpec, dense_strides
+from tlx.ops._runtime.registers import DOTS_COPY_REGISTERS
 from tlx.targets import TARGETS
 
 from ops.attention.reference import reference, scores_of
@@ -77,7 +78,8 @@ def test_head_dims(device, dims):
 @pytest.mark.sweep
 def test_long_queries_take_tall_blocks(device, dim, queries, block):
     launch = check(device, [(queries, 70)], (dim, dim), (1, 1), causal=False)
-    assert launch["q_desc"].block_shape[-2] == block
+    # A copy of each register operand leaves no room for them.
+    assert launch["q_desc"].block_shape[-2] == (64 if DOTS_COPY_REGISTERS else block)
 
 
 @runs

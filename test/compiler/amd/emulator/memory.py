@@ -8,6 +8,7 @@ import torch
 from compiler.amd.emulator.wave import LANES, M0, WORD, Operand
 
 BYTE = torch.uint8
+_NOWHERE = 2**31 - 1  # The LDS address by which Triton has the GPU drop a redundant wave's copy.
 _SIZES = {"byte": 1, "short": 2, "dword": 4, "8": 1, "16": 2, "32": 4, "64": 8, "96": 12, "128": 16}
 # Atomics: the type of the elements, where {} is their size, and the new value from the old one.
 _ATOMICS = {
@@ -96,6 +97,8 @@ def _global_addresses(wave, op, operands):
 
 
 def _copy(wave, op):
+    if wave.scalar(Operand(M0, 1)) == _NOWHERE:
+        return wave.issue("vmcnt")
     size = _size(op.name)
     addresses, lanes = _global_addresses(wave, op, op.operands)
     values = wave.space.read(wave, addresses, size, lanes)

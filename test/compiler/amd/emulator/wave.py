@@ -50,6 +50,8 @@ class Operand(NamedTuple):
     def parse(cls, text):
         if text.startswith("sext:"):
             return cls.parse(text[5:])._replace(extended=True)
+        if text.startswith("neg:"):
+            return cls.parse(text[4:])._replace(negated=True)
         if text in _NAMED:
             return cls(*_NAMED[text])
         if found := re.fullmatch(r"(-?)(\|?)([sva])\[?(\d+):?(\d*)]?\|?", text):
@@ -73,10 +75,11 @@ class Decoded:
         self.destination = places.get(instruction.destination)
         self.operands, self.flags = [], {}
         text = re.sub(r"lit\((\w+)\)", r"\1", instruction.operands)
-        text = re.sub(r"sext\((\w+)\)", r"sext:\1", re.sub(r"\S*(swizzle|hwreg)\(.*\)", "", text))
+        text = re.sub(r"\S*(swizzle|hwreg)\(.*\)", "", text)
+        text = re.sub(r"\b(sext|neg)\(([\w.]+)\)", r"\1:\2", text)
         for word in re.findall(r"[^\s,\[]+(?:\[[^]]*]\|?)?", text):
             if (
-                re.fullmatch(r"(sext:)?-?\|?([sva](\d+|\[.*])\|?|\d[\w.]*|off)", word)
+                re.fullmatch(r"(sext:|neg:)?-?\|?([sva](\d+|\[.*])\|?|\d[\w.]*|off)", word)
                 or word in _NAMED
             ):
                 self.operands.append(Operand.parse(word))
