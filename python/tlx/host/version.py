@@ -25,5 +25,8 @@ def _installed() -> tuple[int, int]:
 TRITON = _installed()
 # From 3.9 on, Triton copies a dot's operand in registers: one that stays live takes twice the room.
 DOTS_COPY_REGISTERS = TRITON >= (3, 9)
+# It also gives Hopper's code to ptxas 13 with --regAllocOptLevel=2, which spills well before a task
+# has used all of its registers.
+SPILLS_EARLY = TRITON >= (3, 9)
 # Its bindings then also print every object of theirs that is still alive at the exit.
 REPORTS_LEAKS = TRITON >= (3, 9)

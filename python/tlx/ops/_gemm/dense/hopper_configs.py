@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from tlx.host.version import SPILLS_EARLY
 from tlx.ops._gemm import promotion, split_k
 from tlx.ops._gemm.epilogue import Fusion
 from tlx.ops._gemm.hopper_epilogue import Strips
@@ -14,7 +15,8 @@ _ROWS = ROWS.value
 _MAX_STAGES = 12
 _ENOUGH_STAGES = 4  # Beyond these, the epilogue's inputs have the better claim.
 _BARRIER_BYTES = 512  # With what the tasks capture. The epilogue's own pipes take as much again.
-_LOOP_REGISTERS = 32  # That a consumer needs beside its accumulators and held strips.
+# That a consumer needs beside its accumulators and held strips.
+_LOOP_REGISTERS = 80 if SPILLS_EARLY else 32
 
 
 class Config(NamedTuple):
@@ -96,6 +98,8 @@ def _strip_width(config: Config, needs: Footprint) -> int:
 
 def _held_strips(config: Config, needs: Footprint, width: int) -> int:
     """How many the registers have room for during the main loop."""
+    if SPILLS_EARLY and (config.swapped or needs.products > 1):
+        return 0
     sums = needs.products * config.blocks * config.width + config.promoted
     spare = config.registers - _LOOP_REGISTERS - 8 * bool(config.promoted) - sums // 2
     if needs.deferred:  # One strip's inputs and outputs are in registers beside them.
