@@ -27,22 +27,26 @@ class Config(NamedTuple):
 # By the largest head dim that each serves. All fit sm120's 99 KB, and with one stage gfx942's 64.
 _CONFIGS = {
     portable_forward: {
-        64: Config(128, 64, 4, 3),
+        64: Config(128, 64, 8, 3),
         128: Config(128, 32, 4, 3),
-        256: Config(64, 32, 4, 2),
+        256: Config(64, 32, 8, 2),
     },
     portable_dq: {64: Config(128, 32, 8, 3), 128: Config(64, 32, 4, 3), 256: Config(32, 32, 4, 2)},
     portable_dk_dv: {
         64: Config(128, 32, 8, 3),
-        128: Config(64, 32, 4, 2),
+        128: Config(64, 32, 8, 2),
         256: Config(32, 32, 8, 1),
     },
 }
-# On mma.sync the accumulator is in registers, and four warps would spill it.
-_ON_MMA_SYNC = {(portable_forward, 128): Config(128, 32, 8, 3)}
-# There, a warp with more rows reads less shared memory for each product.
+# Where those would spill, by the capability of a target's dots.
+_BY_DOTS = {
+    (portable_forward, 128): ("mma_sync", Config(128, 32, 8, 3)),
+    (portable_forward, 256): ("tcgen05", Config(64, 16, 8, 3)),
+}
+# On mma.sync, a warp with more rows reads less shared memory for each product.
 # These take all the registers, and so leave none for hooks.
 _WITHOUT_HOOKS = {
+    (portable_forward, 64): Config(128, 64, 4, 3),
     (portable_dq, 64): Config(128, 32, 4, 3),
     (portable_dk_dv, 64): Config(128, 16, 4, 3),
 }
@@ -53,10 +57,11 @@ def choose_config(plan: Plan, kernel: Any, dim: int, options: Options) -> Config
     """`kernel`'s tiles for a problem."""
     most = min(most for most in _CONFIGS[kernel] if dim <= most)
     config = _CONFIGS[kernel][most]
+    if (other := _BY_DOTS.get((kernel, most))) and plan.target.has(other[0]):
+        config = other[1]
     is_plain = all(value is None or name in _PLAIN for name, value in options._asdict().items())
-    if plan.target.has("mma_sync"):
-        configs = _ON_MMA_SYNC | _WITHOUT_HOOKS if is_plain else _ON_MMA_SYNC
-        config = configs.get((kernel, most), config)
+    if plan.target.has("mma_sync") and is_plain:
+        config = _WITHOUT_HOOKS.get((kernel, most), config)
     if plan.target.has("amdgcn"):  # Its waves have more registers.
         config = config._replace(warps=4, stages=1)
     if options.attn_mask is not None or options.mods:  # Their loads take registers too.

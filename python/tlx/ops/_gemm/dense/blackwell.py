@@ -160,7 +160,9 @@ def launch(
     # Two accumulators of 256 columns would leave no tensor memory for scales.
     block_n = 256 if n * len(bs) > 128 and not scales else 128
     column_bytes = 2 * block_m * fusion.output_bytes
-    strip = next((width for width in (64, 32) if width * column_bytes <= _STAGING_BYTES), 16)
+    # A thread has a whole row of a strip in registers, and of each input that varies along it.
+    widths = (64, 32) if sum(given.by_column.value for given in fusion.inputs) < 2 else (32,)
+    strip = next((width for width in widths if width * column_bytes <= _STAGING_BYTES), 16)
     # Inputs change their layout in shared memory.
     ring = _RING_BYTES - max(
         0, strip * (column_bytes + block_m * fusion.input_bytes) - _STAGING_BYTES
