@@ -155,7 +155,10 @@ def choose_tiles(plan: Plan, q: TensorSpec, v: TensorSpec, options: Options) -> 
     if options.chunk is not None and width > 64:  # Blocks of 80 leave its bounds no registers.
         tallest = 64
     limits = plan.target.shared_bytes, probes_take_registers()
-    return _fitting_tiles(width, padded_width(v), tallest, hooks, *limits)._replace(masks=masks)
+    tiles = _fitting_tiles(width, padded_width(v), tallest, hooks, *limits)
+    if DOTS_COPY_REGISTERS and width == 192 and not tiles.with_dv:
+        masks = MASKS_BEFORE_DP.value  # Under the masks, ptxas would add a wait of its own for dP.
+    return tiles._replace(masks=masks)
 
 
 def tiles_for_dv(tiles: Tiles) -> Tiles:

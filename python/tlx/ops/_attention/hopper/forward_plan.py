@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import triton.language as tl
 
+from tlx.host.version import SPILLS_EARLY
 from tlx.ops._attention.hopper.forward import attention_forward
 from tlx.ops._attention.hopper.forward_producer import Config
 from tlx.ops._attention.hopper.tiling import queue_work, tiles_of
@@ -131,7 +132,8 @@ def choose_config(q: TensorSpec, k: TensorSpec, dims: Dims, options: Options, sm
             config = config._replace(block_n=128)  # With 64, rescaling outweighs all else.
         elif has_room and dims.registers(held) <= _TILE_REGISTERS:
             config = held
-        if is_plain and dims.registers(config) <= _TILE_REGISTERS and not probes_take_registers():
+        needs_all = probes_take_registers() or (SPILLS_EARLY and options.cu_seqlens_q is not None)
+        if is_plain and dims.registers(config) <= _TILE_REGISTERS and not needs_all:
             config = config._replace(registers=232)  # The producer then has 40, not 24.
     config = _filled(config._replace(heads=math.gcd(sharing, config.consumers)), dims)
     if not is_lean or options.activation is not None:
