@@ -247,6 +247,7 @@ class Compilation:
                 honoured.append(switch)
         metadata["tlx"] = {**metadata.get("tlx", {}), **amdgcn.facts(text)}
         if self.uses_tlx:
-            text = mfma_hazards.with_wait_states(text, self.options.arch)
+            if TARGETS[self.options.arch].has("mfma"):
+                text = mfma_hazards.with_wait_states(text, self.options.arch)
             pipeline.warn_about_assembly(metadata["tlx"], self.where)
         return text

@@ -22,3 +22,16 @@ def test_the_shorter_path_decides():
 def test_other_registers_and_accumulation_do_not_wait():
     for line in "\tv_mov_b32_e32 v8, a5", TWO_PATHS.partition("\n")[0]:
         assert with_wait_states(TWO_PATHS.format(line), "gfx942") == TWO_PATHS.format(line)
+
+
+def test_an_mfma_waits_for_a_vector_write_across_a_branch():
+    code = "\tv_mov_b32_e32 v2, v5\n\ts_cbranch_execz .LBB0_8\n.LBB0_7:\n{}\n.LBB0_8:"
+    for reader in (
+        "\tv_mfma_f32_16x16x16_f16 v[2:5], v[8:9], v[6:7], v[2:5]",
+        "\tv_mov_b32_dpp v9, v2 row_shr:8",
+    ):
+        repaired = code.format("\ts_nop 0\n" + reader)
+        assert with_wait_states(code.format(reader), "gfx950") == repaired
+        assert with_wait_states(repaired, "gfx950") == repaired
+    for other in "\tv_add_u32_e32 v9, v2, v2", "\tv_mfma_f32_16x16x16_f16 v[2:5], v8, v6, 0":
+        assert with_wait_states(code.format(other), "gfx950") == code.format(other)

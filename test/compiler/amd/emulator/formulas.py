@@ -92,6 +92,13 @@ def _dot(bits):
     return products
 
 
+def _dot_of_bfloats(a, b, c):
+    def half(words, at):
+        return (words >> at << 16).astype(np.uint32).view(np.float32)
+
+    return c + half(a, 0) * half(b, 0) + half(a, 16) * half(b, 16)
+
+
 def _dot_of_halves(a, b, c):
     def half(words, at):
         return (words >> at).astype(np.uint16).view(np.float16).astype(np.float32)
@@ -142,6 +149,7 @@ FORMULAS = {
     "mad_i32_i16": ("ussu", lambda a, b, c: a * b + c),
     "dot4_i32_i8 dot4c_i32_i8": ("uuuu", _dot(8)),
     "dot2_i32_i16 dot2c_i32_i16": ("uuuu", _dot(16)),
+    "dot2c_f32_bf16": ("fuuf", _dot_of_bfloats),
     "dot2c_f32_f16": ("fuuf", _dot_of_halves),
     "cvt_pk_u16_u32": ("uuu", lambda a, b: halves(a.clip(0, 0xFFFF), b.clip(0, 0xFFFF))),
     "lshlrev_b32": ("uuu", lambda a, b: b << (a & 31)),
