@@ -4,6 +4,7 @@ import pytest
 import tlx
 import torch
 from support.sass import main_loops, memory_trips
+from tlx.host.version import SPILLS_EARLY
 from tlx.ops._attention.op import launch_backward, launch_forward
 from tlx.ops._gemm.dense.op import launch_matmul
 
@@ -39,9 +40,10 @@ def test_matmul_code():
     a = half(1024, 1024)
     (launch,) = launches_of(launch_matmul, a, a, None, None, False)
     assert_compiles_cleanly(launch)
-    # All that passes through shared memory between the dots is the two strips held from the last
-    # tile, each in four stores.
-    assert [*map(memory_trips, main_loops(launch.compile().ir["sass"]))] == [8, 8]
+    # All that passes through shared memory between the dots is the strips held from the last tile,
+    # each in four stores.
+    held = 1 if SPILLS_EARLY else 2
+    assert [*map(memory_trips, main_loops(launch.compile().ir["sass"]))] == [4 * held] * 2
     assert_compiles_cleanly(*launches_of(launch_matmul, a.T, a.T, a[0], "gelu", True))
 
 
