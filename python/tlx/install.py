@@ -14,6 +14,7 @@ from tlx.host.backend import amd_options, nvidia_options, stages
 from tlx.host.frontend import (
     builtin_calls,
     composites,
+    function_keys,
     functions,
     source_errors,
     sources,
@@ -41,6 +42,7 @@ def install() -> None:
         builtins.replacement, registers.operator, grids.piece_of, descriptors.type_of
     )
     source_errors.install()
+    function_keys.install()
 
     nvidia_options.install()
     amd_options.install()
