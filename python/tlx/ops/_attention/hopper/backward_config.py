@@ -6,6 +6,7 @@ import functools
 import itertools
 from typing import NamedTuple
 
+from tlx.host.version import SPILLS_EARLY
 from tlx.ops._attention import mods
 from tlx.ops._attention.hopper import dq, statistics
 from tlx.ops._attention.hopper.backward import (
@@ -158,6 +159,9 @@ def choose_tiles(plan: Plan, q: TensorSpec, v: TensorSpec, options: Options) -> 
     tiles = _fitting_tiles(width, padded_width(v), tallest, hooks, *limits)
     if DOTS_COPY_REGISTERS and width == 192 and not tiles.with_dv:
         masks = MASKS_BEFORE_DP.value  # Under the masks, ptxas would add a wait of its own for dP.
+    only_drops = options.dropout_p is not None and hooks == 1 and options.block_mask is None
+    if SPILLS_EARLY and only_drops and (width, tiles.block_m) == (128, 64):
+        tiles = tiles._replace(block_m=48)  # The hash's words would spill.
     return tiles._replace(masks=masks)
 
 

@@ -47,7 +47,7 @@ _BY_DOTS = {
 # These take all the registers, and so leave none for hooks.
 _WITHOUT_HOOKS = {
     (portable_forward, 64): Config(128, 64, 4, 3),
-    (portable_dq, 64): Config(128, 32, 4, 3),
+    (portable_dq, 64): Config(128, 32, 4, 2),
     (portable_dk_dv, 64): Config(128, 16, 4, 3),
 }
 _PLAIN = {"scale", "left", "right", "bottom_right", "deterministic", "cu_seqlens_q", "cu_seqlens_k"}
