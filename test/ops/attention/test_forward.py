@@ -3,7 +3,9 @@
 import pytest
 import tlx
 import torch
+from tlx.ops._attention.hopper import forward_plan
 from tlx.ops._attention.op import launch_forward, launch_varlen
+from tlx.ops._runtime.registers import DOTS_COPY_REGISTERS
 
 from ops.attention.reference import check_dense, make, reference
 from ops.checks import assert_compiles_cleanly, launches_of, random
@@ -165,3 +167,81 @@ def test_no_spills(dtype, dim, v_dim, band, is_packed):
     results = v.bfloat16(), q[..., 0].float()
     launches = launches_of(launch_forward, q, q, v, *results, 1.0, *band, offsets, offsets)
     assert_compiles_cleanly(launches[-1])
+
+
+def kernels_and_config(monkeypatch, shape, dtype, band=(None, None), kv_heads=None):
+    """Of a forward pass on a GPU with 132 multiprocessors."""
+    monkeypatch.setattr("tlx.ops._runtime.launch._SIMULATED_SMS", 132)
+    q = torch.empty(shape, dtype=dtype, device="meta")
+    k = q[:, :kv_heads]
+    launches = launches_of(launch_forward, q, k, k, q.bfloat16(), None, 1.0, *band, None, None)
+    return launches, launches[-1].arguments[-1]
+
+
+@pytest.mark.parametrize(
+    ("shape", "band", "kv_heads", "is_beforehand"),
+    [
+        ((1, 16, 8192, 128), (None, None), 16, True),
+        ((1, 16, 4096, 128), (None, 0), 16, False),
+        ((1, 16, 4096, 128), (None, 0), 4, True),
+        ((1, 16, 4096, 256), (None, 0), 16, True),
+        ((1, 16, 8192, 256), (512, 0), 16, False),
+    ],
+)
+def test_fp8_values_are_transposed_once_if_many_tiles_read_them(
+    monkeypatch, shape, band, kv_heads, is_beforehand
+):
+    launches, config = kernels_and_config(monkeypatch, shape, FP8, band, kv_heads)
+    assert len(launches) == 1 + is_beforehand and bool(config.raw_stages) != is_beforehand
+
+
+@pytest.mark.parametrize(
+    ("dim", "v_dim", "options"),
+    [
+        (256, 256, {"is_causal": True, "align": "bottom_right"}),
+        pytest.param(72, 72, {}, marks=pytest.mark.sweep),
+        pytest.param(192, 128, {"window_size": (200, 100)}, marks=pytest.mark.sweep),
+        pytest.param(24, 24, {"softcap": 30.0}, marks=pytest.mark.sweep),
+    ],
+)
+def test_fp8_values_transposed_beforehand(device, monkeypatch, dim, v_dim, options):
+    monkeypatch.setattr(forward_plan, "_TRANSPOSED_READS", (0, 0))
+    q, k, _ = (t.to(FP8) for t in make(device, 140, 331, dim, heads=(4, 2), batch=2))
+    v = random(2, 340, 2, v_dim, dtype=FP8, device=device).transpose(1, 2)[:, :, :331]
+    ours = tlx.ops.attention(q, k, v, **options)
+    exact = tlx.ops.attention(q.half(), k.half(), v.half(), **options).double()
+    assert relative_error(ours, exact) < 0.03
+
+
+@pytest.mark.parametrize(("length", "consumers"), [(128, 2), (1024, 4), (16384, 3)])
+def test_the_consumers_fit_the_tiles_to_the_length(monkeypatch, length, consumers):
+    shape = 16384 // length, 32, length, 64
+    _, config = kernels_and_config(monkeypatch, shape, torch.bfloat16)
+    assert config.consumers == (4 if consumers == 3 and DOTS_COPY_REGISTERS else consumers)
+
+
+@pytest.mark.parametrize("dim", [64, pytest.param(24, marks=pytest.mark.sweep)])
+def test_three_consumers(device, dim):
+    heads = 2 if device == "cpu" else 66  # One wave of tiles of 192 queries.
+    q, k, v = make(device, 380, 630, dim, heads=(heads, heads))
+    k[:, 1, 300] *= 30
+    check_dense([q, k, v], gradients=False)
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("align", ["top_left", "bottom_right"])
+@pytest.mark.parametrize("lengths", [(330, 330), (150, 2100), (420, 100)], ids=str)
+def test_two_consumers_skip_blocks_at_the_widest_head_dim(device, lengths, align):
+    inputs = make(device, *lengths, 256, heads=(3, 3))
+    check_dense(inputs, gradients=False, is_causal=True, align=align)
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("length", [8192, 12288])
+@pytest.mark.parametrize("band", [(None, None), (None, 0), (128, 0)], ids=str)
+@pytest.mark.parametrize(
+    ("dtype", "dim"), [(torch.bfloat16, 64), (FP8, 64), (FP8, 128), (FP8, 256)], ids=str
+)
+def test_no_spills_on_a_whole_gpu(monkeypatch, dtype, dim, band, length):
+    for launch in kernels_and_config(monkeypatch, (1, 33, length, dim), dtype, band)[0]:
+        assert_compiles_cleanly(launch)

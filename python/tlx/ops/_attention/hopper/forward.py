@@ -130,11 +130,11 @@ def _consume(
     queue: WorkQueue,
     params: Params,
     scales: tl.tuple,
-    v_desc: tl.tensor_descriptor,
     CONFIG: tl.constexpr,
 ) -> None:
     me: tl.constexpr = tlx.async_task_replica_id()
-    V_DIM: tl.constexpr = v_desc.block_shape[-1]
+    v = pipes.v.buffers(0)
+    V_DIM: tl.constexpr = v.shape[0 if v.dtype.primitive_bitwidth == 8 else 1]
     if me == CONFIG.consumers - 1:
         mainloop.pass_turn(CONFIG)
     job = _job(queue, params, scales, first_number(), 0, CONFIG)
@@ -142,7 +142,7 @@ def _consume(
     goes_on = True
     while goes_on:
         mainloop.release_keys(pipes, item, job, job.last, CONFIG)
-        first = mainloop.first_block(scores, params, job, v_desc.dtype, CONFIG)
+        first = mainloop.first_block(scores, params, job, v.dtype, CONFIG)
         acc, p, rows, item = mainloop.later_blocks(
             q, first, pipes, item + 1, params, job, CONFIG, V_DIM
         )
@@ -221,7 +221,7 @@ def attention_forward(
                 own = staging[tlx.async_task_replica_id()]
                 output = Output(o_desc, own, lse, heads * CONFIG.heads, v_descale)
                 scales = (scale, q_descale, k_descale)
-                _consume(output, pipes, queue, params, scales, v_desc, CONFIG)
+                _consume(output, pipes, queue, params, scales, CONFIG)
         with tlx.async_task(num_warps=1):  # More would only repeat its instructions.
             produce((q_desc, k_desc, v_desc), pipes, queue, params, CONFIG)
         if CONFIG.raw_stages:

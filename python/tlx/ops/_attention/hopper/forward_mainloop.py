@@ -20,7 +20,8 @@ from tlx import language as tlx
 from tlx.ops._attention import features, masks
 from tlx.ops._attention.features import Site
 from tlx.ops._attention.hopper import forward_softmax as online
-from tlx.ops._attention.hopper.forward_producer import Pipes, as_operand
+from tlx.ops._attention.hopper.forward_fp8 import as_operand
+from tlx.ops._attention.hopper.forward_producer import Pipes
 from tlx.ops._attention.params import Params, WorkTile
 from tlx.ops._runtime.tiles import ROWS, strips
 
@@ -74,7 +75,7 @@ def release_keys(
 def start_output(p: tl.tensor, acc: tl.tensor, pipes: Pipes, item: tl.tensor) -> tl.tensor:
     """In flight: `acc` with block `item`, whose weights are `p`."""
     v = pipes.v.wait(item)
-    return tlx.async_dot(p, v if pipes.raw_v is None else tlx.local_trans(v), acc)
+    return tlx.async_dot(p, tlx.local_trans(v) if v.dtype.primitive_bitwidth == 8 else v, acc)
 
 
 @triton.jit

@@ -9,17 +9,26 @@ import triton.language as tl
 
 from tlx.host.version import SPILLS_EARLY
 from tlx.ops._attention.hopper.forward import attention_forward
+from tlx.ops._attention.hopper.forward_fp8 import plan_transpose
 from tlx.ops._attention.hopper.forward_producer import Config
 from tlx.ops._attention.hopper.tiling import queue_work, tiles_of
 from tlx.ops._attention.options import Options
 from tlx.ops._runtime.plan import Plan, TensorSpec
 from tlx.ops._runtime.registers import DOTS_COPY_REGISTERS, probes_take_registers
+from tlx.ops._runtime.symbolic import choice
 from tlx.ops._runtime.tiles import LOG2_E, ROWS
 
 _ROWS: int = ROWS.value
 _SHARED_BYTES = 225 << 10  # For tiles. The other 2 KB are for barriers and Triton's scratch.
 _TILE_REGISTERS = 192  # Of a consumer's 232 or 240. The rest hold statistics and addresses.
-_MAX_WASTE = 1 / 8  # About what four consumers gain over two.
+# At small head dims the exponentials take as long as the products, and more consumers hide more
+# of them. But they have no registers for hooks. Both are by the count of consumers.
+_TALL = {3: Config(3, 160, 128, 1, 2, 2, 32, False), 4: Config(4, 112, 64, 1, 2, 2, 32, False)}
+_SPEEDS = {2: 1, 3: 1.17, 4: 1.125}
+_NARROW_BAND = 256  # Keys. Blocks of 128 would mostly be masked.
+# How many queries must see each key to repay a kernel that transposes an 8-bit V beforehand: up to
+# head dim 128, and above.
+_TRANSPOSED_READS = 3072, 1536
 # Speculation's own steps slow each tile, and wide scores gain nothing from it. These many keys
 # repay it: at small head dims, at others, and at others under a mask.
 _SPECULATED_KEYS = 384, 1024, 2048
@@ -96,8 +105,33 @@ def _filled(config: Config, dims: Dims) -> Config:
 
 def _fills(heads: int, length: int, sharing: int, sms: int) -> bool:
     """Whether each multiprocessor gets a tile of four consumers, of which little is wasted."""
-    rows = 4 * _ROWS
-    return heads * length >= rows * sms and -length % (rows // sharing) <= _MAX_WASTE * length
+    rows, gain = 4 * _ROWS, _SPEEDS[4] - 1
+    return heads * length >= rows * sms and -length % (rows // sharing) <= gain * length
+
+
+@choice
+def _fastest_count(heads: int, length: int, keys: int, sharing: int, sms: int, *counts: int) -> int:
+    """Two consumers or one of the tall `counts`, by the busiest CTA's time without a mask."""
+
+    def time(consumers: int) -> float:
+        shared = math.gcd(sharing, consumers)
+        tiles = heads // shared * -(-length // (consumers // shared * _ROWS))
+        block_n = _TALL[consumers].block_n if consumers > 2 else 128
+        return -(-tiles // sms) * consumers * (keys + -keys % block_n) / _SPEEDS[consumers]
+
+    return min((2, *counts), key=time)
+
+
+def _repays_transpose(
+    q: TensorSpec, k: TensorSpec, dims: Dims, options: Options, reach: int
+) -> bool:
+    """Whether to transpose an 8-bit V beforehand. A query sees at most `reach` keys."""
+    if dims.size == 2 or options.cu_seqlens_q is not None or options.block_mask is not None:
+        return False
+    length, is_causal = q.shape[2], options.right is not None and options.left is None
+    if is_causal:
+        reach = reach - min(reach, length) // 2 if options.bottom_right else min(reach, length // 2)
+    return q.shape[1] * length * reach >= _TRANSPOSED_READS[dims.v > 128] * k.shape[1] * k.shape[2]
 
 
 def choose_config(q: TensorSpec, k: TensorSpec, dims: Dims, options: Options, sms: int) -> Config:
@@ -119,14 +153,18 @@ def choose_config(q: TensorSpec, k: TensorSpec, dims: Dims, options: Options, sm
     is_dense = is_lean and options.cu_seqlens_q is None
     is_bare = is_dense and options.softcap is None and options.left is None
     has_room = is_dense and not DOTS_COPY_REGISTERS and not probes_take_registers()
-    # At small head dims the exponentials take as long as the products, and four consumers hide
-    # more of them. But they have no registers for hooks, and their tall tiles must fill the GPU.
-    is_tall = is_small and is_bare and not (masked and probes_take_registers())
-    if is_tall and _fills(batch * heads, length, sharing, sms):
-        skips = masked and sharing < 4
-        config = Config(4, 112, 64, 1, 2, 2, 32, False, skips=skips, ping_pong=not skips)
+    consumers = 2
+    if is_small and is_bare and not masked:
+        counts = (4, 3) if has_room else (4,)
+        consumers = _fastest_count(batch * heads, length, reach, sharing, sms, *counts)
+    elif is_small and is_bare and not probes_take_registers():
+        consumers = 4 if _fills(batch * heads, length, sharing, sms) else 2
+    if consumers > 2:
+        config = _TALL[consumers]
     else:
         config = _widest(dims, options, options.has_light_mask(q, k))
+        if is_small and is_plain and options.left is not None and reach <= _NARROW_BAND:
+            config = config._replace(block_n=64)
         held = config._replace(q_in_registers=True)
         if has_room and is_bare and dims.size == 1 and config.block_n == 64:
             config = config._replace(block_n=128)  # With 64, rescaling outweighs all else.
@@ -135,7 +173,12 @@ def choose_config(q: TensorSpec, k: TensorSpec, dims: Dims, options: Options, sm
         needs_all = probes_take_registers() or (SPILLS_EARLY and options.cu_seqlens_q is not None)
         if is_plain and dims.registers(config) <= _TILE_REGISTERS and not needs_all:
             config = config._replace(registers=232)  # The producer then has 40, not 24.
-    config = _filled(config._replace(heads=math.gcd(sharing, config.consumers)), dims)
+    if _repays_transpose(q, k, dims, options, reach):
+        config = config._replace(raw_stages=0, k_stages=3)
+    # With blocks as narrow as a consumer is tall, those at other positions see other blocks.
+    if masked and is_bare and config.block_n == _ROWS and dims.size == 2 and sharing < consumers:
+        config = config._replace(skips=True, ping_pong=False)
+    config = _filled(config._replace(heads=math.gcd(sharing, consumers)), dims)
     if not is_lean or options.activation is not None:
         return config
     # Two consumers are bound by the chain from one step's dots to the next's, so what can is moved
@@ -170,12 +213,16 @@ def plan_forward(
     queue = queue_work(plan, options, (config.heads, block_m), lengths, out, lse=lse)
     options = options.with_block_lists(plan, q, k, (block_m, block_n))
     config = _with_band(config, options, *lengths)
+    if dims.size == 1 and not config.raw_stages:
+        values = plan_transpose(plan, v, dims.v).tiles(dims.v, block_n)
+    else:
+        values = tiles_of(v, options, block_n, dims.v)
     plan.launch(
         attention_forward,
         queue.pop("grid"),
         tiles_of(q, options, _ROWS, dims.qk),
         tiles_of(k, options, block_n, dims.qk),
-        tiles_of(v, options, block_n, dims.v),
+        values,
         tiles_of(out, options, _ROWS, config.store_n),
         *(lse, *options.descales()),
         **queue,

@@ -7,16 +7,11 @@ import triton.language as tl
 
 from tlx import language as tlx
 from tlx.ops._attention import masks
+from tlx.ops._attention.hopper.forward_fp8 import transpose_block
 from tlx.ops._attention.params import Params, WorkTile
 from tlx.ops._attention.varlen import coordinates
 from tlx.ops._attention.work_queue import WorkQueue, draw_number, first_number, tile_at
 from tlx.ops._runtime.tiles import ROWS
-
-# Written as one block, the second conversion merges its bytes with the first's at no cost.
-_PACK_FP8 = tl.constexpr(
-    "{ .reg .b16 low, high; cvt.rn.satfinite.e4m3x2.f32 low, $2, $1; "
-    "cvt.rn.satfinite.e4m3x2.f32 high, $4, $3; mov.b32 $0, {low, high}; }"
-)
 
 
 class Config(NamedTuple):
@@ -30,7 +25,7 @@ class Config(NamedTuple):
     v_stages: int
     store_n: int  # Columns of a staging buffer.
     q_in_registers: bool
-    raw_stages: int = 0  # Of an 8-bit V before its transpose; at most 2.
+    raw_stages: int = 0  # Of an 8-bit V that this kernel transposes; at most 2.
     heads: int = 1  # Query heads of one KV head that share a tile.
     speculates: bool = False
     ping_pong: bool = True  # Never with `skips`.
@@ -45,7 +40,7 @@ class Pipes(NamedTuple):
     q: tlx.Pipe
     k: tlx.Pipe
     v: tlx.Pipe
-    raw_v: Any  # None, unless V has 8 bits.
+    raw_v: Any  # None without `raw_stages`.
     is_last: Any  # Then two flags, by an item's parity: whether `raw_v` ends with it.
 
 
@@ -97,23 +92,6 @@ def _load_values(pipes: Pipes, item: tl.tensor, source: tl.tuple, IS_LAST: tl.co
 
 
 @triton.jit
-def as_operand(p: tl.tensor, dtype: tl.constexpr) -> tl.tensor:
-    """Weights as a dot takes them from registers.
-
-    Of 16 columns, a thread has two pairs as scores, but four neighbours as an 8-bit operand. So
-    the keys are reordered, here and in V, and no weight changes threads.
-    """
-    if dtype.primitive_bitwidth == 8:
-        fours = p.reshape(ROWS, p.shape[1] // 16, 2, 4, 2).permute(0, 1, 3, 2, 4)
-        # Joining puts them in neighbouring registers, as they are packed.
-        even, odd = fours.split()
-        p = tl.join(tl.join(*even.split()), tl.join(*odd.split())).reshape(p.shape)
-        return tl.inline_asm_elementwise(_PACK_FP8, "=r,r,r,r,r", [p], tl.float8e4nv, True, 4)
-    else:
-        return p.to(dtype)
-
-
-@triton.jit
 def produce(
     descs: tl.tuple, pipes: Pipes, queue: WorkQueue, params: Params, CONFIG: tl.constexpr
 ) -> None:
@@ -121,6 +99,7 @@ def produce(
     q_desc, k_desc, v_desc = descs
     # A single buffer that the dots read comes free only after the last tile's last scores.
     Q_IS_LATE: tl.constexpr = not CONFIG.q_in_registers and CONFIG.q_stages == 1
+    V_IS_TRANSPOSED: tl.constexpr = v_desc.dtype.primitive_bitwidth == 8 and not CONFIG.raw_stages
     number, step, item = first_number(), 0, 0
     v_at = (0,) * len(v_desc.block_shape)  # V runs one block behind K.
     while number < queue.count:
@@ -136,7 +115,7 @@ def produce(
                 _load_queries(q_desc, pipes.q, tile, step, CONFIG)
             if item > 0:
                 _load_values(pipes, item - 1, (v_desc, v_at), False)
-            v_at = k_at
+            v_at = (tile.batch, kv_head, 0, k_start) if V_IS_TRANSPOSED else k_at
             if Q_IS_LATE and index == last:
                 _load_queries(q_desc, pipes.q, tile, step, CONFIG)
             if index == tl.minimum(first + 1, last):  # Late, to balance; but before it is needed.
@@ -149,7 +128,7 @@ def produce(
 
 @triton.jit
 def transpose(pipes: Pipes) -> None:
-    """Hand each block of an 8-bit V on with its keys along the rows, in the order of `as_operand`.
+    """Hand each block of an 8-bit V on with its keys along the rows.
 
     It runs until the producer's flag, since following the tiles would take too many registers.
     """
@@ -157,9 +136,7 @@ def transpose(pipes: Pipes) -> None:
     while goes_on:
         raw = pipes.raw_v.wait(item)
         goes_on = tl.max(tlx.local_load(pipes.is_last[item % 2])) == 0
-        split = tlx.local_reshape(raw, (raw.shape[0] // 16, 2, 4, 2, raw.shape[1]))
-        reordered = tlx.local_reshape(tlx.local_trans(split, (0, 2, 1, 3, 4)), raw.shape)
-        tlx.local_transpose(pipes.v.acquire(item), reordered)
+        transpose_block(pipes.v.acquire(item), raw)
         pipes.raw_v.release(item)
         pipes.v.commit(item)
         item += 1

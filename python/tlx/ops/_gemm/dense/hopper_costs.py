@@ -131,7 +131,10 @@ def variants(
     """All that suit the operands' layouts. Unless it is 0, the product has a `few` rows."""
     found = []
     streaming = _streaming(few, needs.products) if few else ()
-    for config in *streaming, *_tilings(needs, is_shallow, k_major):
+    tilings = list(_tilings(needs, is_shallow, k_major))
+    if 0 < few <= 64:  # Narrow tiles would load more of A, most of it zeros, than of B.
+        tilings = [config for config in tilings if config.width * needs.products > 64]
+    for config in *streaming, *tilings:
         # A right operand whose rows run along the tile's takes whole swizzles.
         if k_major[not config.swapped] or config.width % 64 == 0:
             stages, cut = share_memory(config, needs)
@@ -179,6 +182,7 @@ def estimate(variant: Variant, parts: int, problem: Problem, needs: Footprint) -
     storing = min(rows, config.rows) * min(columns, config.width) * stored / _STORE_RATE
     summing = steps * step + variant.tile
     moved = batches * ((m + n * needs.products) * k * needs.itemsize + m * n * traffic)
+    moved += m * n * (parts - 1) * stored
     # Each tile's stores overlap the next one's steps. The last have nothing to hide them.
     time = (
         _overlapped(
