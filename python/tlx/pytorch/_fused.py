@@ -10,6 +10,7 @@ import torch
 from torch.fx import Node
 
 from tlx import ops
+from tlx.host.version import SPILLS_EARLY
 from tlx.ops import _flops
 from tlx.ops._gemm.dense import fused
 from tlx.ops._gemm.grouped import fused as grouped
@@ -25,12 +26,13 @@ Tensors = Sequence[torch.Tensor]
 
 
 @functools.cache
-def _epilogue(program: str, dtypes: str) -> Any:
-    return ops.Epilogue(jit_function(program), tuple(getattr(torch, n) for n in dtypes.split()))
+def _epilogue(program: str, dtypes: str, may_round: bool) -> Any:
+    out_dtypes = tuple(getattr(torch, name) for name in dtypes.split())
+    return ops.Epilogue(jit_function(program), out_dtypes, may_round=may_round)
 
 
 def _empty_results(a: torch.Tensor, bs: Tensors, *others: Any) -> list[torch.Tensor]:
-    *_, dtypes, joined = others
+    *_, dtypes, joined, _ = others
     shape = *a.shape[:-1], bs[0].shape[-1] * (2 if joined else 1)
     names = dtypes.split()[: 1 if joined else None]
     return [a.new_empty(shape, dtype=getattr(torch, name)) for name in names]
@@ -38,8 +40,8 @@ def _empty_results(a: torch.Tensor, bs: Tensors, *others: Any) -> list[torch.Ten
 
 def _run(a: torch.Tensor, bs: Tensors, offs: Any, inputs: Tensors, *others: Any) -> Tensors:
     """With `offs`, the rows are in groups. Only then may two outputs be `joined` side by side."""
-    program, dtypes, joined = others
-    key = _epilogue(program, dtypes).key
+    program, dtypes, joined, may_round = others
+    key = _epilogue(program, dtypes, may_round).key
     if offs is None:
         return fused.run(a, bs, inputs, [], key)
     results = _empty_results(a, bs, *others)
@@ -49,7 +51,7 @@ def _run(a: torch.Tensor, bs: Tensors, offs: Any, inputs: Tensors, *others: Any)
 
 _pointwise_matmul = transforms.define_op(
     "_pointwise_matmul(Tensor a, Tensor[] b, Tensor? offs, Tensor[] inputs, str program, "
-    "str dtypes, bool joined) -> Tensor[]",
+    "str dtypes, bool joined, bool may_round) -> Tensor[]",
     _run,
     _empty_results,
 )
@@ -131,7 +133,10 @@ class FusedProduct(Candidate):
         program, joined = _program(region, bool(plain.bias)), bool(region.join)
         dtypes = " ".join(type_name(value(node)) for node in region.results * (1 + joined))
         operands = plain.a, bs, plain.offs, inputs
-        call = build.call(_pointwise_matmul, *operands, program, dtypes, joined)
+        # The graph rounds the product too, unless it first adds a bias. Only long epilogues gain.
+        is_long = len(bs) + len(region.results) > 2
+        may_round = is_long and not (plain.bias or plain.offs or SPILLS_EARLY)
+        call = build.call(_pointwise_matmul, *operands, program, dtypes, joined, may_round)
         changes = {}
         for index, old in enumerate(region.results):
             result = build.result(call, index)

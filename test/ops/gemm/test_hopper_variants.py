@@ -5,6 +5,8 @@ import itertools
 import pytest
 import tlx
 import torch
+import triton
+import triton.language as tl
 from tlx.ops._gemm.dense import hopper, hopper_costs
 from tlx.ops._gemm.dense.fused import launch_fused_matmul
 from tlx.ops._gemm.dense.hopper_configs import Config, Footprint
@@ -57,6 +59,29 @@ def test_a_deferred_epilogue_is_exact(device, name, monkeypatch):
     """The products are small integers, which rounding leaves as they are."""
     monkeypatch.setattr(VARIANTS[name][2], "may_round", True)
     test_a_variant_is_exact(device, name, monkeypatch)
+
+
+@triton.jit
+def _gate_gradients(grad, gate, up):
+    share = 1 / (1 + tl.exp(-gate))
+    return grad * up * share * (1 + gate * (1 - share)), grad * gate * share
+
+
+@pytest.mark.parametrize("swapped", [False, pytest.param(True, marks=pytest.mark.sweep)])
+def test_a_long_deferred_epilogue_keeps_the_accumulators_layout(device, swapped, monkeypatch):
+    """A change of layout would take shared memory that the pipe has."""
+    monkeypatch.setattr(hopper, "choose_config", lambda *_: (Config(2, 256, swapped=swapped), 1))
+    epilogue = tlx.ops.Epilogue(_gate_gradients, (None, None), may_round=True)
+    a, b, gate, up = (checks.random(264, 264, dtype=torch.float16, device=device) for _ in range(4))
+    with without_replay():
+        ours = tlx.ops.fused_matmul(a, b, epilogue, gate, up)
+    leaves = [each.float().requires_grad_() for each in (gate, up)]
+    out = torch.nn.functional.silu(leaves[0]) * leaves[1]
+    exact = torch.autograd.grad(out, leaves, a.float() @ b.float())
+    torch.testing.assert_close([each.float() for each in ours], exact, rtol=4e-3, atol=4e-3)
+    given = a, epilogue.key, 1, (), (), b, gate, up
+    (launch,) = checks.launches_of(launch_fused_matmul, *given)
+    assert launch.compile().report.shared_bytes <= TARGETS["sm90"].shared_bytes
 
 
 @pytest.mark.gpu

@@ -76,8 +76,14 @@ def problem(step: Step, dtype: torch.dtype, device: str) -> Problem:
         return functools.partial(attend, q, *(pools if has_pages else dense))
 
     def reference() -> Sequence[torch.Tensor]:
-        k, v = (cache[-1, : step.lengths[-1], -1].float() for cache in dense)
-        return [exact(q[-1, :, -1].float(), k, v, causal)]
+        """All heads of the last sequence: the error of one head's row is too noisy to compare."""
+        k, v = (cache[-1, : step.lengths[-1]].float() for cache in dense)
+        group = step.heads // step.kv_heads
+        heads = [
+            exact(q[-1, :, head].float(), k[:, head // group], v[:, head // group], causal)
+            for head in range(step.heads)
+        ]
+        return [torch.stack(heads, 1)]
 
     own = {"cache_seqlens": lengths, "page_table": table, "is_causal": causal}
     contenders = {"tlx": functools.partial(heads_first, ops.attention_decode, pools, **own)}
@@ -86,7 +92,7 @@ def problem(step: Step, dtype: torch.dtype, device: str) -> Problem:
         for name in ("cudnn", "flash"):
             attend = sdpa(getattr(SDPBackend, f"{name.upper()}_ATTENTION"), False)
             contenders[name] = functools.partial(heads_first, attend, dense)
-    return Problem(contenders, reference, lambda out: out[-1, :, -1])
+    return Problem(contenders, reference, lambda out: out[-1])
 
 
 def cases(dtype: torch.dtype) -> Iterator[Case]:

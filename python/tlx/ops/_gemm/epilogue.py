@@ -215,6 +215,7 @@ class Fusion:
     numbers: tuple[Any, ...]
     outputs: tuple[Output, ...]
     may_round: bool = False  # Whether the products may be rounded to the operands' type first.
+    is_short: bool = False  # Whether the function is known to need next to no registers.
 
     @property
     def results(self) -> tuple[TensorSpec, ...]:

@@ -200,6 +200,18 @@ def _read_vector(
 
 
 @triton.jit
+def _as_accumulated(strip: tl.tensor, CUT: Strips) -> tl.tensor:
+    """`strip` in the accumulator's layout, which Triton cannot infer in a deferred epilogue."""
+    ROW: tl.constexpr = 1 if CUT.swapped else CUT.width
+    COLUMN: tl.constexpr = ROWS if CUT.swapped else 1
+    layout: tl.constexpr = tlx.layout(
+        shape=((4, 8, 4), (2, 2, CUT.width // 8)),
+        stride=((2 * COLUMN, ROW, 16 * ROW), (COLUMN, 8 * ROW, 8 * COLUMN)),
+    )
+    return tlx.require_layout(strip, layout)
+
+
+@triton.jit
 def _read_inputs(
     epilogue: EpilogueArgs,
     buffers: Buffers,
@@ -213,6 +225,8 @@ def _read_inputs(
         item = turn * (CUT.blocks * CUT.across) + STRIP
         tiles = [tlx.local_load(tile) for tile in as_tuple(buffers.fetched.wait(item))]
         buffers.fetched.release(item)
+        if CUT.deferred:
+            tiles = [_as_accumulated(tile, CUT) for tile in tiles]
     values: tl.tuple = ()
     for number in tl.static_range(len(loaded)):
         if epilogue.inputs[number].by_row and epilogue.inputs[number].by_column:
@@ -263,7 +277,7 @@ def _unpacked(words: tl.tensor, CUT: Strips) -> tl.tensor:
     words = tl.inline_asm_elementwise("mov.b32 $0, $1;", "=r,r", (words,), tl.uint32, False, 1)
     pairs = tl.join(words.to(tl.uint16), (words >> 16).to(tl.uint16)).to(CUT.dtype, bitcast=True)
     strip = pairs.to(tl.float32).reshape(ROWS, CUT.width)
-    return strip.T if CUT.swapped else strip
+    return _as_accumulated(strip.T if CUT.swapped else strip, CUT)
 
 
 @triton.jit

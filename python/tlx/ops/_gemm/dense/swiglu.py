@@ -57,7 +57,8 @@ class _Products:
         shape = op.product_shape(a, bs[0])
         fusion = plan_epilogue(self._plan, function, shape, [a.dtype] * outputs, inputs)
         # Rounding before the last sum would add to the error of the result.
-        self._body(self._plan, a, bs, replace(fusion, may_round=function is not _plus))
+        fusion = replace(fusion, may_round=function is not _plus, is_short=True)
+        self._body(self._plan, a, bs, fusion)
         return [result.view(shape, result.strides) for result in fusion.results]
 
 
