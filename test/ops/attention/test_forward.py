@@ -3,7 +3,7 @@
 import pytest
 import tlx
 import torch
-from tlx.ops._attention.hopper import forward_plan
+from tlx.ops._attention.hopper import forward_plan, tiling
 from tlx.ops._attention.op import launch_forward, launch_varlen
 from tlx.ops._runtime.registers import DOTS_COPY_REGISTERS
 
@@ -245,3 +245,9 @@ def test_two_consumers_skip_blocks_at_the_widest_head_dim(device, lengths, align
 def test_no_spills_on_a_whole_gpu(monkeypatch, dtype, dim, band, length):
     for launch in kernels_and_config(monkeypatch, (1, 33, length, dim), dtype, band)[0]:
         assert_compiles_cleanly(launch)
+
+
+@pytest.mark.parametrize(("heads", "tiles", "reach"), [(16, 128, 32), (32, 64, 8), (28, 86, 32)])
+def test_a_windows_short_tiles_are_shared_out(heads, tiles, reach):
+    section = tiling.section_under_window(132, tiles, heads, reach)
+    assert tiling.busiest_share(132, tiles, heads, reach, section) < 1.06

@@ -25,7 +25,8 @@ _TILE_REGISTERS = 192  # Of a consumer's 232 or 240. The rest hold statistics an
 # of them. But they have no registers for hooks. Both are by the count of consumers.
 _TALL = {3: Config(3, 160, 128, 1, 2, 2, 32, False), 4: Config(4, 112, 64, 1, 2, 2, 32, False)}
 _SPEEDS = {2: 1, 3: 1.17, 4: 1.125}
-_NARROW_BAND = 256  # Keys. Blocks of 128 would mostly be masked.
+# In a band of so few keys, blocks of 128 would mostly be masked: at small head dims, and at others.
+_NARROW_BAND = 512, 256
 # How many queries must see each key to repay a kernel that transposes an 8-bit V beforehand: up to
 # head dim 128, and above.
 _TRANSPOSED_READS = 3072, 1536
@@ -163,7 +164,8 @@ def choose_config(q: TensorSpec, k: TensorSpec, dims: Dims, options: Options, sm
         config = _TALL[consumers]
     else:
         config = _widest(dims, options, options.has_light_mask(q, k))
-        if is_small and is_plain and options.left is not None and reach <= _NARROW_BAND:
+        is_narrow = options.left is not None and reach <= _NARROW_BAND[not is_small]
+        if is_narrow and is_plain and dims.size == 2 and config.block_n == 128:
             config = config._replace(block_n=64)
         held = config._replace(q_in_registers=True)
         if has_room and is_bare and dims.size == 1 and config.block_n == 64:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from triton.tools.ragged_tma import create_ragged_descriptor
 from triton.tools.tensor_descriptor import TensorDescriptor
@@ -12,6 +14,7 @@ from tlx.ops._attention.options import Options
 from tlx.ops._attention.varlen import list_owners
 from tlx.ops._attention.work_queue import ENTRY, SORTED, list_work
 from tlx.ops._runtime.plan import Plan, TensorSpec
+from tlx.ops._runtime.symbolic import choice
 
 
 def tiles_of(spec: TensorSpec, options: Options, rows: int, columns: int) -> TensorDescriptor:
@@ -32,6 +35,44 @@ def _section(ctas: int, tiles: int, batch_heads: int) -> int:
     # Two waves of tiles balance, as one goes forwards and one backwards. More would push the
     # section's operands out of L2.
     return min(max(1, round(2 * ctas / tiles)), batch_heads)
+
+
+def busiest_share(ctas: int, tiles: int, batch_heads: int, reach: int, section: int) -> float:
+    """The busiest CTA's work over the mean, in `tile_scheduler`'s order under a causal window.
+
+    The window is `reach` tiles long.
+    """
+    number = np.arange(batch_heads * tiles)
+    first_head = number // (section * tiles) * section
+    tile = (number - first_head * tiles) // np.minimum(section, batch_heads - first_head)
+    tile = np.where((batch_heads - 1 - first_head) // section % 2, tile, tiles - 1 - tile)
+    cta = np.where(number // ctas % 2, ctas - 1 - number % ctas, number % ctas)
+    work = np.bincount(cta, np.minimum(tile, reach) + 1.5)
+    return float(work.max() / work.mean())
+
+
+@choice
+def section_under_window(ctas: int, tiles: int, batch_heads: int, reach: int) -> int:
+    """A window leaves few short tiles, which the usual section may give to the same CTAs each time.
+
+    It also needs less of each head in L2, so a section may be larger if that evens out the work.
+    """
+    usual = _section(ctas, tiles, batch_heads)
+    sizes = {min(max(1, usual * halves // 2), batch_heads) for halves in range(7)}
+
+    def cost(section: int) -> float:
+        crowding = 1 + 0.01 * abs(section / usual - 1)
+        return busiest_share(ctas, tiles, batch_heads, reach, section) * crowding
+
+    return min(sorted(sizes), key=cost)
+
+
+@choice
+def _ctas_out_of_step(sms: int, tiles: int, batch_heads: int) -> int:
+    """If each head's last tile is ragged: CTAs that take turns at those, in as few waves."""
+    count = batch_heads * tiles
+    fewest = -(-count // -(-count // sms))
+    return next((ctas for ctas in range(sms, fewest - 1, -1) if math.gcd(ctas, tiles) == 1), sms)
 
 
 def list_tiles(
@@ -80,7 +121,12 @@ def queue_work(
     heads, block, ctas = all_heads // tile[0] * splits, tile[1], plan.sms
     if options.cu_seqlens_q is None:
         tiles, work = -(-length // block), None
-        section = _section(ctas, tiles, batch * heads)
+        if not of_keys and options.right is None and length % block:
+            ctas = _ctas_out_of_step(ctas, tiles, batch * heads)
+        if of_keys or options.left is None or options.right is None or options.left >= length:
+            section = _section(ctas, tiles, batch * heads)
+        else:
+            section = section_under_window(ctas, tiles, batch * heads, -(-options.left // block))
     else:
         work = list_tiles(plan, options, heads, block, lengths, results, lse, of_keys)
         tiles, section = length // block + options.cu_seqlens_q.shape[0] - 1, 1

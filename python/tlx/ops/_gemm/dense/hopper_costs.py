@@ -51,6 +51,8 @@ _LIGHT = (
     Config(1, 96, block_k=128),
     Config(2, 160),
 )
+# Splitting K takes another kernel to compile. Of the other widths only this one is worth it.
+_SPLIT_TOO = Config(2, 160, swapped=True)
 
 
 class Problem(NamedTuple):
@@ -92,7 +94,7 @@ def _tilings(needs: Footprint, is_shallow: bool, k_major: tuple[bool, bool]) -> 
     products = needs.products
     shapes = [(consumers, width, False) for consumers in (2, 1) for width in (256, 192, 128)]
     # The rows of A are the size that varies, so they get the finer steps.
-    shapes += [(2, 224, False), (2, 224, True), (2, 192, True), (2, 160, True), (1, 160, True)]
+    shapes += [(2, 224, False), (2, 224, True), (2, 192, True), (2, 160, True)]
     for consumers, width, swapped in shapes:
         if width % (32 * products) == 0:
             yield Config(consumers, width // products, swapped=swapped)
@@ -198,7 +200,8 @@ def estimate(variant: Variant, parts: int, problem: Problem, needs: Footprint) -
 
 def _parts(config: Config, problem: Problem) -> set[int]:
     """The parts of K for a second kernel that are worth a look: one, and what fills some waves."""
-    if problem.batches * config.splits * config.cluster > 1 or config.width & (config.width - 1):
+    is_rare = config.width & (config.width - 1) and config != _SPLIT_TOO
+    if problem.batches * config.splits * config.cluster > 1 or is_rare:
         return {1}
     tiles = config.tiles(*_extents(config, problem))
     filling = max(1, min(problem.sms // tiles, problem.k // (2 * config.block_k), _MAX_PARTS))
