@@ -6,7 +6,7 @@ import functools
 import itertools
 from typing import NamedTuple
 
-from tlx.host.version import SPILLS_EARLY
+from tlx.host.version import PACKS_LOOSELY, SPILLS_EARLY
 from tlx.ops._attention import mods
 from tlx.ops._attention.hopper import dq, statistics
 from tlx.ops._attention.hopper.backward import (
@@ -43,6 +43,7 @@ _STAGES = ((2, 3, 3), (2, 3, 2), (2, 2, 2), (1, 3, 3), (1, 3, 2), (1, 2, 2), (1,
 # each thread's, and the other warps have none to spare.
 _REGISTERS, _PROBED_REGISTERS = (240, 212), (232, 184)
 _OTHER_BYTES = 1024  # Of shared memory, for barriers and the tasks' arguments.
+_LOOSE_BYTES = 8192
 # A CTA's items take this much longer where tiles miss each other's Q, dO and dQ in L2: if it has
 # more than two heads, or two whose bytes pass the limit.
 _MISSES, _CACHED_BYTES = 1.17, 9 << 20
@@ -155,7 +156,8 @@ def choose_tiles(plan: Plan, q: TensorSpec, v: TensorSpec, options: Options) -> 
     tallest = 128 if queries >= (_SHORT if width <= 64 else _LONG) else 64
     if options.chunk is not None and width > 64:  # Blocks of 80 leave its bounds no registers.
         tallest = 64
-    limits = plan.target.shared_bytes, probes_take_registers()
+    lost = _LOOSE_BYTES if PACKS_LOOSELY and width == 128 else 0
+    limits = plan.target.shared_bytes - lost, probes_take_registers()
     tiles = _fitting_tiles(width, padded_width(v), tallest, hooks, *limits)
     if DOTS_COPY_REGISTERS and width == 192 and not tiles.with_dv:
         masks = MASKS_BEFORE_DP.value  # Under the masks, ptxas would add a wait of its own for dP.
