@@ -23,7 +23,7 @@ def _installed() -> tuple[int, int]:
 
 
 TRITON = _installed()
-# Triton 3.8 lays out attention's backward kernel in 8 KB more of shared memory than the others do.
+# Under 3.8, attention's backward kernel takes 8 KB more shared memory if its blocks are in pieces.
 PACKS_LOOSELY = TRITON == (3, 8)
 # From 3.9 on, Triton copies a dot's operand in registers: one that stays live takes twice the room.
 DOTS_COPY_REGISTERS = TRITON >= (3, 9)

@@ -84,7 +84,8 @@ def _registers(tiles: Tiles, width: int, v_width: int) -> float:
 def _shared_bytes(tiles: Tiles, width: int, v_width: int) -> int:
     block_m, (k, q, do) = tiles.block_m, tiles.stages
     halves = _KEYS * (k * width + v_width + 2 * block_m) + block_m * (q * width + do * v_width)
-    return int(2 * halves + 4 * (block_m * width + q * statistics.stats_size.fn(block_m)))
+    lost = _LOOSE_BYTES if PACKS_LOOSELY and block_m & (block_m - 1) else 0
+    return int(2 * halves + 4 * (block_m * width + q * statistics.stats_size.fn(block_m))) + lost
 
 
 @functools.cache
@@ -156,10 +157,10 @@ def choose_tiles(plan: Plan, q: TensorSpec, v: TensorSpec, options: Options) -> 
     tallest = 128 if queries >= (_SHORT if width <= 64 else _LONG) else 64
     if options.chunk is not None and width > 64:  # Blocks of 80 leave its bounds no registers.
         tallest = 64
-    lost = _LOOSE_BYTES if PACKS_LOOSELY and width == 128 else 0
-    limits = plan.target.shared_bytes - lost, probes_take_registers()
+    limits = plan.target.shared_bytes, probes_take_registers()
     tiles = _fitting_tiles(width, padded_width(v), tallest, hooks, *limits)
-    if DOTS_COPY_REGISTERS and width == 192 and not tiles.with_dv:
+    is_wide = (DOTS_COPY_REGISTERS or PACKS_LOOSELY) and width == 192 and not tiles.with_dv
+    if is_wide or (PACKS_LOOSELY and tiles.block_m == 80):
         masks = MASKS_BEFORE_DP.value  # Under the masks, ptxas would add a wait of its own for dP.
     only_drops = options.dropout_p is not None and hooks == 1 and options.block_mask is None
     if SPILLS_EARLY and only_drops and (width, tiles.block_m) == (128, 64):
