@@ -43,7 +43,7 @@ _STAGES = ((2, 3, 3), (2, 3, 2), (2, 2, 2), (1, 3, 3), (1, 3, 2), (1, 2, 2), (1,
 # each thread's, and the other warps have none to spare.
 _REGISTERS, _PROBED_REGISTERS = (240, 212), (232, 184)
 _OTHER_BYTES = 1024  # Of shared memory, for barriers and the tasks' arguments.
-_LOOSE_BYTES = 8192
+_LOOSE_BYTES = 8192  # What `PACKS_LOOSELY` costs.
 # A CTA's items take this much longer where tiles miss each other's Q, dO and dQ in L2: if it has
 # more than two heads, or two whose bytes pass the limit.
 _MISSES, _CACHED_BYTES = 1.17, 9 << 20
