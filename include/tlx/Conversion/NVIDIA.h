@@ -32,6 +32,8 @@ public:
 
   /// The name of `value` in the text. The results are `$0`, `$1`, ...
   std::string operator[](Value value);
+  /// Likewise, where a number may stand if LLVM finds `value` to be one.
+  std::string orNumber(Value value);
   /// Adds a statement.
   Ptx &operator<<(const Twine &statement);
   /// A prefix that predicates a statement on `pred`; empty for a null one.
@@ -61,7 +63,7 @@ private:
   triton::Builder &b;
   Type result;
   int64_t results;
-  SmallVector<Value> initial, operands;
+  SmallVector<Value> initial, operands, numbers;
   std::string text;
   bool skips = false;
 };

@@ -140,8 +140,12 @@ Value HopperLowering::offsetAtUse(Value buffer) {
   if (!isa<DotOp, PiecedDotOp>(current))
     return buffer;
   Ptx opaque(b, b.getI32Type());
+  // From Triton 3.8, LLVM gives a zero offset the register of an accumulator's
+  // first zero. ptxas then waits for the dots in flight before it reads that.
+  std::string offset =
+      kernel.tritonRelease >= 8 ? opaque.orNumber(buffer) : opaque[buffer];
   if (!isConditional(current))
-    return (opaque << "mov.b32 $0, " + opaque[buffer]).emit();
+    return (opaque << "mov.b32 $0, " + offset).emit();
   // Where dots on two sides of a branch have a descriptor in common, ptxas
   // 12.8 and 12.9 compute it on one side only. So each adds another multiple
   // of a zero that ptxas cannot see: shared memory is smaller than 1 MB.
@@ -149,7 +153,7 @@ Value HopperLowering::offsetAtUse(Value buffer) {
   int64_t factor = (2 * conditionalOperands++ + 1) << 8;
   opaque << ".reg .b32 zero" << "mov.u32 zero, %dynamic_smem_size"
          << "shr.u32 zero, zero, 20"
-         << "mad.lo.u32 $0, zero, " + Twine(factor) + ", " + opaque[buffer];
+         << "mad.lo.u32 $0, zero, " + Twine(factor) + ", " + offset;
   return opaque.emit();
 }
 

@@ -19,6 +19,11 @@ std::string Ptx::operator[](Value value) {
   return "$" + std::to_string(position + results);
 }
 
+std::string Ptx::orNumber(Value value) {
+  numbers.push_back(value);
+  return (*this)[value];
+}
+
 Ptx &Ptx::operator<<(const Twine &statement) {
   text += (text.empty() ? "" : " ") + statement.str();
   if (!StringRef(text).ends_with(":"))
@@ -66,7 +71,8 @@ Value Ptx::build(bool pure) {
   if (result)
     constraints.append(results, "=" + constraintOf(result));
   for (Value operand : operands)
-    constraints.push_back(constraintOf(operand.getType()));
+    constraints.push_back(constraintOf(operand.getType()) +
+                          (llvm::is_contained(numbers, operand) ? "n" : ""));
   for (auto [number, value] : llvm::enumerate(initial)) {
     constraints.push_back(std::to_string(number));
     operands.push_back(value);

@@ -61,3 +61,21 @@ module attributes {tlx.triton = 7} {
 
 // expected-error @below {{run tlx-plan-storage before lowering}}
 %0 = tlx.alloc_barriers count 1 : !tlx.array<2 x !tlx.barrier>
+
+// -----
+
+// From Triton 3.8, the offset of a dot's operand may be a number in the text.
+// CHECK: module attributes {tlx.triton = 8
+// CHECK: "mov.b32 $0, $1;"{{.*}}"=r,rn,~{memory}"
+!tile = !tlx.buffer<64x64xf16>
+module attributes {tlx.triton = 8} {
+  "tt.func"() ({
+  ^entry(%i: i32, %a: tensor<64x64xf16>, %acc: tensor<64x64xf32>):
+    %true = "arith.constant"() <{value = true}> : () -> i1
+    %tiles = tlx.alloc : !tlx.array<2 x !tile>
+    %tile = tlx.view %tiles[%i] : !tlx.array<2 x !tile> -> !tile
+    %0 = tlx.dot %a, %tile, %acc use_acc %true if %true : tensor<64x64xf16>, !tile -> tensor<64x64xf32>
+    %1 = tlx.dot_wait 0, %0 : tensor<64x64xf32>
+    "tt.return"() : () -> ()
+  }) : () -> ()
+}
