@@ -23,8 +23,8 @@ def _installed() -> tuple[int, int]:
 
 
 TRITON = _installed()
-# Under 3.8, attention's backward kernel takes 8 KB more shared memory if its blocks are in pieces.
-PACKS_LOOSELY = TRITON == (3, 8)
+# 3.8 can view shared memory only as whole tiles, so arrays that overlap fill out their largest.
+VIEWS_WHOLE_TILES = TRITON == (3, 8)
 # From 3.9 on, Triton copies a dot's operand in registers: one that stays live takes twice the room.
 DOTS_COPY_REGISTERS = TRITON >= (3, 9)
 # It also gives Hopper's code to ptxas 13 with --regAllocOptLevel=2, which spills well before a task

@@ -6,7 +6,7 @@ import functools
 import itertools
 from typing import NamedTuple
 
-from tlx.host.version import PACKS_LOOSELY, SPILLS_EARLY
+from tlx.host.version import SPILLS_EARLY, TRITON, VIEWS_WHOLE_TILES
 from tlx.ops._attention import mods
 from tlx.ops._attention.hopper import dq, statistics
 from tlx.ops._attention.hopper.backward import (
@@ -43,7 +43,6 @@ _STAGES = ((2, 3, 3), (2, 3, 2), (2, 2, 2), (1, 3, 3), (1, 3, 2), (1, 2, 2), (1,
 # each thread's, and the other warps have none to spare.
 _REGISTERS, _PROBED_REGISTERS = (240, 212), (232, 184)
 _OTHER_BYTES = 1024  # Of shared memory, for barriers and the tasks' arguments.
-_LOOSE_BYTES = 8192  # What `PACKS_LOOSELY` costs.
 # A CTA's items take this much longer where tiles miss each other's Q, dO and dQ in L2: if it has
 # more than two heads, or two whose bytes pass the limit.
 _MISSES, _CACHED_BYTES = 1.17, 9 << 20
@@ -84,8 +83,7 @@ def _registers(tiles: Tiles, width: int, v_width: int) -> float:
 def _shared_bytes(tiles: Tiles, width: int, v_width: int) -> int:
     block_m, (k, q, do) = tiles.block_m, tiles.stages
     halves = _KEYS * (k * width + v_width + 2 * block_m) + block_m * (q * width + do * v_width)
-    lost = _LOOSE_BYTES if PACKS_LOOSELY and block_m & (block_m - 1) else 0
-    return int(2 * halves + 4 * (block_m * width + q * statistics.stats_size.fn(block_m))) + lost
+    return int(2 * halves + 4 * (block_m * width + q * statistics.stats_size.fn(block_m)))
 
 
 @functools.cache
@@ -159,13 +157,19 @@ def choose_tiles(plan: Plan, q: TensorSpec, v: TensorSpec, options: Options) -> 
         tallest = 64
     limits = plan.target.shared_bytes, probes_take_registers()
     tiles = _fitting_tiles(width, padded_width(v), tallest, hooks, *limits)
-    is_wide = (DOTS_COPY_REGISTERS or PACKS_LOOSELY) and width == 192 and not tiles.with_dv
-    if is_wide or (PACKS_LOOSELY and tiles.block_m == 80):
-        masks = MASKS_BEFORE_DP.value  # Under the masks, ptxas would add a wait of its own for dP.
     only_drops = options.dropout_p is not None and hooks == 1 and options.block_mask is None
     if SPILLS_EARLY and only_drops and (width, tiles.block_m) == (128, 64):
         tiles = tiles._replace(block_m=48)  # The hash's words would spill.
+    if TRITON == (3, 8) and (width, tiles.order, tiles.stages) == (192, LATE_DQ.value, (1, 3, 2)):
+        tiles = tiles._replace(stages=(1, 2, 2))  # There the count modulo 3 would spill.
     return tiles._replace(masks=masks)
+
+
+def strip_width(tiles: Tiles, width: int, v_width: int) -> int:
+    """The columns of dK and dV that leave at a time, through the buffers of dS."""
+    # The addresses of narrower strips take fewer registers, and they fill any such buffer.
+    is_narrow = tiles.order == LATE_DQ.value or (VIEWS_WHOLE_TILES and tiles.block_m % 32)
+    return min(width & -width, v_width & -v_width, 32 if is_narrow else 64)
 
 
 def tiles_for_dv(tiles: Tiles) -> Tiles:

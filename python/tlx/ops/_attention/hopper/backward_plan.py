@@ -8,11 +8,12 @@ import torch
 import triton.language as tl
 
 from tlx.ops._attention.hopper import statistics, sums
-from tlx.ops._attention.hopper.backward import LATE_DQ, Tiles, attention_backward
+from tlx.ops._attention.hopper.backward import Tiles, attention_backward
 from tlx.ops._attention.hopper.backward_config import (
     choose_sharing,
     choose_tiles,
     padded_width,
+    strip_width,
     tiles_for_dv,
 )
 from tlx.ops._attention.hopper.dq import CONSUMERS
@@ -95,8 +96,7 @@ def plan_backward(plan: Plan, *arguments: Any) -> None:
     if options.cu_seqlens_q is not None:
         order = list_tiles(plan, options, q.shape[1], block_m, lengths, launch_pdl=True)
     dq_sums = _allocate_sums(plan, dq, options.cu_seqlens_q, block_m, _SIDE)
-    # Results leave in strips. The addresses of narrower ones take fewer registers.
-    strip = min(width & -width, v_width & -v_width, 32 if tiles.order == LATE_DQ.value else 64)
+    strip = strip_width(tiles, width, v_width)
     planes = splits if deterministic else 1
     if splits == 1:
         split_sums, (dk_desc, dv_desc) = [], (tiles_of(t, options, _ROWS, strip) for t in (dk, dv))
