@@ -212,6 +212,13 @@ def test_code(dim, heads, stored):
         assert_compiles_cleanly(each)
 
 
+@pytest.mark.parametrize(("keys", "evicts_first"), [(4096, True), (65536, False)])
+def test_only_a_short_cache_is_evicted_first(keys, evicts_first):
+    q, cache = (torch.empty(4, 8, length, 128, dtype=HALF, device="meta") for length in (1, keys))
+    first, *_ = launches_of(launch_decode, q, cache, cache, q, None, *[None] * 5, True, 1.0)
+    assert ("evict_first" in first.compile().ir["ptx"]) == evicts_first
+
+
 Q, CACHE = torch.zeros(2, 4, 1, 64, dtype=HALF), torch.zeros(2, 2, 16, 64, dtype=HALF)
 NEW, LENGTHS = CACHE[:, :, :1].clone(), ints([1, 2])
 STRIDED = CACHE.mT.contiguous().mT

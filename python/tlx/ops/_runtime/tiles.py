@@ -7,6 +7,9 @@ from tlx import language as tlx
 
 ROWS = tl.constexpr(64)  # The height of one wgmma, and so of a consumer's part of a tile.
 LOG2_E = tl.constexpr(1.4426950408889634)
+# What is read only once is loaded with `evict_first`, up to so many bytes. That spares the rest of
+# L2, but lowers the rate of a longer stream by 5%.
+STREAMED_BYTES = 256 << 20
 
 
 @triton.jit

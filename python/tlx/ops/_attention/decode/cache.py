@@ -25,7 +25,7 @@ class Pages(NamedTuple):
     table_stride: Any
     count: Any
     SIZE: Any  # A `static` number of rows; or None, where each sequence has one page.
-    READ_ONCE: Any  # Whether L2 need not keep them for another tile.
+    STREAMS: Any  # Whether L2 should evict them first.
 
 
 class Lengths(NamedTuple):
@@ -169,7 +169,7 @@ def _copy(
     operands: tl.tuple, item: tl.tensor, pages: Pages, entries: tl.tuple, at: tl.tuple
 ) -> None:
     head, start = at
-    POLICY: tl.constexpr = "evict_first" if pages.READ_ONCE.held else ""
+    POLICY: tl.constexpr = "evict_first" if pages.STREAMS.held else ""
     BOX: tl.constexpr = operands[0].desc.block_shape[2]
     for which in tl.static_range(2):
         desc, pipe = operands[which].desc, operands[which].pipe

@@ -128,7 +128,7 @@ def attention_decode(
     q_descale: Broadcast,
     k_descale: Broadcast,
     v_descale: Broadcast,
-    READ_ONCE: tl.constexpr,
+    STREAMS: tl.constexpr,
     SCAN: tl.constexpr,
     HEAD_DIM: tl.constexpr,
     VALUE_DIM: tl.constexpr,
@@ -146,7 +146,7 @@ def attention_decode(
     if k_desc is not None:
         tlx.prefetch(k_desc, tensormap=True)
         tlx.prefetch(v_desc, tensormap=True)
-    pages = Pages(table, table_stride, page_count, PAGE_SIZE, READ_ONCE)
+    pages = Pages(table, table_stride, page_count, PAGE_SIZE, STREAMS)
     lengths = Lengths(cached, starts, appended, cu_seqlens_q)
     cache.prefetch_places(pages, lengths, batch, seqlen_k)
     TURNS: tl.constexpr = 2 if CLUSTER is None else 1

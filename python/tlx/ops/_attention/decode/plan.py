@@ -17,7 +17,7 @@ from tlx.ops._attention.params import Strided
 from tlx.ops._runtime.checks import check_counts
 from tlx.ops._runtime.plan import Plan, TensorSpec
 from tlx.ops._runtime.static import static
-from tlx.ops._runtime.tiles import LOG2_E
+from tlx.ops._runtime.tiles import LOG2_E, STREAMED_BYTES
 
 _MAX_QUERIES = 16  # Of a call of `attention` that decodes.
 _SHORT = 128  # Keys. Several queries on so few are short sequences, which the forward kernel suits.
@@ -108,10 +108,10 @@ def plan_decode(
     tiles = kv_heads * row_tiles
     count = (batch + (heads // kv_heads * seqlen_q // block_m if offsets else 0)) * tiles
     check_counts("attention_decode", blocks_of_keys=count * -(-capacity // block_n))
+    size = _reach(options, seqlen_q, capacity) * (head_dim + value_dim) * k.dtype.itemsize
     if cache.may_split and offsets:
         split = config.whole_tiles(tiles, plan.sms)._replace(second_kernel=True)
     elif cache.may_split:
-        size = _reach(options, seqlen_q, capacity) * (head_dim + value_dim) * k.dtype.itemsize
         split = config.choose_split(tiling, batch, tiles, size, bool(cache.lengths), plan.sms)
     else:
         split = config.whole_tiles(tiles, plan.sms)
@@ -141,6 +141,7 @@ def plan_decode(
         SCAN=config.choose_scan(batch) if offsets or (parts and cache.lengths) else None,
         launch_pdl=not options.loads_directly(),
     )
+    streams = (not offsets or rows <= block_m) and batch * kv_heads * size < STREAMED_BYTES
     box = block_n if entries == 1 else math.gcd(page_size, block_n)
     widths = zip((k, v), tiling.widths, strict=True)
     plan.launch(
@@ -158,7 +159,7 @@ def plan_decode(
         ROWS=tiling.rows,
         STAGES=tiling.stages,
         **dict(zip(("q_descale", "k_descale", "v_descale"), options.descales(), strict=True)),
-        READ_ONCE=static(not offsets or rows <= block_m),
+        STREAMS=static(bool(streams)),
         CLUSTER=split.cluster,
         ctas_per_cga=split.cluster and (1, split.cluster, 1),
     )
