@@ -3,8 +3,12 @@
 import pytest
 import tlx
 import torch
+import triton
+import triton.language as tl
 from tlx.ops._attention.hopper import forward_plan, tiling
 from tlx.ops._attention.op import launch_forward, launch_varlen
+from tlx.ops._attention.params import Hooks, Params
+from tlx.ops._attention.tile_scheduler import TileScheduler, numbered_tile, tile_number
 from tlx.ops._runtime.registers import DOTS_COPY_REGISTERS
 
 from ops.attention.reference import check_dense, make, reference
@@ -251,3 +255,19 @@ def test_no_spills_on_a_whole_gpu(monkeypatch, dtype, dim, band, length):
 def test_a_windows_short_tiles_are_shared_out(heads, tiles, reach):
     section = tiling.section_under_window(132, tiles, heads, reach)
     assert tiling.busiest_share(132, tiles, heads, reach, section) < 1.06
+
+
+@triton.jit
+def _add_up_work(work, heads, tiles, section, reach, hooks):
+    dense, params = TileScheduler(heads, heads, tiles, section), Params(1, 0, 0, reach, 0, hooks)
+    step, total = 0, 0.0
+    while tile_number(step) < heads * tiles:
+        total += tl.minimum(numbered_tile(dense, params, tile_number(step), 1).number, reach) + 1.5
+        step += 1
+    tl.store(work + tl.program_id(0), total)
+
+
+def test_the_busiest_share_follows_the_kernels_order(simulator):
+    work = torch.zeros(6)
+    _add_up_work[(6,)](work, 7, 11, 3, 4, Hooks())
+    assert tiling.busiest_share(6, 11, 7, 4, 3) == pytest.approx(float(work.max() / work.mean()))

@@ -20,6 +20,7 @@ def _covered(
 @triton.jit(do_not_specialize=["heads", "tiles", "width", "merged", *Params._fields])
 def list_blocks(
     lists: tl.tensor,
+    counter: tl.tensor,
     heads: tl.int32,
     tiles: tl.int32,
     width: tl.int32,
@@ -67,3 +68,4 @@ def list_blocks(
         count += tl.sum(listed)
     tl.store(row, tl.maximum(count, 1))
     tl.store(row + 1, 4 * last, count == 0)
+    tl.store(counter, 0, tl.program_id(0) == 0)

@@ -184,11 +184,12 @@ class Options(NamedTuple):
         merged = q.shape[1] // tiled.shape[1] if mask.states.strides[1] else 1
         tiles, width = -(-tiled.shape[2] // tile), 1 - (-other.shape[2] // step)
         lists = plan.buffer((batch, heads, tiles, width), torch.int32)
+        counter = plan.buffer((1,), torch.int32)
         hooks = Hooks(self.hooks().bottom_right, self.chunk, block_mask=mask)
         plan.launch(
             list_blocks,
             (batch * heads * tiles,),
-            *(lists, heads, tiles, width, merged),
+            *(lists, counter, heads, tiles, width, merged),
             **{**self.keywords(q, k), "hooks": hooks},
             TILE=tile,
             BLOCK=step,
@@ -196,7 +197,8 @@ class Options(NamedTuple):
         )
         is_within = self.block_queries % block[0] == 0 and self.block_keys % block[1] == 0
         exact = static(bool(is_within and merged == 1))
-        return self._replace(block_lists=BlockLists(_broadcast(lists, 4), static(tile), exact))
+        made = BlockLists(_broadcast(lists, 4), counter, static(tile), exact)
+        return self._replace(block_lists=made)
 
 
 def positive_scale(op: str, q: torch.Tensor, scale: float | None) -> tuple[torch.Tensor, float]:

@@ -47,6 +47,7 @@ class BlockLists(NamedTuple):
     """
 
     lists: Any  # A `Broadcast`: [batch, head, tile, entry]
+    counter: Any  # A zero, with which CTAs draw their tiles.
     TILE: Any
     EXACT: Any  # Whether no block has several states.
 

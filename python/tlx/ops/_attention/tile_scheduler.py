@@ -42,16 +42,17 @@ def numbered_tile(
     scheduler: TileScheduler, params: Params, number: tl.tensor, BLOCK: tl.constexpr
 ) -> WorkTile:
     """The tile that is `number` in the order of all heads' tiles."""
+    DRAWN: tl.constexpr = params.hooks.block_lists is not None
     batch_heads, heads, tiles, section = scheduler
     number = number.to(tl.uint32)
-    if params.right is None:
+    if params.right is None and not DRAWN:
         return _dense_tile(params, heads, number // tiles, number % tiles, BLOCK)
     else:
         first_head = number // (section * tiles) * section
         width = tl.minimum(section, batch_heads - first_head)
         within = number - first_head * tiles
-        # Tiles go by length: falling and rising in turn by section, and falling in the last.
-        falls = (batch_heads - 1 - first_head) // section % 2 == 0
+        # Tiles go by length. Dealt ones fall and rise in turn by section, and fall in the last.
+        falls = DRAWN or (batch_heads - 1 - first_head) // section % 2 == 0
         tile = tl.where(falls, tiles - 1 - within // width, within // width)
         return _dense_tile(params, heads, first_head + within % width, tile, BLOCK)
 

@@ -2,7 +2,7 @@
 
 Dense tiles are dealt out in `tile_scheduler`'s fixed order. A packed batch's lengths are known only
 on the GPU. There `list_work` writes its tiles down, those of the longest sequences first, and each
-CTA draws the next one as it ends its last.
+CTA draws the next one as it ends its last. Dense tiles under a block mask are drawn too.
 """
 
 from typing import Any, NamedTuple
@@ -27,8 +27,8 @@ class WorkQueue(NamedTuple):
 
     count: tl.tensor
     dense: TileScheduler
-    work: tl.tensor  # These two are None unless the batch is packed.
-    draws: Any  # `tlx.tile_scheduler(work + COUNTER, count, consumers)`.
+    work: tl.tensor  # None unless the batch is packed.
+    draws: Any  # A `tlx.tile_scheduler`, or None if the tiles are dealt out.
 
 
 @triton.jit
@@ -54,7 +54,8 @@ def draw_number(queue: WorkQueue, step: tl.tensor) -> tl.tensor:
         return tile_number(step + 1)
     else:
         number = queue.draws.fetch(step)
-        tlx.prefetch(queue.work + tl.minimum(number + 1, queue.count) * ENTRY, "L1")
+        if queue.work is not None:
+            tlx.prefetch(queue.work + tl.minimum(number + 1, queue.count) * ENTRY, "L1")
         return number
 
 

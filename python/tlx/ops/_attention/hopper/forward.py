@@ -212,7 +212,10 @@ def attention_forward(
     pipes = Pipes(queries, keys, values, raw_values, is_last)
     dense = TileScheduler(batch_heads, heads, tiles, section)
     count = count_work(dense, work)
-    draws = None if work is None else tlx.tile_scheduler(work + COUNTER, count, CONSUMERS)
+    if hooks.block_lists is None:
+        draws = None if work is None else tlx.tile_scheduler(work + COUNTER, count, CONSUMERS)
+    else:
+        draws = tlx.tile_scheduler(hooks.block_lists.counter, count, CONSUMERS)
     queue = WorkQueue(count, dense, work, draws)
     params = Params(group, seqlen_q, seqlen_k, left, right, hooks)
     with tlx.async_tasks():

@@ -157,13 +157,16 @@ def choose_config(q: TensorSpec, k: TensorSpec, dims: Dims, options: Options, sm
     consumers = 2
     if is_small and is_bare and not masked:
         counts = (4, 3) if has_room else (4,)
-        consumers = _fastest_count(batch * heads, length, reach, sharing, sms, *counts)
+        keys = reach + -reach % _ROWS  # In whole blocks, they are more often found in the cache.
+        consumers = _fastest_count(batch * heads, length, keys, sharing, sms, *counts)
     elif is_small and is_bare and not probes_take_registers():
         consumers = 4 if _fills(batch * heads, length, sharing, sms) else 2
     if consumers > 2:
         config = _TALL[consumers]
     else:
-        config = _widest(dims, options, options.has_light_mask(q, k))
+        # A mask that loads a tensor mostly cuts many blocks, and there outweighs small heads' dots.
+        is_light = options.has_light_mask(q, k) and not (is_small and options.captured)
+        config = _widest(dims, options, is_light)
         is_narrow = options.left is not None and reach <= _NARROW_BAND[not is_small]
         if is_narrow and is_plain and dims.size == 2 and config.block_n == 128:
             config = config._replace(block_n=64)
