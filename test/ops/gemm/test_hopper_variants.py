@@ -9,9 +9,10 @@ import triton
 import triton.language as tl
 from tlx.ops._gemm.dense import hopper, hopper_costs
 from tlx.ops._gemm.dense.fused import launch_fused_matmul
-from tlx.ops._gemm.dense.hopper_configs import Config, Footprint
-from tlx.ops._gemm.dense.hopper_costs import Problem, choose_config
+from tlx.ops._gemm.dense.hopper_configs import Config, Footprint, footprint
+from tlx.ops._gemm.dense.hopper_costs import Problem, Tail, choose_config, choose_tail
 from tlx.ops._gemm.dense.op import launch_matmul
+from tlx.ops._gemm.hopper_epilogue import Strips
 from tlx.targets import TARGETS
 
 from ops import checks
@@ -53,11 +54,22 @@ def test_a_variant_is_exact(device, name, monkeypatch):
         check(*arguments(device, epilogue, *sizes))
 
 
+@pytest.mark.parametrize(
+    ("epilogue", "batch", "layout"),
+    [(EVERYTHING, (), "tn"), pytest.param(GATE, (1,), "nt", marks=pytest.mark.sweep)],
+    ids=["everything", "gate"],
+)
+def test_a_split_tail_is_exact(device, epilogue, batch, layout, monkeypatch):
+    monkeypatch.setattr(hopper, "choose_tail", lambda *_: Tail(Config(2, 64), 128, 3))
+    with without_replay():
+        check(*arguments(device, epilogue, 201, 77, 328, batch, layout))
+
+
 @pytest.mark.sweep
 @pytest.mark.parametrize("name", ["held strips", "swapped pieces", "one step", "multicast"])
 def test_a_deferred_epilogue_is_exact(device, name, monkeypatch):
     """The products are small integers, which rounding leaves as they are."""
-    monkeypatch.setattr(VARIANTS[name][2], "may_round", True)
+    monkeypatch.setattr(hopper, "footprint", lambda *a: footprint(*a)._replace(deferred=True))
     test_a_variant_is_exact(device, name, monkeypatch)
 
 
@@ -70,6 +82,7 @@ def _gate_gradients(grad, gate, up):
 @pytest.mark.parametrize("swapped", [False, pytest.param(True, marks=pytest.mark.sweep)])
 def test_a_long_deferred_epilogue_keeps_the_accumulators_layout(device, swapped, monkeypatch):
     """A change of layout would take shared memory that the pipe has."""
+    monkeypatch.setattr(hopper, "footprint", lambda *a: footprint(*a)._replace(deferred=True))
     monkeypatch.setattr(hopper, "choose_config", lambda *_: (Config(2, 256, swapped=swapped), 1))
     epilogue = tlx.ops.Epilogue(_gate_gradients, (None, None), may_round=True)
     a, b, gate, up = (checks.random(264, 264, dtype=torch.float16, device=device) for _ in range(4))
@@ -84,8 +97,19 @@ def test_a_long_deferred_epilogue_keeps_the_accumulators_layout(device, swapped,
     assert launch.compile().report.shared_bytes <= TARGETS["sm90"].shared_bytes
 
 
+@pytest.mark.parametrize(("products", "deferred"), [(1, False), (2, True)])
+def test_only_an_epilogue_without_large_inputs_is_deferred(products, deferred):
+    function = _gate_gradients if products == 1 else GATE.function
+    epilogue = tlx.ops.Epilogue(function, (None,) * (3 - products), may_round=True)
+    a = torch.empty(4096, 4096, dtype=torch.bfloat16, device="meta")
+    given = a, epilogue.key, products, (), (), *[a] * (4 - products)
+    (launch,) = checks.launches_of(launch_fused_matmul, *given)
+    (cut,) = (each for each in launch.arguments if isinstance(each, Strips))
+    assert cut.deferred == deferred
+
+
 @pytest.mark.gpu
-@pytest.mark.parametrize(("m", "n", "k"), [(5, 1024, 8192), (256, 256, 32768)])
+@pytest.mark.parametrize(("m", "n", "k"), [(5, 1024, 8192), (256, 256, 32768), (3801, 1280, 9000)])
 def test_a_split_product_repeats_its_bits(device, m, n, k):
     a, b = (checks.random(rows, k, dtype=torch.bfloat16, device=device) for rows in (m, n))
     first = tlx.ops.matmul(a, b.T)
@@ -123,6 +147,25 @@ def test_the_cost_model_fills_the_gpu():
     assert (config.swapped, config.width, parts) == (True, 8, 1)
     config, parts = chosen(256, 256, 65536, "tn")
     assert 100 < config.tiles(256, 256) * parts <= 132
+
+
+def test_only_a_nearly_empty_last_wave_is_split():
+    def tail(m, n, k):
+        return choose_tail(Problem(m, n, k, 1, 132), LAYOUTS["tn"], PLAIN)
+
+    assert tail(3840, 1280, 16384) == Tail(Config(2, 256), 26 * 128, 6)
+    assert tail(4096, 2048, 16384) is tail(3840, 1280, 1024) is tail(16384, 4352, 16384) is None
+
+
+def test_neighbours_share_the_weights_of_a_swapped_product():
+    config, _ = chosen(276, 5120, 15360, "nn")
+    assert config.walks_across(276)
+    assert not config.walks_across(8192)
+
+
+def test_weights_much_larger_than_the_cache_are_not_evicted_first():
+    assert chosen(16, 8192, 8192)[0].streams
+    assert not chosen(16, 8192, 28672)[0].streams
 
 
 def test_one_layer_needs_few_kernels():

@@ -142,18 +142,22 @@ def _sum(pointers: tl.tensor, inside: tl.tensor, step: tl.tensor, splits: tl.ten
     return acc
 
 
-@triton.jit(do_not_specialize=["M", "splits"])
+@triton.jit(do_not_specialize=["top", "M", "splits"])
 def sum_parts_kernel(
     parts: tl.tuple,
     epilogue: EpilogueArgs,
+    top: tl.int32,
     M: tl.int32,
     N: tl.int32,
     splits: tl.int32,
 ) -> None:
-    """Apply the epilogue to the sums of `parts`, each a `padded` fp32 tensor [splits, M, N]."""
+    """Apply the epilogue to the sums of `parts`, each a `padded` fp32 tensor [splits, M, N].
+
+    They are the result's rows from `top` on.
+    """
     across, width = tl.cdiv(N, _SUM_COLUMNS), tl.cdiv(N, 4) * 4
     row, column = tl.program_id(0) // across * _SUM_ROWS, tl.program_id(0) % across * _SUM_COLUMNS
-    at = WorkTile(0, row, column, M, N, 0, 1)
+    at = WorkTile(0, top + row, column, top + M, N, 0, 1)
     rows, columns = (
         row + tl.arange(0, _SUM_ROWS)[:, None],
         column + tl.arange(0, _SUM_COLUMNS)[None, :],
@@ -172,8 +176,11 @@ def plan_parts(plan: Plan, splits: int, m: int, n: int, products: int = 1) -> Fu
 
 
 def plan_sum(plan: Plan, parts: Fusion, fusion: Fusion, n: int) -> None:
-    """Launch the kernel that adds up `parts` and applies `fusion`, under the end of the last."""
+    """Launch the kernel that adds up `parts` and applies `fusion`, under the end of the last.
+
+    `parts` are of the result's last rows.
+    """
     splits, m, _ = parts.results[0].shape
     grid = (count_tiles(m, n, _SUM_ROWS.value, _SUM_COLUMNS.value),)
-    arguments = parts.results, fusion.by_pointers(), m, n, splits
+    arguments = parts.results, fusion.by_pointers(), fusion.results[0].shape[-2] - m, m, n, splits
     plan.launch(sum_parts_kernel, grid, *arguments, launch_pdl=True)

@@ -31,7 +31,8 @@ class Epilogue:
             pair, and then the inputs. It returns one value for each output.
         out_dtypes: The type of each output. None is the operands' type.
         may_round: Whether the product may be rounded to the operands' type before the function
-            sees it, as in eager PyTorch. On Hopper the function then overlaps the next tile's MMAs.
+            sees it, as in eager PyTorch. On Hopper the function then overlaps the next tile's MMAs,
+            unless it has an input as large as the product.
 
     Attributes:
         key: Its name in the op `tlx::fused_matmul`, which follows from the source and the types.

@@ -15,7 +15,7 @@ import triton.language as tl
 from tlx import language as tlx
 from tlx.ops._gemm import hopper_epilogue, promotion, split_k
 from tlx.ops._gemm.dense.hopper_configs import Config, footprint, share_memory
-from tlx.ops._gemm.dense.hopper_costs import Problem, choose_config
+from tlx.ops._gemm.dense.hopper_costs import Problem, choose_config, choose_tail
 from tlx.ops._gemm.dense.operands import (
     Operand,
     is_transposed,
@@ -67,10 +67,11 @@ def _load_steps(
     POLICIES: tl.constexpr = _policies(
         CONFIG.streams, CONFIG.swapped, len(left.descs + right.descs), len(scales)
     )
+    row = tile.row if left.start is None else tile.row + left.start
     firsts = promotion.locate_scales(scales, tile, operands.buffers(0), CONFIG)
     for step in range(steps[0], steps[1]):
         k = (tile.first_step + step) * CONFIG.block_k
-        lefts = [(desc, offsets(desc, tile, tile.row, k, left.k_major)) for desc in left.descs]
+        lefts = [(desc, offsets(desc, tile, row, k, left.k_major)) for desc in left.descs]
         rights = [
             (desc, offsets(desc, tile, tile.column, k, right.k_major)) for desc in right.descs
         ]
@@ -302,13 +303,19 @@ def launch(
     run: Any = None,
     groups: Groups | None = None,
     scales: tuple[promotion.Scales, ...] = (),
+    top: int = 0,
 ) -> None:
-    """Add the kernel's launch. `batches`, `run` and `groups` are those of the `Schedule`."""
+    """Add the kernel's launch. `batches`, `run` and `groups` are those of the `Schedule`.
+
+    The product leaves out the `top` rows of A, which must not be swapped.
+    """
     (m, k), n = a.shape[-2:], bs[0].shape[-1]
     sides: list[Any] = [([a], False, m), (bs, True, n)]
     (lefts, left_is_b, m), (rights, right_is_b, n) = sides[::-1] if config.swapped else sides
     left = plan_operand(plan, lefts, left_is_b, config.rows, config.block_k)
     right = plan_operand(plan, rights, right_is_b, config.width, config.block_k, config.cluster)
+    if top:
+        left, m = left._replace(start=top), m - top
     needs = footprint(plan.target.shared_bytes, len(bs), a.dtype.itemsize, fusion, bool(scales))
     stages, cut = share_memory(config, needs)
     if cut.deferred:
@@ -322,11 +329,12 @@ def launch(
     if groups:
         left, right, epilogue = cut_into(groups, left, right, epilogue)
     ctas = config.cluster * config.splits
+    group = 1 if not groups and config.walks_across(n) else config.group(plan.sms)
     plan.launch(
         matmul_kernel,
         grid,
         *(left, right, scales[::-1] if config.swapped else scales, epilogue),
-        *(m, n, k, batches, run, groups, config.group(plan.sms)),
+        *(m, n, k, batches, run, groups, group),
         Config._make(map(tl.constexpr, config)),
         Strips._make(map(tl.constexpr, cut)),
         stages,
@@ -344,11 +352,16 @@ def plan_matmul(plan: Plan, a: TensorSpec, bs: Sequence[TensorSpec], fusion: Fus
     straddles = straddles_lines(a) or straddles_lines(bs[0])
     problem = Problem(m, n, k, 1 if batches is None else batches, plan.sms, straddles)
     needs = footprint(plan.target.shared_bytes, len(bs), a.dtype.itemsize, fusion)
-    config, parts = choose_config(problem, (not is_transposed(a), is_transposed(bs[0])), needs)
+    k_major = not is_transposed(a), is_transposed(bs[0])
+    if tail := choose_tail(problem, k_major, needs):
+        config, top, parts = tail
+        launch(plan, config, a.view((*a.shape[:-2], top, k), a.strides), bs, fusion, batches)
+    else:
+        (config, parts), top = choose_config(problem, k_major, needs), 0
     if parts == 1:
         return launch(plan, config, a, bs, fusion, batches)
     steps = -(-k // config.block_k)
     run = -(-steps // parts)
-    sums = split_k.plan_parts(plan, -(-steps // run), m, n, len(bs))
-    launch(plan, config, a, bs, sums, sums.results[0].shape[0], run)
+    sums = split_k.plan_parts(plan, -(-steps // run), m - top, n, len(bs))
+    launch(plan, config, a, bs, sums, sums.results[0].shape[0], run, top=top)
     split_k.plan_sum(plan, sums, fusion, n)

@@ -17,7 +17,6 @@ _ENOUGH_STAGES = 4  # Beyond these, the epilogue's inputs have the better claim.
 _BARRIER_BYTES = 512  # With what the tasks capture. The epilogue's own pipes take as much again.
 # That a consumer needs beside its accumulators and held strips.
 _LOOP_REGISTERS = 80 if SPILLS_EARLY else 32
-_TEMPORARIES = 16  # Of a function such as GELU's gradient.
 
 
 class Config(NamedTuple):
@@ -43,6 +42,14 @@ class Config(NamedTuple):
         """A consumer's."""
         return 232 if self.consumers < 3 else 160
 
+    def walks_across(self, columns: int) -> bool:
+        """Whether neighbouring CTAs share the left operand, of a result with so many `columns`.
+
+        Swapped, that is the weights. CTAs that are far apart would each read them from memory.
+        """
+        most = self.rows // 16 * self.width  # The taller a tile, the more its sharing saves.
+        return bool(self.swapped and self.cluster == 1 and columns <= most)
+
     def group(self, sms: int) -> int:
         """Rows of tiles that are walked together, so that a wave of CTAs covers about a square."""
         return max(1, round((sms * self.width / self.rows) ** 0.5 / 4)) * 4 // self.cluster
@@ -65,7 +72,6 @@ class Footprint(NamedTuple):
     column_bytes: int = 0
     byte_outputs: int = 0  # How many outputs are of single bytes, which take a register each.
     deferred: bool = False  # Whether the epilogue runs on rounded products, under the next tile.
-    temporaries: int = 0  # The registers that its arithmetic then takes.
 
 
 def footprint(
@@ -77,9 +83,9 @@ def footprint(
     by_column = sum(given.source.dtype.itemsize for given in vectors) - by_row
     sizes = fusion.output_bytes, fusion.input_bytes, by_row, by_column
     byte_outputs = sum(result.dtype.itemsize == 1 for result in fusion.results)
-    is_long = fusion.may_round and fusion.input_bytes and not fusion.is_short
-    deferral = fusion.may_round, _TEMPORARIES if is_long else 0
-    return Footprint(shared_bytes, products, itemsize, scaled, *sizes, byte_outputs, *deferral)
+    # Beside large inputs, a longer function leaves room to hold too few strips for any gain.
+    deferred = fusion.may_round and (fusion.is_short or not fusion.input_bytes)
+    return Footprint(shared_bytes, products, itemsize, scaled, *sizes, byte_outputs, deferred)
 
 
 def step_bytes(config: Config, needs: Footprint) -> tuple[int, int]:
@@ -105,7 +111,7 @@ def _held_strips(config: Config, needs: Footprint, width: int) -> int:
     sums = needs.products * config.blocks * config.width + config.promoted
     spare = config.registers - _LOOP_REGISTERS - 8 * bool(config.promoted) - sums // 2
     if needs.deferred:  # One strip's inputs and outputs are in registers beside them.
-        spare -= width * (needs.input_bytes + needs.output_bytes) // 16 + needs.temporaries
+        spare -= width * (needs.input_bytes + needs.output_bytes) // 16
         spare -= 16 * (config.consumers == 1)  # Its many buffers' addresses would spill.
         return max(0, spare * 8 // (width * needs.products * needs.itemsize))
     return max(0, spare * 8 // (width * (needs.output_bytes + 3 * needs.byte_outputs)))

@@ -13,46 +13,52 @@ from typing import NamedTuple
 from tlx.ops._gemm.dense.hopper_configs import Config, Footprint, share_memory, step_bytes
 from tlx.ops._gemm.hopper_epilogue import Strips
 from tlx.ops._runtime.symbolic import choice
+from tlx.ops._runtime.tiles import STREAMED_BYTES
 
-_FMAS = 3.75e6  # Of one multiprocessor's tensor cores,
-_SHARED_RATE = 475e3  # which read both operands from shared memory, beside TMA's writes.
-_STORE_RATE = 47e3  # Of one multiprocessor.
-_L2_RATE = 26e6  # Of all.
-_SHARING = 0.7  # The share that is saved of what two neighbours both load.
+_FMAS = 3.9e6  # Of one multiprocessor's tensor cores,
+_SHARED_RATE = 410e3  # which read both operands from shared memory, beside TMA's writes.
+_STORE_RATE = 60e3  # Of one multiprocessor.
+_L2_RATE = 22.6e6  # Of all.
+_SHARING = 0.61  # The share that is saved of what two neighbours both load.
 _STRADDLING = 3.0  # What rows across lines multiply those bytes by. Only multicast shares them.
-_MEMORY_RATE = 4e6
-_LINE = 0.46e-3  # For TMA to load 128 bytes,
-_EMPTY_LINE = 2.6e-3  # or to fill them with zeros, past the end of a matrix.
-_LATENCY = 0.29  # Of a load, which the pipe's other stages must cover.
-_ISSUE = 0.1  # For the producer to start a step's loads.
-_FILL_RATE = 5.9e6  # At which the first step arrives, before any dot can start.
+_MEMORY_RATE = 4.3e6
+_LINE = 0.36e-3  # For TMA to load 128 bytes,
+_EMPTY_LINE = 2e-3  # or to fill them with zeros, past the end of a matrix.
+_LATENCY = 0.245  # Of a load, which the pipe's other stages must cover.
+_ISSUE = 0.02  # For the producer to start a step's loads.
+_FILL_RATE = 19e6  # At which the first step arrives, before any dot can start.
 _TILE = 0.3  # What each tile adds to the time of its steps,
-_STRIP = 0.07  # what each strip of its epilogue does,
-_EXCHANGE = 1.0  # and what a split adds: in a cluster, or through a second kernel.
+_STRIP = 0.045  # what each strip of its epilogue does,
+_EXCHANGE = 0.8  # and what a split adds: in a cluster, or through a second kernel.
 _SECOND_KERNEL = 2.3
-_PARTS_RATE = 3.8e6  # At which that adds up the parts.
+_PARTS_RATE = 5e6  # At which that adds up the parts.
 _RARE = 1.03  # What a width that is no power of two, or a swap, must gain to be worth compiling.
 # The norms by which bounds combine, as none hides another fully.
 _IN_STEP = 4.7
-_WITH_L2 = 1.4
-_WITH_MEMORY = 2.3
+_WITH_L2 = 1.46
+_WITH_MEMORY = 2.5
 _WIDE_CLUSTERS = 0.9  # The share of the multiprocessors that clusters of four can occupy.
 _MIN_STAGES = 3
 _MAX_PARTS = 64
 _LONG_PART = 1024  # The least terms of a part, where the parts take several waves.
+_TAIL_PART = 512  # And where they are one wave after others,
+_FEW_WAVES = 3  # at most so many. After more, an idle multiprocessor gives its power to the rest.
 _STREAMED_ROWS = 1024  # Up to so many, the CTAs that need a tile of B load it at about one time.
 _DEEP = 4096  # The K from which a long product runs at the card's limit of power.
 
 # Variants for one product whose epilogue loads no tile. Some have no registers or buffers to spare.
 _LIGHT = (
     *(Config(2, width, swapped=True) for width in (96, 144, 176, 208, 240, 256)),
-    *(Config(2, width, blocks=2, swapped=True) for width in (96, 144, 160)),
+    *(Config(2, width, blocks=2, swapped=True) for width in (96, 112, 144, 160, 176)),
+    *(Config(1, width, swapped=True) for width in (144, 160)),
+    *(Config(1, width, swapped=True, block_k=128) for width in (48, 80)),
     Config(3, 192, swapped=True),
     Config(1, 96, block_k=128),
     Config(2, 160),
 )
-# Splitting K takes another kernel to compile. Of the other widths only this one is worth it.
-_SPLIT_TOO = Config(2, 160, swapped=True)
+# Splitting K takes another kernel to compile. Of the other widths only these are worth it.
+_SPLIT_TOO = tuple(Config(2, width, swapped=True) for width in (96, 160, 192))
+_TAILED = Config(2, 256), Config(2, 192)
 
 
 class Problem(NamedTuple):
@@ -91,8 +97,10 @@ def _variant(config: Config, needs: Footprint, stages: int, cut: Strips) -> Vari
 
 def _tilings(needs: Footprint, is_shallow: bool, k_major: tuple[bool, bool]) -> Iterator[Config]:
     """Those for any sizes. Each is a kernel to compile, so they are few."""
-    products = needs.products
+    products, is_light = needs.products, needs.products == 1 and not needs.input_bytes
     shapes = [(consumers, width, False) for consumers in (2, 1) for width in (256, 192, 128)]
+    if is_light and k_major[0]:  # One of the others is then as fast.
+        shapes.remove((2, 128, False))
     # The rows of A are the size that varies, so they get the finer steps.
     shapes += [(2, 224, False), (2, 224, True), (2, 192, True), (2, 160, True)]
     for consumers, width, swapped in shapes:
@@ -101,7 +109,7 @@ def _tilings(needs: Footprint, is_shallow: bool, k_major: tuple[bool, bool]) -> 
     yield from (Config(2, width // products, cluster=2) for width in (256, 128))
     for width in 64, 32:
         yield Config(1, width, block_k=128 // products)
-    if products == 1 and not needs.input_bytes:
+    if is_light:
         yield from _LIGHT
         if is_shallow and not any(k_major):
             yield Config(2, 256, block_k=32)
@@ -137,8 +145,9 @@ def variants(
     if 0 < few <= 64:  # Narrow tiles would load more of A, most of it zeros, than of B.
         tilings = [config for config in tilings if config.width * needs.products > 64]
     for config in *streaming, *tilings:
-        # A right operand whose rows run along the tile's takes whole swizzles.
-        if k_major[not config.swapped] or config.width % 64 == 0:
+        # A right operand whose rows run along the tile's takes whole swizzles. Only a wide tile
+        # repays those of 64 bytes.
+        if k_major[not config.swapped] or config.width % (32 if config.width > 128 else 64) == 0:
             stages, cut = share_memory(config, needs)
             if stages >= _MIN_STAGES:
                 found.append(_variant(config, needs, stages, cut))
@@ -163,8 +172,10 @@ def _step_time(variant: Variant, problem: Problem, ctas: float, waves: int, term
     zeros = below * left / min(waves, down) + beside * right / min(waves, across)
     zeros = max(zeros, (left + right) * (1 - problem.k / terms))
     loading = ((left + right - zeros) * _LINE + zeros * _EMPTY_LINE) / 128
-    # Neighbours take the next tile down, or with one row of tiles the next across.
-    shared = 0 if config.splits > 1 else left if down == 1 else right * (1 - down % 2 / down)
+    # Neighbours take the next tile down or the next across, and share an operand.
+    is_across = down == 1 or (across > 1 and config.walks_across(columns))
+    operand, line = (left, across) if is_across else (right, down)
+    shared = 0 if config.splits > 1 else operand * (1 - line % 2 / line)
     fetched = left + right - shared * _SHARING
     if problem.straddles:
         fetched = (left + right / config.cluster) * _STRADDLING
@@ -200,7 +211,7 @@ def estimate(variant: Variant, parts: int, problem: Problem, needs: Footprint) -
 
 def _parts(config: Config, problem: Problem) -> set[int]:
     """The parts of K for a second kernel that are worth a look: one, and what fills some waves."""
-    is_rare = config.width & (config.width - 1) and config != _SPLIT_TOO
+    is_rare = config.width & (config.width - 1) and config not in _SPLIT_TOO
     if problem.batches * config.splits * config.cluster > 1 or is_rare:
         return {1}
     tiles = config.tiles(*_extents(config, problem))
@@ -209,29 +220,50 @@ def _parts(config: Config, problem: Problem) -> set[int]:
     return {1, filling, *(parts for parts in longer if 1 < parts <= problem.k // _LONG_PART)}
 
 
-@choice
-def _choose(a_k_major: bool, b_k_major: bool, *numbers: int) -> tuple[Config, int]:
-    problem = Problem._make(numbers[: len(Problem._fields)])
-    needs, (m, n, k, batches, sms, straddles) = Footprint._make(numbers[len(problem) :]), problem
+def _options(
+    problem: Problem, k_major: tuple[bool, bool], needs: Footprint
+) -> list[tuple[float, int, Config, int]]:
+    """Each variant that can run, with its parts of K, after its time and its place in the list."""
+    m, k = problem.m, problem.k
     few = 96 if 64 < m <= 96 else 1 << (m - 1).bit_length() if m <= 128 else 0
-    options = [
+    return [
         (estimate(variant, parts, problem, needs) * variant.handicap, order, variant.config, parts)
-        for order, variant in enumerate(variants(few, k < 64, (a_k_major, b_k_major), needs))
+        for order, variant in enumerate(variants(few, k < 64, k_major, needs))
         if (variant.config.splits - 1) * variant.config.block_k < k
-        if variant.config.cluster == 1 or straddles
+        if variant.config.cluster == 1 or problem.straddles
         for parts in _parts(variant.config, problem)
     ]
-    if not options:
+
+
+def _packed(problem: Problem, k_major: tuple[bool, bool], needs: Footprint) -> tuple[int, ...]:
+    """The arguments of a `choice`."""
+    m, n, k, *others = problem
+    # No tile tells nearer sizes apart, and the rounded ones are more often found in the cache.
+    return *k_major, -(-m // 8) * 8, -(-n // 8) * 8, -(-k // 16) * 16, *others, *needs
+
+
+def _unpacked(numbers: tuple[int, ...]) -> tuple[Problem, tuple[bool, bool], Footprint]:
+    end = 2 + len(Problem._fields)
+    k_major = bool(numbers[0]), bool(numbers[1])
+    return Problem._make(numbers[2:end]), k_major, Footprint._make(numbers[end:])
+
+
+@choice
+def _choose(*numbers: int) -> tuple[Config, int]:
+    problem, k_major, needs = _unpacked(numbers)
+    if not (options := _options(problem, k_major, needs)):
         raise ValueError(
             f"tlx.ops.fused_matmul: the epilogue reads {needs.input_bytes} and writes "
             f"{needs.output_bytes} bytes for each element, which is too much for shared memory; "
             "use fewer or narrower inputs and outputs"
         )
-    config, parts = min(options)[2:]
-    if a_k_major and batches == 1 and m <= _STREAMED_ROWS:
-        config = config._replace(streams=True)
+    (config, parts), (m, n, k, batches, sms, _) = min(options)[2:], problem
+    streams = config.streams or (k_major[0] and batches == 1 and m <= _STREAMED_ROWS)
+    weights = needs.products * n * k * needs.itemsize
+    config = config._replace(streams=streams and weights < STREAMED_BYTES)
     # Over a long and deep product, multicast saves more power than its waits cost.
     is_long = config == Config(2, 256) and k >= _DEEP and config.tiles(m, n) * batches > 2 * sms
+    is_long &= not streams
     return config._replace(cluster=2) if is_long and config.tiles(m, 1) % 2 == 0 else config, parts
 
 
@@ -242,7 +274,38 @@ def choose_config(
 
     `k_major` says of A and B whether K is contiguous.
     """
-    m, n, k, *others = problem
-    # No tile tells nearer sizes apart, and the rounded ones are more often found in the cache.
-    rounded = -(-m // 8) * 8, -(-n // 8) * 8, -(-k // 16) * 16
-    return _choose(*k_major, *rounded, *others, *needs)
+    return _choose(*_packed(problem, k_major, needs))
+
+
+class Tail(NamedTuple):
+    """A product whose first `top` rows fill whole waves, and whose others are split along K."""
+
+    config: Config
+    top: int
+    parts: int
+
+
+@choice
+def _choose_tail(*numbers: int) -> Tail | None:
+    problem, k_major, needs = _unpacked(numbers)
+    (m, n, k, _, sms, _), best = problem, None
+    least = min(_options(problem, k_major, needs), default=(0,))[0] / _RARE
+    for variant in variants(0, False, k_major, needs):
+        config = variant.config
+        if config not in _TAILED or not 0 < (waves := config.tiles(m, n) // sms) <= _FEW_WAVES:
+            continue
+        top = waves * sms // config.tiles(1, n) * config.rows
+        parts = min(sms // config.tiles(m - top, n), k // _TAIL_PART) if 0 < top < m else 0
+        if parts > 1:
+            time = _SECOND_KERNEL + estimate(variant, 1, problem._replace(m=top), needs)
+            time += estimate(variant, parts, problem._replace(m=m - top), needs)
+            if time < least:
+                least, best = time, Tail(config, top, parts)
+    return best
+
+
+def choose_tail(problem: Problem, k_major: tuple[bool, bool], needs: Footprint) -> Tail | None:
+    """The split of a nearly empty last wave, if that beats `choose_config`. This is stream-K."""
+    if problem.k < _DEEP or problem.batches != 1 or problem.m <= _STREAMED_ROWS:
+        return None
+    return _choose_tail(*_packed(problem, k_major, needs))

@@ -17,6 +17,7 @@ class Operand(NamedTuple):
 
     descs: Any
     k_major: Any  # A constexpr: whether their rows run along K.
+    start: Any = None  # Unless None, where the product's first tile lies along M or N.
 
 
 @triton.jit
