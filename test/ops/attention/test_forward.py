@@ -258,10 +258,10 @@ def test_a_windows_short_tiles_are_shared_out(heads, tiles, reach):
 
 
 @triton.jit
-def _add_up_work(work, heads, tiles, section, reach, hooks):
+def _add_up_work(work, heads: tl.uint32, tiles: tl.uint32, section: tl.uint32, reach, hooks):
     dense, params = TileScheduler(heads, heads, tiles, section), Params(1, 0, 0, reach, 0, hooks)
     step, total = 0, 0.0
-    while tile_number(step) < heads * tiles:
+    while tile_number(step) < (heads * tiles).to(tl.int32):
         total += tl.minimum(numbered_tile(dense, params, tile_number(step), 1).number, reach) + 1.5
         step += 1
     tl.store(work + tl.program_id(0), total)
