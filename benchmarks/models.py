@@ -2,8 +2,7 @@
 
 A step is the forward and the backward pass, without an optimizer. Inductor's time is the better of
 its default mode and `max-autotune`. Each contender compiles in a process of its own; they take
-turns at the GPU to autotune, and are then timed in rotating order: once with the host's time, and
-once queued ahead, as a CUDA graph or a faster host would run them. It exits with 1 if a result is
+turns at the GPU to autotune, and are then timed in rotating order. It exits with 1 if a result is
 wrong, or if `backend="tlx"` is slower than Inductor by more than the noise.
 """
 
@@ -24,7 +23,6 @@ NOISE = 0.02
 ROUNDS = 8
 MAX_ERROR = 2  # In units of eager mode's own.
 STOCK_MODES = ("default", "max-autotune-no-cudagraphs")
-LEAD_CYCLES = 30_000_000  # The GPU spins for so long while the host gets ahead of it.
 _turn = threading.local()
 
 
@@ -117,13 +115,11 @@ class Trainer:
         self.free()
         return str(decisions)
 
-    def milliseconds(self, steps: int = 2, lead: int = 0) -> float:
+    def milliseconds(self, steps: int = 2) -> float:
         """A step's time, host included."""
         import torch
 
         start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-        if lead:
-            torch.cuda._sleep(lead)
         self._step()
         start.record()
         for _ in range(steps):
@@ -131,10 +127,6 @@ class Trainer:
         end.record()
         end.synchronize()
         return start.elapsed_time(end) / steps
-
-    def queued_milliseconds(self) -> float:
-        """A step's time if the GPU never waits for the host."""
-        return self.milliseconds(lead=LEAD_CYCLES)
 
     def kernels(self) -> str:
         """A step's time by kernel."""
@@ -195,12 +187,12 @@ class Remote:
         return self.answer()
 
 
-def compare(remotes: list[Remote], method: str = "milliseconds") -> dict[Remote, float]:
+def compare(remotes: list[Remote]) -> dict[Remote, float]:
     """Print the times of one model's contenders. Gives our speed over Inductor's best."""
     samples: dict[Remote, list[float]] = {remote: [] for remote in remotes}
     for first in range(ROUNDS):
         for remote in remotes[first % len(remotes) :] + remotes[: first % len(remotes)]:
-            samples[remote].append(remote.ask(method))
+            samples[remote].append(remote.ask("milliseconds"))
     for remote in remotes:
         remote.ask("free")
     times = {remote: statistics.median(each) for remote, each in samples.items()}
@@ -240,9 +232,6 @@ def main() -> int:
             decisions = [remote.answer() for remote in remotes]
             if args.decisions:
                 print(*filter(None, decisions), sep="\n")
-            print("Queued ahead:")
-            compare(remotes, "queued_milliseconds")
-            print("With the host's time:")
             for remote, speedup in compare(remotes).items():
                 failed |= not is_accurate(remote) or speedup < 1 - NOISE
             for remote in remotes if args.kernels else ():
