@@ -58,7 +58,7 @@ _LIGHT = (
 )
 # Splitting K takes another kernel to compile. Of the other widths only these are worth it.
 _SPLIT_TOO = tuple(Config(2, width, swapped=True) for width in (96, 160, 192))
-_TAILED = Config(2, 256), Config(2, 192)
+_TAILED = Config(2, 256), Config(2, 192)  # Those whose last wave may be split.
 
 
 class Problem(NamedTuple):
@@ -288,8 +288,7 @@ class Tail(NamedTuple):
 @choice
 def _choose_tail(*numbers: int) -> Tail | None:
     problem, k_major, needs = _unpacked(numbers)
-    (m, n, k, _, sms, _), best = problem, None
-    least = min(_options(problem, k_major, needs), default=(0,))[0] / _RARE
+    (m, n, k, _, sms, _), times = problem, {}
     for variant in variants(0, False, k_major, needs):
         config = variant.config
         if config not in _TAILED or not 0 < (waves := config.tiles(m, n) // sms) <= _FEW_WAVES:
@@ -299,9 +298,11 @@ def _choose_tail(*numbers: int) -> Tail | None:
         if parts > 1:
             time = _SECOND_KERNEL + estimate(variant, 1, problem._replace(m=top), needs)
             time += estimate(variant, parts, problem._replace(m=m - top), needs)
-            if time < least:
-                least, best = time, Tail(config, top, parts)
-    return best
+            times[Tail(config, top, parts)] = time
+    if not times:  # As for most sizes, which then need no estimate of every other variant.
+        return None
+    best = min(times, key=times.__getitem__)
+    return best if times[best] < min(_options(problem, k_major, needs))[0] / _RARE else None
 
 
 def choose_tail(problem: Problem, k_major: tuple[bool, bool], needs: Footprint) -> Tail | None:
