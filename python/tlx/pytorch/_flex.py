@@ -186,8 +186,13 @@ class _Flex(Candidate):
         captured = captures.tensors, captures.numbers(build)
         table = None
         if lists:
-            keys = build.size(self._operands[1], 2)
-            table = build.call(_flex_ops.block_table, lists, keys, self._block_size[1])
+            keys, block = build.size(self._operands[1], 2), self._block_size[1]
+            if isinstance(keys, int):
+                columns: Any = -(-keys // block)
+            else:
+                ends = build.call(operator.add, keys, block - 1)
+                columns = build.call(operator.floordiv, ends, block)
+            table = build.call(_flex_ops.block_table, lists, columns)
         return _flex_ops.Settings(scale, softcap, table, self._block_size, *programs, *captured)
 
     def _samples(self) -> dict[Node, Any]:

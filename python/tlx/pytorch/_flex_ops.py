@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any, NamedTuple
 
 import torch
@@ -12,6 +13,9 @@ from tlx.ops import _flops
 from tlx.ops._attention import mods
 from tlx.ops._attention.options import Options
 from tlx.ops._runtime import transforms
+from tlx.ops._runtime.launch import Launcher
+from tlx.ops._runtime.plan import Plan, TensorSpec
+from tlx.ops._runtime.trace import KERNELS
 from tlx.pytorch._pointwise.program import jit_function
 
 _PARTIAL, _FULL = tl.constexpr(1), tl.constexpr(2)  # As `tlx.ops.attention` reads `block_mask`.
@@ -56,25 +60,29 @@ def _tabulate(
         _mark(row, columns, (full_counts, full_indices, full_width, at), _FULL)
 
 
-def _empty_table(lists: list[torch.Tensor], keys: int, block: int) -> torch.Tensor:
-    return lists[0].new_empty((*lists[0].shape, (keys + block - 1) // block), dtype=torch.int8)
-
-
-def _block_table(lists: list[torch.Tensor], keys: int, block: int) -> torch.Tensor:
-    """Each block's state, from a `BlockMask`'s counts and indices of partial and full blocks."""
-    counts, indices, *full = (each.contiguous() for each in lists)
-    table = _empty_table(lists, keys, block)
+def _plan_table(plan: Plan, table: TensorSpec, *lists: TensorSpec) -> None:
+    counts, indices, *full = map(plan.contiguous, lists)
     others = (*full, full[1].shape[-1]) if full else (None, None, 0)
     partial = counts, indices, indices.shape[-1]
-    _tabulate[(counts.numel(),)](table, table.shape[-1], *partial, *others)
+    plan.launch(_tabulate, (math.prod(counts.shape),), table, table.shape[-1], *partial, *others)
+
+
+_launch_table = Launcher("_flex_block_table", ptx=_plan_table, amdgcn=_plan_table)
+
+
+def _empty_table(lists: list[torch.Tensor], columns: int) -> torch.Tensor:
+    return lists[0].new_empty((*lists[0].shape, columns), dtype=torch.int8)
+
+
+def _block_table(lists: list[torch.Tensor], columns: int) -> torch.Tensor:
+    """Each block's state, from a `BlockMask`'s counts and indices of partial and full blocks."""
+    _launch_table(table := _empty_table(lists, columns), *lists)
     return table
 
 
 # An op of its own, so that both passes share one table.
 block_table = transforms.define_op(
-    "_flex_block_table(Tensor[] lists, SymInt keys, int block) -> Tensor",
-    _block_table,
-    _empty_table,
+    "_flex_block_table(Tensor[] lists, SymInt columns) -> Tensor", _block_table, _empty_table
 )
 
 
@@ -108,7 +116,7 @@ def _define(name: str, operands: str, results: str, op: Any) -> Any:
     count = operands.count(",") + 1
 
     def run(*args: Any) -> Any:
-        return op(*args[:count], *Settings(*args[count:]).for_attention(args[1]))
+        return KERNELS[op](*args[:count], *Settings(*args[count:]).for_attention(args[1]))
 
     def fake(*args: Any) -> Any:
         return op(*args[:count], *Options(args[count]).settings())

@@ -53,7 +53,8 @@ def check_device(op: str, device: torch.device) -> None:
             "or run on the CPU under `with tlx.simulate():`"
         )
     if not planner(op, target):
-        others = " and ".join(name for name in _PLANNERS if planner(name, target)) or "none"
+        public = (name for name in _PLANNERS if name[0] != "_" and planner(name, target))
+        others = " and ".join(public) or "none"
         raise ValueError(f"tlx.ops.{op} has no kernel for {target}, which has {others}")
 
 

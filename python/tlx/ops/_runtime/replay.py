@@ -28,6 +28,7 @@ _MAX_FAMILIES = 64  # Of a function. Options that keep changing must not fill th
 _MAX_PATHS = 96  # Of a family. Python nests at most 100 blocks.
 _MISS = object()
 _PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
+_SWITCHES = torch.is_grad_enabled, torch._C._get_deterministic_algorithms
 
 
 class _Family(NamedTuple):
@@ -61,7 +62,7 @@ def _is_plain(tensor: torch.Tensor) -> bool:
 def _state(device: torch.device) -> Hashable:
     keys = torch._C._dispatch_tls_local_include_set, torch._C._dispatch_tls_local_exclude_set
     cast_to = torch.get_autocast_dtype(device.type)
-    return torch.is_grad_enabled(), cast_to, *(each().raw_repr() for each in keys)
+    return cast_to, *(each() for each in _SWITCHES), *(each().raw_repr() for each in keys)
 
 
 def _is_transformed() -> bool:
@@ -70,13 +71,20 @@ def _is_transformed() -> bool:
     return bool(torch._C._dispatch_tls_local_include_set().raw_repr() & ~usual)
 
 
-def _kind_of_tensor(tensor: torch.Tensor) -> tuple[Any, ...]:
-    keys = torch._C._dispatch_keys(tensor).raw_repr()
-    return type(tensor), keys, tensor.dtype, tensor.device, tensor.dim(), tensor.requires_grad
+def _tensors(value: Any) -> Iterator[torch.Tensor]:
+    """`value` if it is a tensor, or all that its lists and tuples hold."""
+    if isinstance(value, torch.Tensor):
+        yield value
+    elif isinstance(value, (tuple, list)):
+        for each in value:
+            yield from _tensors(each)
 
 
 def _kind(value: Any) -> tuple[Any, ...]:
-    """What calls of a family share of an argument that is no tensor."""
+    """What calls of a family share of an argument."""
+    if isinstance(value, torch.Tensor):
+        keys = torch._C._dispatch_keys(value).raw_repr()
+        return type(value), keys, value.dtype, value.device, value.dim(), value.requires_grad
     if isinstance(value, (tuple, list)):
         return type(value), *map(_kind, value)
     if value is None or isinstance(value, (numbers.Number, str, torch.dtype)) or callable(value):
@@ -84,8 +92,21 @@ def _kind(value: Any) -> tuple[Any, ...]:
     raise Untraceable
 
 
-def _checks(name: str, value: Any, trace: Trace) -> Iterator[str]:
-    """The conditions under which `name` is of the `_kind` of `value`."""
+def _stand_in(name: str, value: Any, trace: Trace, sizes: Iterator[Any]) -> Any:
+    """`value` with a `Traced` for each of its tensors, which take their `sizes` in turn."""
+    if isinstance(value, torch.Tensor):
+        return trace.argument(name, value, next(sizes))
+    if not any(True for _ in _tensors(value)):
+        return value
+    items = [_stand_in(f"{name}[{at}]", each, trace, sizes) for at, each in enumerate(value)]
+    return getattr(type(value), "_make", type(value))(items)
+
+
+def _checks(name: str, value: Any, trace: Trace, sizes: Iterator[Any]) -> Iterator[str]:
+    """The conditions under which `name` is of the `_kind` of `value`, and has the known `sizes`."""
+    if isinstance(value, torch.Tensor):
+        yield f"{trace.constant(_tensor_check(value, next(sizes)))}({name})"
+        return
     if not isinstance(value, (tuple, list, numbers.Number, str)) or isinstance(value, bool):
         yield f"{name} is {trace.constant(value)}"
         return
@@ -93,7 +114,7 @@ def _checks(name: str, value: Any, trace: Trace) -> Iterator[str]:
     if isinstance(value, (tuple, list)):
         yield f"len({name}) == {len(value)}"
         for at, each in enumerate(value):
-            yield from _checks(f"{name}[{at}]", each, trace)
+            yield from _checks(f"{name}[{at}]", each, trace, sizes)
     else:
         yield f"{name} == {trace.constant(value)}"
 
@@ -123,8 +144,8 @@ def _branches(paths: Sequence[Path], start: int = 0) -> Iterator[str]:
 class Replayer:
     """Calls `function`, or does what it would do.
 
-    `function` may read its arguments, and whether gradients and autocast are on, but no other
-    state. If it is `public`, it reaches its kernels through the dispatcher, which a replay skips.
+    `function` may read its arguments, autocast's type and the `_SWITCHES`, but no other state. If
+    it is `public`, it reaches its kernels through the dispatcher, which a replay skips.
     """
 
     def __init__(self, function: Callable[..., Any], public: bool = False) -> None:
@@ -154,14 +175,13 @@ class Replayer:
 
     def _learn(self, form: tuple[Any, ...], values: tuple[Any, ...]) -> Any:
         """Note a call that no code covers. Gives the code for it, unless it is the first."""
-        tensors = [value for value in values if isinstance(value, torch.Tensor)]
-        if not tensors or not all(map(_is_plain, tensors)):
+        tensors = list(_tensors(values))
+        if not tensors or torch._C._len_torch_function_stack() or not all(map(_is_plain, tensors)):
             return None
         try:
-            kinds = [_kind_of_tensor(v) if torch.is_tensor(v) else _kind(v) for v in values]
+            key = form, _state(tensors[0].device), _kind(values)
         except Untraceable:
             return None
-        key = form, _state(tensors[0].device), *kinds
         sizes: _Sizes = [[*tensor.shape, *tensor.stride()] for tensor in tensors]
         if (family := self._families.get(key)) is None:
             self._keep(key, _Family(sizes))
@@ -185,35 +205,31 @@ class Replayer:
 
     def _trace(self, form: tuple[Any, ...], values: tuple[Any, ...], sizes: _Sizes) -> Path:
         """The path of this call. It raises what the call would."""
-        tensors = [value for value in values if isinstance(value, torch.Tensor)]
-        (count, *keywords), trace, known = form, Trace(tensors[0].device), iter(sizes)
+        (count, *keywords), trace, known = form, Trace(next(_tensors(values)).device), iter(sizes)
         names = [f"arg{at}" for at in range(len(values))]
-        given = [
-            trace.argument(name, value, next(known)) if torch.is_tensor(value) else value
-            for name, value in zip(names, values, strict=True)
-        ]
+        given = [_stand_in(*pair, trace, known) for pair in zip(names, values, strict=True)]
         try:
             if self._public and _is_transformed():
                 raise Untraceable
             named = dict(zip(keywords, given[count:], strict=True))
-            return trace.finish(self._function(*given[:count], **named))
+            with torch._C._EnableTorchFunction():  # Or a `Traced` could not refuse anything.
+                return trace.finish(self._function(*given[:count], **named))
         except Untraceable:
             passed = ", ".join([*names[:count], *map("{}={}".format, keywords, names[count:])])
             ending = f"return {trace.constant(self._function)}({passed})"
             return Path(list(trace.steps), [ending], trace.constants)
 
     def _generate(self, values: Sequence[Any], sizes: _Sizes, paths: Sequence[Path]) -> Any:
-        device = next(value.device for value in values if isinstance(value, torch.Tensor))
+        device = next(_tensors(values)).device
         names, trace, known = [f"arg{at}" for at in range(len(values))], Trace(device), iter(sizes)
         options: list[str] = []
-        tensors = []
+        tensors: list[str] = []  # Last, as their checks cost more.
         for name, value in zip(names, values, strict=True):
-            if isinstance(value, torch.Tensor):
-                tensors.append(f"{trace.constant(_tensor_check(value, next(known)))}({name})")
-            else:
-                options += _checks(name, value, trace)
+            (tensors if torch.is_tensor(value) else options).extend(
+                _checks(name, value, trace, known)
+            )
         state = [
-            f"{trace.constant(torch.is_grad_enabled)}() is {torch.is_grad_enabled()}",
+            *(f"{trace.constant(switch)}() is {switch()}" for switch in _SWITCHES),
             f"{trace.constant(replay.device_and_stream()[0])}() == {device.index}",
         ]
         if torch.is_autocast_enabled(device.type):  # That much is in a tensor's dispatch keys.

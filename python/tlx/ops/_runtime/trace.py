@@ -14,11 +14,11 @@ import torch
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 from tlx.host.runtime import replay, tensor_maps
-from tlx.ops._runtime import transforms
 from tlx.ops._runtime.plan import Launch, TensorSpec, dense_strides, is_dense, replaced
 from tlx.ops._runtime.symbolic import Step, Steps, Symbol, is_known, source_of, value_of
 
 _NO_DATA = torch.empty(0, device="cpu")
+KERNELS: dict[Any, Callable[..., Any]] = {}  # For each op, what runs beneath all transforms.
 
 
 class Untraceable(Exception):
@@ -63,9 +63,9 @@ class Traced(torch.Tensor):
         if function is torch.empty_like and not kwargs:
             return args[0].new_empty_strided(args[0].shape, _strides_like(args[0]))
         wants = any(isinstance(each, Traced) and each.requires_grad for each in args)
-        if (wants and torch.is_grad_enabled()) or function not in transforms.KERNELS:
+        if (wants and torch.is_grad_enabled()) or function not in KERNELS:
             raise Untraceable
-        return transforms.KERNELS[function](*args, **kwargs or {})
+        return KERNELS[function](*args, **kwargs or {})
 
     def _view(self, shape: Sequence[Any], strides: Sequence[Any], is_whole: bool = True) -> Traced:
         view = self.trace.tensor(self.storage_of, shape, strides, self.dtype)
@@ -183,13 +183,13 @@ class Trace:
 
     def argument(self, name: str, tensor: torch.Tensor, sizes: Sequence[int | None]) -> Traced:
         """The stand-in for an argument. `sizes` are its shape and strides, None where they vary."""
-        rank = tensor.dim()
+        rank, prefix = tensor.dim(), name.replace("[", "_item").replace("]", "")
         layout: list[list[Any]] = []
         for known, values, read in (
             (sizes[:rank], tensor.shape, f"{name}.shape"),
             (sizes[rank:], tensor.stride(), f"{name}.stride()"),
         ):
-            names = [f"{name}_{len(layout)}_{dim}" for dim in range(rank)]
+            names = [f"{prefix}_{len(layout)}_{dim}" for dim in range(rank)]
             if None in known:
                 self.steps.append(Step(f"{', '.join(names)}, = {read}"))
             dims = zip(known, names, values, strict=True)
@@ -311,7 +311,7 @@ class Trace:
             returned.append(name)
             return TensorSpec(len(returned) - 1, (), (), value.dtype)
 
-        specs = _each(result, results)
+        specs = _each(result, tuple(results) if isinstance(results, list) else results)
         last = f"return {self.source(specs, [self._new[name] for name in returned])}"
         # Inductor's way to allocate, which skips the dispatcher.
         empty = self.constant(

@@ -5,6 +5,7 @@ Each transform gives the right value or raises `NotImplementedError`.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -13,8 +14,10 @@ import torch
 from torch._functorch.utils import enable_single_level_autograd_function
 from torch.autograd import forward_ad
 
+from tlx.ops._runtime.replay import Replayer
+from tlx.ops._runtime.trace import KERNELS
+
 _LIBRARY = torch.library.Library("tlx", "FRAGMENT")
-KERNELS: dict[Any, Callable[..., Any]] = {}  # For each op, what runs beneath all transforms.
 
 
 class NoGradientError(NotImplementedError, ValueError):
@@ -56,7 +59,15 @@ def _no_gradient(op: str, name: str) -> NoGradientError:
     return NoGradientError(f"tlx.ops.{op} has no gradient for {name}; pass {name}.detach()")
 
 
-def _autograd_kernel(op: Any, gradients: Gradients | None) -> Callable[..., Any]:
+@functools.cache
+def _keys_below_autograd(bits: int) -> Any:
+    """The dispatch keys that a call with these has left; None if only a device's kernel is."""
+    left = torch._C.DispatchKeySet.from_raw_repr(bits) & torch._C._after_autograd_keyset
+    devices = torch._C.DispatchKey.CUDA, torch._C.DispatchKey.CPU
+    return None if left.highestPriorityTypeId() in devices else left
+
+
+def _autograd_kernel(op: Any, replayer: Replayer, gradients: Gradients | None) -> Any:
     """Records `op` on one level of autograd, as PyTorch's own operators do.
 
     `torch.library.register_autograd` drops tangents silently, and fails under `torch.func.grad`.
@@ -83,7 +94,8 @@ def _autograd_kernel(op: Any, gradients: Gradients | None) -> Callable[..., Any]
         refuse_tangents(name, *inputs)
         # Outside `forward`, which would turn gradients off for the transforms further out.
         with torch._C._AutoDispatchBelowAutograd():
-            results = op.redispatch(keys & torch._C._after_autograd_keyset, *inputs)
+            left = _keys_below_autograd(keys.raw_repr())
+            results = replayer.call(inputs, {}) if left is None else op.redispatch(left, *inputs)
         if not torch.is_grad_enabled() or not torch._C._any_requires_grad(*inputs):
             return results
         with enable_single_level_autograd_function():
@@ -121,9 +133,9 @@ def define_op(
     fake: Callable[..., Any],
     gradients: Gradients | None = None,
 ) -> Any:
-    """Register the op `tlx::<schema>`. A call costs less than one through `custom_op`."""
-    name = _LIBRARY.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
-    _LIBRARY.impl(name, run, "CompositeExplicitAutograd")
+    """Register the op `tlx::<schema>`. Calls of `run` are replayed, so it must suit a `Replayer`."""
+    name, replayer = _LIBRARY.define(schema, tags=(torch.Tag.pt2_compliant_tag,)), Replayer(run)
+    _LIBRARY.impl(name, lambda *inputs: replayer.call(inputs, {}), "CompositeExplicitAutograd")
     torch.library.register_fake(f"tlx::{name}", fake, lib=_LIBRARY)
     op = getattr(torch.ops.tlx, name).default
     KERNELS[op] = run
@@ -133,7 +145,7 @@ def define_op(
             f"tlx.ops.{op._opname} takes no is_grads_batched or vectorize; use torch.func.jacrev"
         )
 
-    _LIBRARY.impl(op, _autograd_kernel(op, gradients), "Autograd", with_keyset=True)
+    _LIBRARY.impl(op, _autograd_kernel(op, replayer, gradients), "Autograd", with_keyset=True)
     torch.library.register_vmap(op, _vmap_rule(op), lib=_LIBRARY)
     if isinstance(op._schema.returns[0].type, torch.ListType):  # PyTorch loops over the others.
         _LIBRARY.impl(op, refuse_batches, "Batched")
