@@ -1,13 +1,15 @@
 """transformers' eager `generate` with `attn_implementation="tlx"`, and with "sdpa".
 
 The model has four layers of Llama 3 8B, with random bf16 weights. Times include the host's. The
-best round counts, which leaves out our compiling, and the plan that cuDNN builds for each length.
+first round is left out, and with it our compiling and the plan that cuDNN builds for each length.
+The host's speed drifts, so the speed-up is the median of the rounds' own, with their quartiles.
 """
 
 from __future__ import annotations
 
 import argparse
 import itertools
+import statistics
 import time
 from typing import Any
 
@@ -18,6 +20,7 @@ import transformers
 LAYERS = {"hidden_size": 4096, "intermediate_size": 14336, "num_hidden_layers": 4}
 HEADS = {"num_attention_heads": 32, "num_key_value_heads": 8}
 NEW_TOKENS = 32
+WAYS = ("sdpa", "tlx")
 
 
 def seconds(model: Any, attention: str, tokens: torch.Tensor, real: torch.Tensor) -> float:
@@ -47,18 +50,18 @@ def prompts(model: Any, batch: int, length: int) -> tuple[torch.Tensor, torch.Te
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--lengths", type=int, nargs="+", default=[128, 1024, 4096, 16384])
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=15)
     args = parser.parse_args()
     model = make_model()
     print(torch.cuda.get_device_name(), torch.__version__, transformers.__version__)
     for batch, length in itertools.product((1, 4), args.lengths):
         prompt = prompts(model, batch, length)
-        rounds = [
-            [seconds(model, attention, *prompt) for attention in ("sdpa", "tlx")]
-            for _ in range(args.rounds)
-        ]
-        sdpa, ours = (min(times) * 1e3 for times in zip(*rounds, strict=True))
-        print(f"{batch} x {length}: sdpa {sdpa:.1f} ms, tlx {ours:.1f} ms ({sdpa / ours:.2f} x)")
+        orders = itertools.islice(itertools.cycle([WAYS, WAYS[::-1]]), 1 + args.rounds)
+        _, *rounds = ({way: seconds(model, way, *prompt) for way in order} for order in orders)
+        sdpa, ours = (statistics.median(each[way] for each in rounds) * 1e3 for way in WAYS)
+        low, middle, high = statistics.quantiles(each["sdpa"] / each["tlx"] for each in rounds)
+        gain = f"{middle:.3f} x ({low:.3f} to {high:.3f})"
+        print(f"{batch} x {length}: sdpa {sdpa:.1f} ms, tlx {ours:.1f} ms, {gain}")
 
 
 if __name__ == "__main__":

@@ -52,6 +52,16 @@ def test_linear_layers(compiler, device, after, words):
     assert fusions(found)[0] == words
 
 
+def test_sums_ahead_of_a_norm_are_fused_in_both_passes(compiler, device):
+    def layer(x, out, q, k):
+        normed = functional.rms_norm(x + x @ out, x.shape[-1:])
+        return (normed @ q).cumsum(1) * (normed @ k).cumsum(1)
+
+    inputs = operands(device, (2, 20, 32), *[(32, 32)] * 3)
+    found = fusions(decide(compiler, layer, inputs, "matmul"))
+    assert found[0] == "add" and found.count("add") == 3  # The gradients of `normed` and of `x`.
+
+
 def swiglu(x, gate, up, down):
     return x + (functional.silu(x @ gate) * (x @ up)) @ down
 

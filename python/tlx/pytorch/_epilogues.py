@@ -183,10 +183,19 @@ class _Search:
                 used.add(node)
         return [product for product in self._products if product in used]
 
+    def _residual_sum(self) -> list[Node]:
+        """The product plus a matrix, if nothing else uses it. Later kernels then read one less."""
+        node = next((n for n in self._members if n not in self._products and not is_copy(n)), None)
+        if not node or node.target is not aten.add.Tensor or value(node).dtype != self._out.dtype:
+            return []
+        adds_matrix = any(map(all, self._members[node].values()))
+        return [node] if adds_matrix and not self._needed_products([node]) else []
+
     def region(self) -> Region | None:
         """The members that Inductor would store."""
         computed = [node for node in self._members if node not in self._products]
         results = [node for node in computed if not is_copy(node) and _is_stored(node, True)]
+        results = results or self._residual_sum()
         inputs = {k: extent for node in results for k, extent in self._members[node].items()}
         results += self._needed_products(results) if results else []
         if not results or max(len(results), sum(map(all, inputs.values()))) > _MAX_MATRICES:
