@@ -14,7 +14,7 @@ from support.mock_driver import on_mock_driver
 from tlx.host.runtime import replay as host_replay
 from tlx.ops._attention.op import launch_backward, launch_varlen
 from tlx.ops._gemm.dense.op import launch_matmul
-from tlx.ops._runtime import launch, replay
+from tlx.ops._runtime import launch, replay, transforms
 from tlx.ops._runtime.symbolic import Steps
 from torch.autograd import forward_ad
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -104,6 +104,47 @@ def test_packed_batches_are_replayed_in_both_passes(planned):
         planned.clear()
         check_packed("cpu", lengths, 64, is_causal=True)
     assert not planned
+
+
+@pytest.mark.skipif(torch.__version__ < "2.11", reason="Inductor has no registry of calls")
+@pytest.mark.time_limit(200)
+def test_compiled_graphs_skip_the_dispatcher(planned):
+    def layer(x, weight, residual):
+        return x @ weight + residual
+
+    compiled = torch.compile(layer, backend=tlx.pytorch.backend, dynamic=True)
+    with mock.patch.object(transforms, "refuse_tangents") as dispatched:
+        for rows in (24, 25, 27, 29, 31):
+            dispatched.reset_mock()
+            inputs = matrix("cpu", rows, 32), matrix("cpu", 32, 16), matrix("cpu", rows, 16)
+            exact = layer(*(each.double() for each in inputs))
+            checks.assert_as_accurate([compiled(*inputs)], [layer(*inputs)], [exact])
+        assert planned and not dispatched.called
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        compiled(*inputs)
+    assert "tlx::_pointwise_matmul" in {event.name for event in profile.events()}
+
+
+def test_deterministic_algorithms_are_followed_after_replays(launched):
+    out = tlx.ops.attention(*(q := [t.requires_grad_() for t in make("cpu", 8, 8, 64)]))
+    try:
+        for is_on in (False, False, False, True, True, True, False):
+            torch.use_deterministic_algorithms(is_on)
+            launched.clear()
+            torch.autograd.grad(out, q, out, retain_graph=True)
+            kernel, _, args, _ = launched[0]
+            assert (args[kernel.arg_names.index("turns")] is not None) == is_on
+    finally:
+        torch.use_deterministic_algorithms(False)
+
+
+def test_a_trace_loses_nothing_while_torch_function_is_off(planned):
+    q, k, _ = (t.detach() for t in make("cpu", 8, 0, 64))
+    with torch._C.DisableTorchFunction():
+        for _ in range(3):
+            out, lse = torch.ops.tlx.attention(q, k, k, True, 1.0, None, None, None, None)
+            assert not out.any() and lse.eq(-torch.inf).all()
+            lse.zero_()  # The next call may get the same memory.
 
 
 def test_aliases_and_copies_follow_their_own_tensors(planned):

@@ -16,7 +16,7 @@ from torch._inductor import config as inductor_config
 from torch._inductor.custom_graph_pass import CustomGraphPass
 
 from tlx.compiler import cache_key
-from tlx.pytorch import _attention, _decisions, _flex, _linear, _scatters
+from tlx.pytorch import _attention, _calls, _decisions, _flex, _linear, _scatters
 from tlx.pytorch._choice import Chooser
 from tlx.sim.settings import current_settings, is_simulating
 
@@ -48,6 +48,10 @@ class _SendToOps(CustomGraphPass):
             return None
         simulated = current_settings().target.name if is_simulating() else None
         return cache_key.key(), self._policy, simulated, *others
+
+
+# Not in stock Inductor's graphs, whose cached code would outlive a release of TLX.
+_calls.register(lambda: isinstance(getattr(inductor_config, _HOOK), _SendToOps))
 
 
 def _inductor_options(mode: str | None, options: Mapping[str, Any]) -> dict[str, Any]:
