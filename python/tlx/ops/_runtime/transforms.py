@@ -133,7 +133,7 @@ def define_op(
     fake: Callable[..., Any],
     gradients: Gradients | None = None,
 ) -> Any:
-    """Register the op `tlx::<schema>`. Calls of `run` are replayed, so it must suit a `Replayer`."""
+    """Register the op `tlx::<schema>`, whose calls of `run` go through a `Replayer`."""
     name, replayer = _LIBRARY.define(schema, tags=(torch.Tag.pt2_compliant_tag,)), Replayer(run)
     _LIBRARY.impl(name, lambda *inputs: replayer.call(inputs, {}), "CompositeExplicitAutograd")
     torch.library.register_fake(f"tlx::{name}", fake, lib=_LIBRARY)
