@@ -132,7 +132,7 @@ def _both_unchanged(first: tl.tensor, second: tl.tensor) -> tl.tuple:
 
 @triton.jit
 def _sum(pointers: tl.tensor, inside: tl.tensor, step: tl.tensor, splits: tl.tensor) -> tl.tensor:
-    AT_ONCE: tl.constexpr = 8  # Loads in flight: the kernel's time is that of their latency.
+    AT_ONCE: tl.constexpr = 16  # Loads in flight: the kernel's time is that of their latency.
     acc = tl.zeros(pointers.shape, tl.float32)
     for first in range(0, splits, AT_ONCE):
         for split in tl.static_range(AT_ONCE):

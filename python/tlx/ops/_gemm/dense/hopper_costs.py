@@ -57,7 +57,11 @@ _LIGHT = (
     Config(2, 160),
 )
 # Splitting K takes another kernel to compile. Of the other widths only these are worth it.
-_SPLIT_TOO = tuple(Config(2, width, swapped=True) for width in (96, 160, 192))
+_SPLIT_TOO = (
+    *(Config(2, width, swapped=True) for width in (96, 144, 160, 192, 208)),
+    Config(3, 192, swapped=True),
+    Config(2, 192),
+)
 _TAILED = Config(2, 256), Config(2, 192)  # Those whose last wave may be split.
 
 
@@ -81,6 +85,7 @@ class Variant(NamedTuple):
     right: int
     tile: float  # What a tile adds to its steps.
     handicap: float
+    is_for_straddling: bool = False
 
 
 def _variant(config: Config, needs: Footprint, stages: int, cut: Strips) -> Variant:
@@ -147,10 +152,15 @@ def variants(
     for config in *streaming, *tilings:
         # A right operand whose rows run along the tile's takes whole swizzles. Only a wide tile
         # repays those of 64 bytes.
-        if k_major[not config.swapped] or config.width % (32 if config.width > 128 else 64) == 0:
-            stages, cut = share_memory(config, needs)
-            if stages >= _MIN_STAGES:
-                found.append(_variant(config, needs, stages, cut))
+        is_halved = not k_major[not config.swapped] and config.width % 64 != 0
+        if is_halved and (config.width <= 128 or config.width % 32):
+            continue
+        is_pair = config.cluster > 1
+        if is_halved and config.rows <= config.width:  # Half lines would overload L2.
+            config = config._replace(cluster=2)
+        stages, cut = share_memory(config, needs)
+        if stages >= _MIN_STAGES:
+            found.append(_variant(config, needs, stages, cut)._replace(is_for_straddling=is_pair))
     return found
 
 
@@ -230,7 +240,7 @@ def _options(
         (estimate(variant, parts, problem, needs) * variant.handicap, order, variant.config, parts)
         for order, variant in enumerate(variants(few, k < 64, k_major, needs))
         if (variant.config.splits - 1) * variant.config.block_k < k
-        if variant.config.cluster == 1 or problem.straddles
+        if problem.straddles or not variant.is_for_straddling
         for parts in _parts(variant.config, problem)
     ]
 
