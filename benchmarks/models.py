@@ -11,6 +11,7 @@ from __future__ import annotations
 import argparse
 import contextlib
 import fcntl
+import functools
 import multiprocessing
 import statistics
 import sys
@@ -21,6 +22,7 @@ from typing import Any, NamedTuple
 
 NOISE = 0.02
 ROUNDS = 8
+STEPS = 4
 MAX_ERROR = 2  # In units of eager mode's own.
 STOCK_MODES = ("default", "max-autotune-no-cudagraphs")
 _turn = threading.local()
@@ -70,6 +72,19 @@ def measure_in_turns(backend: str) -> None:
         timing.device_times = compile_and_measure
 
 
+def _milliseconds(step: Callable[[], Any]) -> float:
+    """The mean of `STEPS` in a row, after as many that wake the host and let it get ahead."""
+    import torch
+
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    for event in start, end:
+        for _ in range(STEPS):
+            step()
+        event.record()
+    end.synchronize()
+    return float(start.elapsed_time(end)) / STEPS
+
+
 class Trainer:
     """A contender's model, in its own process."""
 
@@ -92,9 +107,11 @@ class Trainer:
         """A function that gives the logits and each parameter's gradient."""
         import torch
 
+        parameters = list(model.parameters())
+
         def step() -> list[torch.Tensor]:
             logits, loss = model(attention)
-            return [logits, *torch.autograd.grad(loss, list(model.parameters()))]
+            return [logits, *torch.autograd.grad(loss, parameters)]
 
         return step
 
@@ -115,25 +132,30 @@ class Trainer:
         self.free()
         return str(decisions)
 
-    def milliseconds(self, steps: int = 2) -> float:
+    def milliseconds(self) -> float:
         """A step's time, host included."""
+        return _milliseconds(self._step)
+
+    @functools.cached_property
+    def _graph(self) -> Any:
         import torch
 
-        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-        self._step()
-        start.record()
-        for _ in range(steps):
+        with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
             self._step()
-        end.record()
-        end.synchronize()
-        return start.elapsed_time(end) / steps
+        return graph
+
+    def graphed_milliseconds(self) -> float:
+        """A step's time as one CUDA graph, which leaves the host out."""
+        return _milliseconds(self._graph.replay)
 
     def kernels(self) -> str:
         """A step's time by kernel."""
         import torch
 
         with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
-            self.milliseconds(1)
+            self._step()
+            self._step()
+            torch.cuda.synchronize()
         events = sorted(profile.key_averages(), key=lambda event: -event.self_device_time_total)
         rows = [(e.self_device_time_total / 2e3, e.count // 2, e.key[:110]) for e in events]
         rows.insert(0, (sum(row[0] for row in rows), sum(row[1] for row in rows), "in all"))
@@ -187,12 +209,12 @@ class Remote:
         return self.answer()
 
 
-def compare(remotes: list[Remote]) -> dict[Remote, float]:
+def compare(remotes: list[Remote], method: str = "milliseconds") -> dict[Remote, float]:
     """Print the times of one model's contenders. Gives our speed over Inductor's best."""
     samples: dict[Remote, list[float]] = {remote: [] for remote in remotes}
     for first in range(ROUNDS):
         for remote in remotes[first % len(remotes) :] + remotes[: first % len(remotes)]:
-            samples[remote].append(remote.ask("milliseconds"))
+            samples[remote].append(remote.ask(method))
     for remote in remotes:
         remote.ask("free")
     times = {remote: statistics.median(each) for remote, each in samples.items()}
@@ -218,6 +240,7 @@ def main() -> int:
     parser.add_argument("--mode", default="default", help='of torch.compile, for backend="tlx"')
     parser.add_argument("--decisions", action="store_true", help="print what was replaced")
     parser.add_argument("--kernels", action="store_true", help="print each step's time by kernel")
+    parser.add_argument("--cuda-graph", action="store_true", help="also time a step as one graph")
     args, failed = parser.parse_args(), False
     for name in args.models:
         ways = MODELS[name].func.ATTENTIONS
@@ -234,6 +257,9 @@ def main() -> int:
                 print(*filter(None, decisions), sep="\n")
             for remote, speedup in compare(remotes).items():
                 failed |= not is_accurate(remote) or speedup < 1 - NOISE
+            if args.cuda_graph:
+                print("As one CUDA graph:")
+                compare(remotes, "graphed_milliseconds")
             for remote in remotes if args.kernels else ():
                 print(f"{name} {remote.contender}\n{remote.ask('kernels')}")
     return int(failed)
