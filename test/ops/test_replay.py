@@ -140,11 +140,14 @@ def test_deterministic_algorithms_are_followed_after_replays(launched):
 
 def test_a_trace_loses_nothing_while_torch_function_is_off(planned):
     q, k, _ = (t.detach() for t in make("cpu", 8, 0, 64))
-    with torch._C.DisableTorchFunction():
+    with torch.device("cpu"), torch._C.DisableTorchFunction():
         for _ in range(3):
+            planned.clear()
+            torch.ops.tlx.attention(q, q, q, True, 1.0, None, None, None, None)
             out, lse = torch.ops.tlx.attention(q, k, k, True, 1.0, None, None, None, None)
             assert not out.any() and lse.eq(-torch.inf).all()
             lse.zero_()  # The next call may get the same memory.
+    assert not planned
 
 
 def test_aliases_and_copies_follow_their_own_tensors(planned):
@@ -168,6 +171,20 @@ def test_a_replay_gives_the_same_and_keeps_no_tensor(planned, name):
     del case, first
     gc.collect()
     assert not any(ref() is not None for ref in alive)
+
+
+@pytest.mark.parametrize("name", sorted({*OPERATORS} - {"scaled_matmul"}))
+def test_a_replayed_backward_pass_gives_the_same(planned, name):
+    case = CASES[name]("cpu")
+    inputs = [t.detach().requires_grad_() for t in case.inputs]
+
+    def gradients():
+        planned.clear()
+        out = case.ours(*inputs, *case.others)
+        return torch.autograd.grad(out, inputs, out.detach())
+
+    first, _, last = gradients(), gradients(), gradients()
+    assert all(map(torch.equal, first, last)) and not planned
 
 
 def described(value, addresses):

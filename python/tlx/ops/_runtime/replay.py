@@ -18,7 +18,7 @@ import torch
 from torch.autograd import forward_ad
 
 from tlx.host.runtime import replay
-from tlx.ops._runtime.trace import Path, Trace, Untraceable
+from tlx.ops._runtime.trace import Path, Trace, Untraceable, tracing
 from tlx.sim.settings import is_simulating
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -176,7 +176,7 @@ class Replayer:
     def _learn(self, form: tuple[Any, ...], values: tuple[Any, ...]) -> Any:
         """Note a call that no code covers. Gives the code for it, unless it is the first."""
         tensors = list(_tensors(values))
-        if not tensors or torch._C._len_torch_function_stack() or not all(map(_is_plain, tensors)):
+        if not tensors or not all(map(_is_plain, tensors)):
             return None
         try:
             key = form, _state(tensors[0].device), _kind(values)
@@ -212,7 +212,7 @@ class Replayer:
             if self._public and _is_transformed():
                 raise Untraceable
             named = dict(zip(keywords, given[count:], strict=True))
-            with torch._C._EnableTorchFunction():  # Or a `Traced` could not refuse anything.
+            with tracing():
                 return trace.finish(self._function(*given[:count], **named))
         except Untraceable:
             passed = ", ".join([*names[:count], *map("{}={}".format, keywords, names[count:])])

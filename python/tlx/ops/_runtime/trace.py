@@ -6,6 +6,7 @@ the conditions that were met, and then the allocations and launches.
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -137,6 +138,16 @@ class Traced(torch.Tensor):
     def copy_(self, values: Traced) -> Traced:
         self.trace.actions.append(f"{self.trace.source(self)}.copy_({self.trace.source(values)})")
         return self
+
+
+@contextlib.contextmanager
+def tracing() -> Iterator[None]:
+    """Let a `Traced` refuse calls even if the caller turned that off, and hide it from modes."""
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(torch._C._EnableTorchFunction())
+        for _ in range(torch._C._len_torch_function_stack()):
+            stack.enter_context(torch.overrides._pop_mode_temporarily())
+        yield
 
 
 def _strides_like(tensor: Any) -> Sequence[Any]:
