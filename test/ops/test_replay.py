@@ -125,6 +125,18 @@ def test_compiled_graphs_skip_the_dispatcher(planned):
     assert "tlx::_pointwise_matmul" in {event.name for event in profile.events()}
 
 
+@pytest.mark.skipif(torch.__version__ < "2.11", reason="Inductor has no registry of calls")
+@pytest.mark.time_limit(200)
+def test_both_passes_of_compiled_attention_skip_the_dispatcher(planned):
+    attend = functools.partial(tlx.ops.attention, softcap=2.0)
+    compiled, inputs = torch.compile(attend, backend=tlx.pytorch.backend), make("cpu", 8, 8, 64)
+    wanted = checks.with_gradients(attend, inputs, inputs[0])
+    for _ in range(3):
+        with mock.patch.object(transforms, "refuse_tangents") as dispatched:
+            assert all(map(torch.equal, checks.with_gradients(compiled, inputs, inputs[0]), wanted))
+    assert not dispatched.called
+
+
 def test_deterministic_algorithms_are_followed_after_replays(launched):
     out = tlx.ops.attention(*(q := [t.requires_grad_() for t in make("cpu", 8, 8, 64)]))
     try:

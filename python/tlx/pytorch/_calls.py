@@ -31,9 +31,11 @@ def _caller(op: Any) -> Callable[..., Any]:
 
 
 def _write_call(applies: Callable[[], bool], node: Any, writeline: Callable[..., None]) -> None:
-    is_python = not (V.graph.cpp_wrapper or V.graph.fx_wrapper)
-    if applies() and is_python and not node.kwargs:
-        node.python_kernel_name = f"extern_kernels.{_name(node.op_overload)}"
+    if applies() and not (V.graph.cpp_wrapper or V.graph.fx_wrapper):
+        args = ", ".join(node.codegen_args())  # This also fills `kwargs` with the defaults,
+        if all(value is None for value in node.kwargs.values()):  # of which ours are all None.
+            writeline(f"{node.get_name()} = extern_kernels.{_name(node.op_overload)}({args})")
+            return
     writeline(ExternKernelAllocLine(V.graph.wrapper_code, node))
 
 
