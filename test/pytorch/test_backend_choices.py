@@ -76,17 +76,19 @@ def test_a_compiled_operator_still_refuses_a_cpu():
 @pytest.mark.parametrize(
     ("ours", "theirs", "host", "in_cuda_graph", "replace", "words"),
     [
-        (400, 500, 90, False, True, "1.25 times as fast, at 400 us against PyTorch's 500 us"),
-        (495, 500, 90, False, False, "not clearly faster"),
-        (40, 60, 90, False, False, "a launch takes 90 us"),
-        (10, 20, 90, False, False, "too short"),
-        (10, 20, 90, True, True, "2.00 times"),
+        (400, 500, (90, 30), False, True, "1.25 times as fast, at 400 us against PyTorch's 500 us"),
+        (495, 500, (90, 30), False, False, "not clearly faster"),
+        (40, 60, (90, 30), False, False, "a launch takes 90 us"),
+        (40, 60, (90, 95), False, True, "1.50 times"),
+        (10, 20, (90, 30), False, False, "too short"),
+        (10, 20, (90, 30), True, True, "2.00 times"),
     ],
 )
 def test_the_choice_by_times(monkeypatch, ours, theirs, host, in_cuda_graph, replace, words):
     times = {"ours": ours / 1e6, "theirs": theirs / 1e6}
     monkeypatch.setattr(_choice.timing, "device_times", lambda *a, **k: times)
-    monkeypatch.setattr(_choice.timing, "host_times", lambda *a, **k: {"ours": host / 1e6})
+    launches = {"ours": host[0] / 1e6, "theirs": host[1] / 1e6}
+    monkeypatch.setattr(_choice.timing, "host_times", lambda *a, **k: launches)
     verdict = _choice._measure(_choice.Rewrite({}, [], [], []), torch.device("cpu"), in_cuda_graph)
     assert (verdict.replace, words in verdict.reason) == (replace, True), verdict
 
@@ -114,7 +116,7 @@ def test_both_ways_are_timed_on_the_same_problem(
     monkeypatch.setattr(_choice, "is_simulating", lambda: False)
     monkeypatch.setattr(torch.cuda, "device", contextlib.nullcontext)
     monkeypatch.setattr(_choice.timing, "device_times", device_times)
-    monkeypatch.setattr(_choice.timing, "host_times", lambda *a, **k: {"ours": 0})
+    monkeypatch.setattr(_choice.timing, "host_times", lambda *a, **k: {"ours": 0, "theirs": 0})
     inputs = [*qkv("cpu", 24, 24, heads=(4, 2)), torch.randn(256, 32).bfloat16() / 16]
     with tlx.pytorch.decisions() as found:
         decide(graph_compiler, block, inputs, "attention", policy="faster")

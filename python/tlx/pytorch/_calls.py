@@ -17,6 +17,8 @@ from torch._inductor.virtualized import V
 from tlx.ops._runtime.replay import replayed
 from tlx.ops._runtime.trace import KERNELS
 
+CALLERS: dict[Any, Callable[..., Any]] = {}  # For each op, what generated code calls.
+
 
 def _name(op: Any) -> str:
     return f"tlx_{op._opname}"
@@ -47,5 +49,6 @@ def register(applies: Callable[[], bool]) -> None:
 
     codegen = registry.CustomCodegen(python=functools.partial(_write_call, applies))
     for op in KERNELS:
-        setattr(extern_kernels, _name(op), _caller(op))
+        CALLERS[op] = _caller(op)
+        setattr(extern_kernels, _name(op), CALLERS[op])
         registry.CUSTOM_EXTERN_KERNEL_CODEGEN[f"torch.ops.{op}"] = codegen

@@ -110,8 +110,9 @@ def _measure(rewrite: Rewrite, device: torch.device, in_cuda_graph: bool) -> _Ve
         return _Verdict(False, f"not clearly faster, at {found}", speedup)
     if not in_cuda_graph:
         # The least, as the compiler's other processes may be keeping the cores busy.
-        host = min(timing.host_times(calls, rounds=1, count=5)["ours"] for _ in range(_TRIALS))
-        if host > theirs:
+        trials = [timing.host_times(calls, rounds=1, count=5) for _ in range(_TRIALS)]
+        host, their_host = (min(trial[way] for trial in trials) for way in ("ours", "theirs"))
+        if host > max(theirs, their_host):  # A slow host is as slow to launch PyTorch's.
             reason = f"{found}, but a launch takes {_microseconds(host)} outside a CUDA graph"
             return _Verdict(False, reason, speedup)
     return _Verdict(True, f"{speedup:.2f} times as fast, at {found}", speedup)

@@ -19,6 +19,8 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 from torch.fx.node import map_arg
 from torch.utils._python_dispatch import _disable_current_modes
 
+from tlx.pytorch._calls import CALLERS
+
 aten, prims = torch.ops.aten, torch.ops.prims
 
 RESHAPES = (aten.view.default, aten._unsafe_view.default, aten.reshape.default)
@@ -191,7 +193,7 @@ def runner(inputs: dict[Node, Any], outputs: Sequence[Node]) -> Callable[[], lis
                 known[node] = operator.attrgetter(node.target)(node.graph.owning_module)
             else:
                 args, kwargs = map_arg((node.args, node.kwargs), known.__getitem__)
-                known[node] = node.target(*args, **kwargs)
+                known[node] = CALLERS.get(node.target, node.target)(*args, **kwargs)
             for used in _operands(node):
                 if last_use[used] is node and used not in outputs:
                     del known[used]
