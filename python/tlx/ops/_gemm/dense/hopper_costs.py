@@ -85,7 +85,6 @@ class Variant(NamedTuple):
     right: int
     tile: float  # What a tile adds to its steps.
     handicap: float
-    is_for_straddling: bool = False
 
 
 def _variant(config: Config, needs: Footprint, stages: int, cut: Strips) -> Variant:
@@ -155,12 +154,11 @@ def variants(
         is_halved = not k_major[not config.swapped] and config.width % 64 != 0
         if is_halved and (config.width <= 128 or config.width % 32):
             continue
-        is_pair = config.cluster > 1
         if is_halved and config.rows <= config.width:  # Half lines would overload L2.
             config = config._replace(cluster=2)
         stages, cut = share_memory(config, needs)
         if stages >= _MIN_STAGES:
-            found.append(_variant(config, needs, stages, cut)._replace(is_for_straddling=is_pair))
+            found.append(_variant(config, needs, stages, cut))
     return found
 
 
@@ -240,7 +238,8 @@ def _options(
         (estimate(variant, parts, problem, needs) * variant.handicap, order, variant.config, parts)
         for order, variant in enumerate(variants(few, k < 64, k_major, needs))
         if (variant.config.splits - 1) * variant.config.block_k < k
-        if problem.straddles or not variant.is_for_straddling
+        # Multicast pays where rows or tiles start in the middle of a line.
+        if variant.config.cluster == 1 or problem.straddles or variant.config.width % 64
         for parts in _parts(variant.config, problem)
     ]
 
