@@ -12,6 +12,7 @@ from torch._inductor import config as inductor_config
 from torch.fx import Node
 
 from tlx import timing
+from tlx.ops._runtime.trace import KERNELS
 from tlx.pytorch import _graphs
 from tlx.pytorch._decisions import Decision
 from tlx.pytorch._graphs import Unsuited
@@ -98,7 +99,9 @@ def _measure(rewrite: Rewrite, device: torch.device, in_cuda_graph: bool) -> _Ve
     inputs |= zip(rewrite.constants, _graphs.runner({}, rewrite.constants)(), strict=True)
     rival = _graphs.compiled_runner if rewrite.compiled_rival else _graphs.runner
     calls = {"theirs": rival(inputs, rewrite.theirs)}
-    if not in_cuda_graph and timing.device_times(calls, 1, 0)["theirs"] < _MIN_SECONDS:
+    count = sum(node.target in KERNELS for node in _graphs.between(inputs, rewrite.ours))
+    floor = _MIN_SECONDS * max(1, count)
+    if not in_cuda_graph and timing.device_times(calls, 1, 0)["theirs"] < floor:
         return _Verdict(False, "it is too short to gain outside a CUDA graph")
     own = _graphs.compiled_runner if rewrite.compiled_ours else _graphs.runner
     calls["ours"] = own(inputs, rewrite.ours)

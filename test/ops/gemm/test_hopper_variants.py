@@ -34,6 +34,7 @@ VARIANTS = {
     "held strips": (Config(2, 256), 1, SLOPES, (136, 520, 136, (), "nn")),
     "cluster split": (narrow(8, splits=4, block_k=128), 1, EVERYTHING, (3, 77, 600, (2,), "nn")),
     "swapped pieces": (Config(2, 160, swapped=True), 1, EVERYTHING, (170, 136, 72, (), "nt")),
+    "swapped residual": (Config(2, 256, swapped=True), 1, RESIDUAL, (520, 136, 72, (), "nt")),
     "one step": (Config(2, 256), 1, RESIDUAL, (8, 776, 8, (), "tn")),
     "two blocks": (Config(2, 160, 2, swapped=True), 1, VECTORS, (40, 520, 136, (), "nn")),
     "three consumers": (Config(3, 192, swapped=True), 1, VECTORS, (200, 200, 72, (), "tn")),
@@ -149,6 +150,15 @@ def test_the_cost_model_fills_the_gpu():
     assert 100 < config.tiles(256, 256) * parts <= 132
 
 
+def test_an_epilogue_that_awaits_its_inputs_gets_a_narrower_tile():
+    def tile(n, k, **traffic):
+        return choose_config(Problem(73728, n, k, 1, 132), LAYOUTS["nn"], PLAIN._replace(**traffic))
+
+    assert tile(512, 512, input_bytes=2) == (Config(2, 224, swapped=True), 1)
+    assert tile(1536, 512, input_bytes=4, output_bytes=4) == (Config(2, 192, swapped=True), 1)
+    assert tile(1536, 512, input_bytes=4, output_bytes=4, deferred=True)[0].width == 256
+
+
 def test_only_a_nearly_empty_last_wave_is_split():
     def tail(m, n, k):
         return choose_tail(Problem(m, n, k, 1, 132), LAYOUTS["tn"], PLAIN)
@@ -183,7 +193,9 @@ def test_an_epilogue_that_cannot_fit_is_refused():
 @pytest.mark.sweep
 @pytest.mark.parametrize("layout", ["nt", "nn", "tn"])
 @pytest.mark.parametrize(
-    "epilogue", [None, GATE, SLOPES, MASKED], ids=["plain", "gate", "slopes", "masked"]
+    "epilogue",
+    [None, GATE, RESIDUAL, SLOPES, MASKED],
+    ids=["plain", "gate", "residual", "slopes", "masked"],
 )
 def test_every_candidate_compiles_cleanly(epilogue, layout, monkeypatch):
     a, b, _, *inputs = arguments("cpu", epilogue or RESIDUAL, 8, 8, 8, (), layout)

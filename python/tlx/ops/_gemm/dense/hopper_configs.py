@@ -73,6 +73,11 @@ class Footprint(NamedTuple):
     byte_outputs: int = 0  # How many outputs are of single bytes, which take a register each.
     deferred: bool = False  # Whether the epilogue runs on rounded products, under the next tile.
 
+    @property
+    def awaits_inputs(self) -> bool:
+        """Whether the tensor cores idle while the epilogue reads tiles."""
+        return bool(self.input_bytes and not self.deferred)
+
 
 def footprint(
     shared_bytes: int, products: int, itemsize: int, fusion: Fusion, scaled: bool = False

@@ -29,10 +29,15 @@ _ISSUE = 0.02  # For the producer to start a step's loads.
 _FILL_RATE = 19e6  # At which the first step arrives, before any dot can start.
 _TILE = 0.3  # What each tile adds to the time of its steps,
 _STRIP = 0.045  # what each strip of its epilogue does,
+_LATE_STRIP = 0.06  # or one whose inputs must wait for another's buffer,
 _EXCHANGE = 0.8  # and what a split adds: in a cluster, or through a second kernel.
 _SECOND_KERNEL = 2.3
 _PARTS_RATE = 5e6  # At which that adds up the parts.
 _RARE = 1.03  # What a width that is no power of two, or a swap, must gain to be worth compiling.
+_SWAPPED_INPUTS = 0.97  # A swapped tile's time, where the epilogue awaits inputs.
+# The columns of all consumers, if it awaits several. With 512, a gate's gradient leaves the pipe
+# three stages, unrolls to 140 KB of code, and takes up to 1.7 times as long.
+_MAX_UNROLLED = 384
 # The norms by which bounds combine, as none hides another fully.
 _IN_STEP = 4.7
 _WITH_L2 = 1.46
@@ -96,7 +101,11 @@ def _variant(config: Config, needs: Footprint, stages: int, cut: Strips) -> Vari
     step = _overlapped(dots, _LATENCY / (stages - 1) + _ISSUE, _IN_STEP)
     tile = _TILE + cut.blocks * cut.across * _STRIP / config.splits
     is_rare = config.width & (config.width - 1) or (config.swapped and not config.streams)
-    return Variant(config, step, left, right, tile, _RARE if is_rare else 1)
+    handicap = _RARE if is_rare else 1
+    if needs.awaits_inputs:
+        tile += (cut.blocks * cut.across - cut.fetched) * _LATE_STRIP
+        handicap = _SWAPPED_INPUTS if config.swapped and not config.streams else handicap
+    return Variant(config, step, left, right, tile, handicap)
 
 
 def _tilings(needs: Footprint, is_shallow: bool, k_major: tuple[bool, bool]) -> Iterator[Config]:
@@ -107,6 +116,8 @@ def _tilings(needs: Footprint, is_shallow: bool, k_major: tuple[bool, bool]) -> 
         shapes.remove((2, 128, False))
     # The rows of A are the size that varies, so they get the finer steps.
     shapes += [(2, 224, False), (2, 224, True), (2, 192, True), (2, 160, True)]
+    if needs.awaits_inputs:
+        shapes.append((2, 256, True))
     for consumers, width, swapped in shapes:
         if width % (32 * products) == 0:
             yield Config(consumers, width // products, swapped=swapped)
@@ -148,6 +159,9 @@ def variants(
     tilings = list(_tilings(needs, is_shallow, k_major))
     if 0 < few <= 64:  # Narrow tiles would load more of A, most of it zeros, than of B.
         tilings = [config for config in tilings if config.width * needs.products > 64]
+    if needs.awaits_inputs and needs.input_bytes > needs.itemsize:
+        most = _MAX_UNROLLED // needs.products
+        tilings = [config for config in tilings if config.consumers * config.width <= most]
     for config in *streaming, *tilings:
         # A right operand whose rows run along the tile's takes whole swizzles. Only a wide tile
         # repays those of 64 bytes.
