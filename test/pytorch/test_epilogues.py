@@ -62,6 +62,18 @@ def test_sums_ahead_of_a_norm_are_fused_in_both_passes(compiler, device):
     assert found[0] == "add" and found.count("add") == 3  # The gradients of `normed` and of `x`.
 
 
+@pytest.mark.parametrize(("trains", "words"), [(True, "where"), (False, "")])
+def test_a_mask_is_fused_if_the_backward_pass_reads_its_result(compiler, device, trains, words):
+    unused = torch.arange(24, device=device)[:, None] >= 20
+
+    def layer(x, weight, shares):
+        out = (x.masked_fill(unused, 0) @ weight).masked_fill(unused, 0)
+        return (out * shares).flip(0).view(12, 2, 16).sum(1)
+
+    inputs = operands(device, (24, 32), (32, 16), (24, 1))
+    assert fusions(decide(compiler, layer, inputs, "matmul", trains))[0] == words
+
+
 def swiglu(x, gate, up, down):
     return x + (functional.silu(x @ gate) * (x @ up)) @ down
 

@@ -183,19 +183,24 @@ class _Search:
                 used.add(node)
         return [product for product in self._products if product in used]
 
-    def _residual_sum(self) -> list[Node]:
-        """The product plus a matrix, if nothing else uses it. Later kernels then read one less."""
+    def _first_operation(self) -> list[Node]:
+        """The product's only use, if that is better stored in its place.
+
+        After a residual sum, later kernels read one matrix less. A masked product that the backward
+        pass reads may be saved by a kernel of its own, if the mask had an earlier use.
+        """
         node = next((n for n in self._members if n not in self._products and not is_copy(n)), None)
-        if not node or node.target is not aten.add.Tensor or value(node).dtype != self._out.dtype:
+        if not node or value(node).dtype != self._out.dtype or self._needed_products([node]):
             return []
-        adds_matrix = any(map(all, self._members[node].values()))
-        return [node] if adds_matrix and not self._needed_products([node]) else []
+        adds_matrix = node.target is aten.add.Tensor and any(map(all, self._members[node].values()))
+        is_saved = not all(_in_one_pass(node, user) for user in node.users)
+        return [node] if adds_matrix or (node.target is aten.where.self and is_saved) else []
 
     def region(self) -> Region | None:
         """The members that Inductor would store."""
         computed = [node for node in self._members if node not in self._products]
         results = [node for node in computed if not is_copy(node) and _is_stored(node, True)]
-        results = results or self._residual_sum()
+        results = results or self._first_operation()
         inputs = {k: extent for node in results for k, extent in self._members[node].items()}
         results += self._needed_products(results) if results else []
         if not results or max(len(results), sum(map(all, inputs.values()))) > _MAX_MATRICES:
