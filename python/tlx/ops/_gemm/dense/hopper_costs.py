@@ -34,9 +34,9 @@ _EXCHANGE = 0.8  # and what a split adds: in a cluster, or through a second kern
 _SECOND_KERNEL = 2.3
 _PARTS_RATE = 5e6  # At which that adds up the parts.
 _RARE = 1.03  # What a width that is no power of two, or a swap, must gain to be worth compiling.
-_SWAPPED_INPUTS = 0.97  # A swapped tile's time, where the epilogue awaits inputs.
-# The columns of all consumers, if it awaits several. With 512, a gate's gradient leaves the pipe
-# three stages, unrolls to 140 KB of code, and takes up to 1.7 times as long.
+_SWAPPED_INPUTS = 0.97  # A swapped tile's time, if its epilogue awaits inputs but no store.
+# The columns of all consumers, if the inputs exceed one 16-bit matrix. With 512, a gate's gradient
+# leaves the pipe three stages, unrolls to 140 KB of code, and takes up to 1.7 times as long.
 _MAX_UNROLLED = 384
 # The norms by which bounds combine, as none hides another fully.
 _IN_STEP = 4.7
@@ -99,12 +99,14 @@ def _variant(config: Config, needs: Footprint, stages: int, cut: Strips) -> Vari
     read = blocks * (64 + config.width) * config.block_k * needs.itemsize
     dots = _overlapped(fmas / _FMAS, (read + left + right) / _SHARED_RATE, _IN_STEP)
     step = _overlapped(dots, _LATENCY / (stages - 1) + _ISSUE, _IN_STEP)
-    tile = _TILE + cut.blocks * cut.across * _STRIP / config.splits
+    strips = cut.blocks * cut.across
+    tile = _TILE + strips * _STRIP / config.splits
     is_rare = config.width & (config.width - 1) or (config.swapped and not config.streams)
     handicap = _RARE if is_rare else 1
     if needs.awaits_inputs:
-        tile += (cut.blocks * cut.across - cut.fetched) * _LATE_STRIP
-        handicap = _SWAPPED_INPUTS if config.swapped and not config.streams else handicap
+        tile += (strips - cut.fetched) * _LATE_STRIP
+        if config.swapped and not config.streams and cut.staged + cut.held == strips:
+            handicap = _SWAPPED_INPUTS
     return Variant(config, step, left, right, tile, handicap)
 
 
