@@ -78,10 +78,9 @@ def test_a_compiled_operator_still_refuses_a_cpu():
     [
         (400, 500, (90, 30), False, True, "1.25 times as fast, at 400 us against PyTorch's 500 us"),
         (495, 500, (90, 30), False, False, "not clearly faster"),
-        (50, 75, (90, 30), False, False, "a launch takes 90 us"),
-        (50, 75, (90, 95), False, True, "1.50 times"),
+        (40, 60, (90, 30), False, False, "a launch takes 90 us"),
+        (40, 60, (90, 95), False, True, "1.50 times"),
         (10, 20, (90, 30), False, False, "too short"),
-        (24, 43, (90, 95), False, False, "too short"),
         (10, 20, (90, 30), True, True, "2.00 times"),
     ],
 )
@@ -90,11 +89,19 @@ def test_the_choice_by_times(monkeypatch, ours, theirs, host, in_cuda_graph, rep
     monkeypatch.setattr(_choice.timing, "device_times", lambda *a, **k: times)
     launches = {"ours": host[0] / 1e6, "theirs": host[1] / 1e6}
     monkeypatch.setattr(_choice.timing, "host_times", lambda *a, **k: launches)
-    graph = torch.fx.Graph()
-    two_calls = [graph.call_function(torch.ops.tlx.matmul.default) for _ in range(2)]
-    rewrite = _choice.Rewrite({}, [], two_calls, [])
-    verdict = _choice._measure(rewrite, torch.device("cpu"), in_cuda_graph)
+    verdict = _choice._measure(_choice.Rewrite({}, [], [], []), torch.device("cpu"), in_cuda_graph)
     assert (verdict.replace, words in verdict.reason) == (replace, True), verdict
+
+
+@pytest.mark.parametrize(("count", "replace"), [(1, True), (2, False)])
+def test_each_of_our_calls_needs_its_own_time(monkeypatch, count, replace):
+    times = {"ours": 24e-6, "theirs": 43e-6}
+    monkeypatch.setattr(_choice.timing, "device_times", lambda *a, **k: times)
+    monkeypatch.setattr(_choice.timing, "host_times", lambda *a, **k: {"ours": 0, "theirs": 0})
+    graph = torch.fx.Graph()
+    ours = [graph.call_function(torch.ops.tlx.matmul.default) for _ in range(count)]
+    verdict = _choice._measure(_choice.Rewrite({}, [], ours, []), torch.device("cpu"), False)
+    assert (verdict.replace, "too short" in verdict.reason) == (replace, not replace), verdict
 
 
 @pytest.mark.parametrize("faster", [False, True])
