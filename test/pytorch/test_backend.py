@@ -40,6 +40,25 @@ def test_attention_is_replaced(compiler, device, name):
     assert ("pytorch/functions.py:" if is_shared else "test_backend.py:") in decision.source
 
 
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_the_flash_op_is_causal_from_the_last_key(compiler, device, dynamic):
+    """`causal_lower_right` calls it so. SDPA's own `is_causal` counts from the first key."""
+
+    def flash(*operands):
+        return torch.ops.aten._scaled_dot_product_flash_attention(*operands, is_causal=True)[0]
+
+    def reference(q, k, v):
+        return sdpa(q, k, v, ahead(q, k) <= 30)
+
+    inputs = qkv(device, 20, 50)
+    grad = torch.randn_like(inputs[0])
+    with tlx.pytorch.decisions() as found:
+        ours = with_gradients(compiler(flash, dynamic=dynamic), inputs, grad)
+    assert [decision.replaced for decision in found] == [True], found
+    exact = with_gradients(reference, inputs, grad, torch.float32)
+    assert_as_accurate(ours, with_gradients(reference, inputs, grad), exact)
+
+
 LEFT = {
     "float32": (sdpa, {"dtype": torch.float32}),
     "head_dim": (sdpa, {"dim": 264}),

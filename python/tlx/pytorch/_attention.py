@@ -10,6 +10,7 @@ import torch
 from torch.fx import Node
 
 from tlx.ops._attention import op as ops
+from tlx.ops._attention.options import Options
 from tlx.ops._runtime import checks
 from tlx.pytorch import _decisions, _graphs, _masks
 from tlx.pytorch._choice import Candidate, Rewrite
@@ -118,13 +119,23 @@ class _Attention(Candidate):
         dim = value(self._operands[0]).shape[3]
         return positive_constant(int(dim) ** -0.5 if scale is None else scale)
 
+    def _aligns_to_last_key(self) -> bool:
+        """Unlike SDPA and its other kernels, the GPU's flash op does."""
+        is_flash = self.node.target is aten._scaled_dot_product_flash_attention.default
+        is_square = _graphs.same(*(value(operand).shape[2:3] for operand in self._operands[:2]))
+        return is_flash and self._given["is_causal"] and not is_square
+
     def rewrite(self) -> Rewrite:
         backward = self._backward()
         check_operands(self._operands, backward is not None)
         if self._given["dropout_p"]:
             raise Unsuited("it has dropout")
         bias = self._given.get("attn_bias", self._given.get("attn_mask"))
-        settings = self._scale(), *self._band(bias), None, None
+        options = Options(self._scale(), *self._band(bias))
+        if self._aligns_to_last_key():
+            options = options._replace(bottom_right=True)
+            self.problem += " from the last key"
+        settings = options.settings()
         self.problem += ", with gradients" if backward else ""
         old_grads = _graphs.results(backward) if backward else {}
         repeats = [_repeat_of(self._operands[i], old_grads.get(i, [])) for i in (1, 2)]
