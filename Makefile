@@ -9,6 +9,8 @@ PYTHON := $(VENV)/bin/python
 OTHER_TRITONS := 3.7.1 3.8.0 3.9.0
 # `make test` runs these tutorials on the last two.
 SOME_TUTORIALS := 04_ or 11_ or 33_ or (gfx950 and attention)
+# .venv has the oldest supported transformers. This goes in .deps too, and needs Python 3.11.
+LATER_TRANSFORMERS := 5.27.1
 
 # scripts/toolchain.py has the same path. It exists only where the system lacks a tool.
 FETCHED := .deps/toolchain
@@ -24,16 +26,17 @@ CXX_SOURCES = $(shell find include lib tools -name '*.h' -o -name '*.cpp')
 CLANG_FORMAT = "$$($(BASE_PYTHON) scripts/toolchain.py clang-format-22)"
 LIT = $(PYTHON) -c 'from lit.main import main; main()' --succinct --verbose --workers $(JOBS)
 PYTEST = $(PYTHON) -m pytest --quiet --numprocesses $(JOBS)
-TRITON_DIRS = $(OTHER_TRITONS:%=.deps/triton-%)
+LATER_PACKAGES = $(OTHER_TRITONS:%=.deps/triton-%) .deps/transformers-$(LATER_TRANSFORMERS)
 # pip downloads while the C++ compiles.
 IN_PARALLEL = $(MAKE) --jobs 3
 
 .PHONY: help run test test-all test-gpu test-install lint docs format build wheel clean
 .PHONY: report fuzz test-amd test-blackwell setup system tools package empty-cache
+.PHONY: later-transformers
 
 help:
 	@echo 'make run       set everything up and run `tlx demo`'
-	@echo 'make test      lint, the docs, lit and pytest; some tutorials on later Tritons'
+	@echo 'make test      lint, the docs, lit and pytest; a few on later Tritons and transformers'
 	@echo 'make test-all  lit and pytest on every supported Triton'
 	@echo 'make test-gpu  the tests that need a GPU'
 	@echo 'make test-install  each way to install, without root, MLIR or a compiler'
@@ -65,10 +68,10 @@ with-triton = set -e; export PYTHONPATH="$(CURDIR)/.deps/triton-$(1):$$PYTHONPAT
 
 test: OTHER_TRITONS := $(wordlist 2,3,$(OTHER_TRITONS))
 test: empty-cache
-	@$(IN_PARALLEL) package lint docs $(TRITON_DIRS)
+	@$(IN_PARALLEL) package lint docs $(LATER_PACKAGES)
 	$(LIT) test/lit
 	$(PYTEST) --sample -m 'not sweep'
-	@$(MAKE) --jobs $(JOBS) --output-sync $(OTHER_TRITONS:%=tutorials-on-%)
+	@$(MAKE) --jobs $(JOBS) --output-sync later-transformers $(OTHER_TRITONS:%=tutorials-on-%)
 
 # So few tests do not repay the start of xdist's workers. The Tritons run side by side instead.
 tutorials-on-%:
@@ -76,11 +79,15 @@ tutorials-on-%:
 	  test/tutorials/test_tutorials.py::test_tutorial \
 	  test/compiler/amd/test_machine_code.py::test_shipped_kernel
 
+later-transformers:
+	PYTHONPATH="$(CURDIR)/.deps/transformers-$(LATER_TRANSFORMERS):$$PYTHONPATH" HF_HUB_OFFLINE=1 \
+	  $(PYTHON) -m pytest --quiet test/pytorch/test_hugging_face*.py
+
 test-all: empty-cache
-	@$(IN_PARALLEL) package $(TRITON_DIRS)
+	@$(IN_PARALLEL) package $(LATER_PACKAGES)
 	$(LIT) test/lit
 	$(PYTEST)
-	@$(MAKE) --jobs 1 $(OTHER_TRITONS:%=all-on-%)
+	@$(MAKE) --jobs 1 later-transformers $(OTHER_TRITONS:%=all-on-%)
 
 all-on-%:
 	@$(call with-triton,$*); $(LIT) test/lit; $(PYTEST)
@@ -164,6 +171,12 @@ $(VENV)/package.stamp: pyproject.toml setup.py | tools build
 .deps/triton-%: | tools
 	@rm -rf $@.partial
 	$(PYTHON) -m pip install --quiet --no-deps --no-compile --target $@.partial triton==$*
+	@mv $@.partial $@
+
+.deps/transformers-%: | tools
+	@rm -rf $@.partial && mkdir -p $@.partial
+	$(PYTHON) -m pip install --quiet --no-compile --no-warn-conflicts --target $@.partial \
+	  "transformers==$*; python_version >= '3.11'"
 	@mv $@.partial $@
 
 # Always with the fetched toolchain, whose C library is older than the system's.

@@ -10,7 +10,7 @@ def register_with_transformers() -> None:
     from transformers import AttentionInterface, AttentionMaskInterface
 
     from tlx.pytorch._transformers.attention import attend
-    from tlx.pytorch._transformers.masks import describe_mask
+    from tlx.pytorch._transformers.rules import describe_mask
 
     AttentionInterface.register("tlx", attend)
     AttentionMaskInterface.register("tlx", describe_mask)

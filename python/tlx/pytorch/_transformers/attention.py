@@ -10,26 +10,8 @@ from torch.nn.functional import pad
 from tlx import ops
 from tlx.ops._runtime.replay import replayed
 from tlx.ops._runtime.transforms import autocast
-from tlx.pytorch._transformers import unsupported
-from tlx.pytorch._transformers.masks import MaskOnlyTlxReads, combined
-
-# Models pass all of their keywords on. These are known to leave attention alone, or are read here.
-# Any other is refused: a model may give it only to implementations other than "sdpa" and "eager".
-_KNOWN = frozenset(
-    (
-        *("cu_seq_lens_k", "cu_seq_lens_q", "indices", "block_indices"),
-        *("max_length_k", "max_length_q", "sliding_window"),
-        *("cache_position", "position_embeddings", "position_ids", "seq_idx"),
-        *("past_key_values", "use_cache", "deterministic"),
-        *("encoder_attention_mask", "encoder_hidden_states", "encoder_outputs"),
-        *("decoder_attention_mask", "decoder_input_ids", "decoder_inputs_embeds"),
-        *("decoder_position_ids", "cache_params"),
-        *("input_ids", "inputs_embeds", "token_type_ids", "mm_token_type_ids"),
-        *("image_sizes", "interpolate_pos_encoding", "pixel_values"),
-        *("labels", "logits_to_keep", "num_items_in_batch", "shift_labels"),
-        *("output_hidden_states", "output_router_logits", "return_dict"),
-    )
-)
+from tlx.pytorch._transformers import keywords, unsupported
+from tlx.pytorch._transformers.masks import MaskOnlyTlxReads, combined, warn
 
 Operands = tuple[torch.Tensor, torch.Tensor, torch.Tensor]
 
@@ -134,8 +116,10 @@ def _chosen_keys(
 ) -> torch.Tensor | None:
     """The keys that an indexer chose. Models put them in the mask only for "sdpa" and "eager"."""
     if (indices := details.get("indices")) is not None:
-        unseen = indices.new_zeros((*indices.shape[:2], mask.shape[3]), dtype=torch.bool)
-        return unseen.scatter(-1, indices.long(), True)[:, None]
+        keys = mask.shape[3]  # An index of -1 chooses no key, and marks a column after them.
+        unseen = indices.new_zeros((*indices.shape[:-1], keys + 1), dtype=torch.bool)
+        seen = unseen.scatter(-1, indices.long().clamp(-1, keys) % (keys + 1), True)[..., :keys]
+        return seen if seen.dim() == 4 else seen[:, None]
     if (blocks := details.get("block_indices")) is None:
         return None
     if not hasattr(getattr(module, "indexer", None), "build_block_mask"):
@@ -156,7 +140,12 @@ def _mask_of(
             return MaskOnlyTlxReads(shape, shape[3], causal, real=given.bool())
         return MaskOnlyTlxReads(shape, shape[3], pattern=given)
     mask = MaskOnlyTlxReads(shape, shape[3], causal) if given is None else given
-    if mask.shape[3] != shape[3]:
+    if mask.shape[3] != shape[3] and mask.hides_nothing():  # "eager" has no mask then.
+        mask = MaskOnlyTlxReads(shape, shape[3])
+    elif mask.shape[3] == 1 != shape[3]:
+        broadcast = combined(mask.pattern, mask.visible(mask.device))
+        mask = MaskOnlyTlxReads(shape, shape[3], pattern=broadcast)
+    elif mask.shape[3] != shape[3]:
         raise ValueError(
             f'attn_implementation="tlx" got a mask for {mask.shape[3]} keys on a layer with '
             f'{shape[3]}; use attn_implementation="sdpa" or "eager"'
@@ -189,13 +178,11 @@ def attend(
 ) -> tuple[torch.Tensor, None]:
     """A function of transformers' `AttentionInterface`."""
     if output_attentions:
-        unsupported.warn('gives no weights for output_attentions; use attn_implementation="eager"')
-    for name, given in details.items():
-        if given is not None and name not in _KNOWN:
-            raise ValueError(
-                f'attn_implementation="tlx" does not support the argument {name}, which it does '
-                'not know; use attn_implementation="sdpa" or "eager"'
-            )
+        warn('gives no weights for output_attentions; use attn_implementation="eager"')
+    keywords.check(module, details)
+    if query.shape[0] != key.shape[0]:  # Such as learned queries, which SDPA broadcasts.
+        batch = max(query.shape[0], key.shape[0])
+        query, key, value = (each.expand(batch, -1, -1, -1) for each in (query, key, value))
     (batch, _, queries, dim), keys = query.shape, key.shape[2]
     causal = getattr(module, "is_causal", True) if is_causal is None else is_causal
     mask = _mask_of(attention_mask, (batch, 1, queries, keys), causal, details)

@@ -1,17 +1,24 @@
-"""Describes a mask of transformers by its rules, so that it need not be a tensor."""
+"""A mask that consists of rules, and becomes a tensor only if a model computes with it."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+import warnings
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch.nn.functional import pad
-from transformers.masking_utils import eager_mask, sdpa_mask
+
+
+@torch.compiler.assume_constant_result
+def warn(message: str) -> None:
+    """Warn, also while `torch.compile` traces."""
+    warnings.warn(f'attn_implementation="tlx" {message}', RuntimeWarning, stacklevel=3)
 
 
 class MaskOnlyTlxReads(NamedTuple):
-    """Stands for a dense mask. A model that computes with its mask fails on it, and names it.
+    """Stands for the additive mask of "eager", which it builds for a model that reads it.
+
+    A model that adds it to scores computes attention by itself. That fails, and names this class.
 
     A query sees a key if every field lets it. The queries are the last of the `keys` tokens.
     """
@@ -24,7 +31,13 @@ class MaskOnlyTlxReads(NamedTuple):
     real: torch.Tensor | None = None  # [batch, keys]: which keys are not padding.
     offsets: torch.Tensor | None = None  # Of packed sequences, in the flattened batch.
     pattern: torch.Tensor | None = None  # 4-D, boolean or additive.
+    dtype: torch.dtype = torch.float32  # Of the additive mask, as is the device.
+    device: Any = "cpu"
     ndim: int = 4
+
+    def hides_nothing(self) -> bool:
+        rules = self.chunk, self.real, self.offsets, self.pattern
+        return not self.causal and self.reach < 0 and all(rule is None for rule in rules)
 
     def visible(self, device: torch.device) -> torch.Tensor:
         """All but `pattern` as a boolean [batch or 1, 1, queries, keys]."""
@@ -44,6 +57,46 @@ class MaskOnlyTlxReads(NamedTuple):
             seen = seen & (sequence == sequence.mT)
         return seen
 
+    def _additive(self) -> torch.Tensor:
+        warn("builds a dense mask, as the model computes with it")
+        seen = cast(torch.Tensor, combined(self.pattern, self.visible(self.device)))
+        seen = pad(seen, (0, self.shape[3] - self.keys)).expand(self.shape)
+        zeros = torch.zeros(self.shape, dtype=self.dtype, device=self.device)
+        return zeros.masked_fill(~seen, torch.finfo(self.dtype).min)
+
+    def to(self, *args: Any, **kwargs: Any) -> MaskOnlyTlxReads:
+        """As a tensor's. Accelerate calls it for each layer of a model on several GPUs."""
+        like = torch.empty(0, dtype=self.dtype, device=self.device).to(*args, **kwargs)
+        if not like.is_floating_point():
+            return self._additive().to(like)
+        real, offsets, pattern = (
+            None if rule is None else rule.to(like.device)
+            for rule in (self.real, self.offsets, self.pattern)
+        )
+        moved = self._replace(real=real, offsets=offsets, pattern=pattern)
+        return moved._replace(dtype=like.dtype, device=like.device)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or not hasattr(torch.Tensor, name):
+            raise AttributeError(f"MaskOnlyTlxReads has no attribute {name!r}")
+        return getattr(self._additive(), name)
+
+    def __getitem__(self, index: Any) -> torch.Tensor:
+        return self._additive()[index]
+
+    def __eq__(self, other: Any) -> torch.Tensor:
+        return self._additive() == other
+
+    def __ne__(self, other: Any) -> torch.Tensor:
+        return self._additive() != other
+
+    def __add__(self, other: Any) -> torch.Tensor:
+        return self._additive() + other
+
+    def __radd__(self, other: Any) -> Any:
+        """BEiT adds its mask to a position bias, unless that mask is None."""
+        return other if self.hides_nothing() else NotImplemented
+
 
 def combined(first: torch.Tensor | None, second: torch.Tensor | None) -> torch.Tensor | None:
     """One mask that does what two do. Each is boolean, additive or None."""
@@ -54,90 +107,3 @@ def combined(first: torch.Tensor | None, second: torch.Tensor | None) -> torch.T
     if second.dtype != torch.bool:
         return first + second
     return first & second if first.dtype == torch.bool else first.where(second, -torch.inf)
-
-
-def _packed_offsets(
-    sees: Callable[..., torch.Tensor], batch: int, length: int, device: Any
-) -> torch.Tensor | None:
-    """Where sequences start in the flattened batch: at each token that cannot see the last one."""
-    rows = torch.arange(batch, device=device)[:, None]
-    later = torch.arange(1, length, device=device)[None, :]
-    continues = sees(rows, rows.new_zeros(()), later, later - 1).expand(batch, length - 1)
-    if not torch.compiler.is_compiling() and continues.all():
-        return None
-    inner = (~pad(continues, (1, 0))).flatten()[1:].nonzero()[:, 0] + 1
-    return torch.cat([rows.new_zeros(1), inner, rows.new_full((1,), batch * length)]).int()
-
-
-def _real_keys(attention_mask: torch.Tensor | None, first: int, keys: int) -> torch.Tensor | None:
-    if attention_mask is None:
-        return None
-    real = attention_mask[:, first : first + keys]
-    real = real if real.shape[1] == keys else pad(real, (0, keys - real.shape[1]))
-    return None if not torch.compiler.is_compiling() and real.all() else real
-
-
-def _by_rules(
-    shape: tuple[int, int, int, int],
-    sees: Callable[..., torch.Tensor],
-    offsets: tuple[Any, int],
-    attention_mask: torch.Tensor | None,
-    details: dict[str, Any],
-) -> MaskOnlyTlxReads | None:
-    """The mask, if it is one of transformers' own and needs no `pattern`."""
-    (batch, _, queries, keys), (q_offset, kv_offset) = shape, offsets
-    if details.get("use_vmap") or sees.__name__ == "or_mask":
-        return None
-    size = details.get("local_size")
-    if "allow_is_bidirectional_skip" in details:
-        if size is not None and (queries != keys or torch.is_tensor(q_offset) or q_offset):
-            return None
-        real = _real_keys(attention_mask, kv_offset, keys)
-        return MaskOnlyTlxReads(shape, keys, reach=-1 if size is None else size, real=real)
-    if torch.is_tensor(q_offset):  # A static cache keeps its length on the GPU.
-        if torch.compiler.is_compiling():
-            return None
-        q_offset = int(q_offset)
-    if (filled := q_offset + queries - kv_offset) > keys:
-        return None
-    mask = MaskOnlyTlxReads(shape, filled, True, real=_real_keys(attention_mask, kv_offset, filled))
-    config = details.get("config")
-    if size is not None and size == getattr(config, "attention_chunk_size", None):
-        # Chunks count from the first real token. And this may be a window of the same size.
-        if mask.real is not None or kv_offset or size == getattr(config, "sliding_window", None):
-            return None
-        mask = mask._replace(chunk=size)
-    elif size is not None:
-        mask = mask._replace(reach=size - 1)
-    may_be_packed = attention_mask is None and sees.__name__ == "and_mask" and queries == keys
-    if may_be_packed and not details.get("allow_is_causal_skip", True):
-        mask = mask._replace(offsets=_packed_offsets(sees, batch, queries, details.get("device")))
-    return mask
-
-
-def describe_mask(
-    batch_size: int,
-    q_length: int,
-    kv_length: int,
-    mask_function: Callable[..., torch.Tensor],
-    q_offset: Any = 0,
-    kv_offset: int = 0,
-    attention_mask: torch.Tensor | MaskOnlyTlxReads | None = None,
-    **details: Any,
-) -> MaskOnlyTlxReads | torch.Tensor:
-    """A function of transformers' `AttentionMaskInterface`."""
-    if isinstance(attention_mask, MaskOnlyTlxReads):  # From a model around this one.
-        return attention_mask
-    shape, offsets = (batch_size, 1, q_length, kv_length), (q_offset, kv_offset)
-    flag = "allow_is_bidirectional_skip"
-    may_skip = details.get(flag, details.get("allow_is_causal_skip", True))
-    mask = None
-    if may_skip or q_length > 1:
-        mask = _by_rules(shape, mask_function, offsets, attention_mask, details)
-    if mask is not None and (may_skip or mask.offsets is not None):
-        return mask
-    given = batch_size, q_length, kv_length, *offsets, mask_function, attention_mask
-    details |= {"allow_is_causal_skip": False, flag: False}
-    if not may_skip:  # The model may compute with it, and then expects an additive one.
-        return eager_mask(*given, **details)
-    return MaskOnlyTlxReads(shape, kv_length, pattern=sdpa_mask(*given, **details))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import warnings
 from typing import Any, cast
 
 import torch
@@ -12,16 +11,10 @@ from torch.nn import functional
 from tlx.ops._attention.op import check_supported
 from tlx.ops._runtime.launch import target_of
 from tlx.pytorch import _decisions
-from tlx.pytorch._transformers.masks import combined
+from tlx.pytorch._transformers.masks import combined, warn
 
 _DIM_STEP, _MAX_DIM = 8, 256
 Dims = tuple[int, int]  # Of the queries and keys, and of the values.
-
-
-@torch.compiler.assume_constant_result
-def warn(message: str) -> None:
-    """Warn, also while `torch.compile` traces."""
-    warnings.warn(f'attn_implementation="tlx" {message}', RuntimeWarning, stacklevel=3)
 
 
 @functools.cache
