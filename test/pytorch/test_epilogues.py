@@ -114,6 +114,21 @@ def test_a_graph_from_inductors_cache_brings_its_epilogue(simulator, monkeypatch
     _fused._epilogue.cache_clear()
 
 
+@pytest.mark.sweep
+def test_under_inductors_cpp_wrapper(simulator):
+    def layers(a, b, c):
+        product = a @ b
+        return torch.cat([product.relu() @ c, (product.tanh() @ c).sin() @ c], 1)
+
+    def compiler(function):
+        return torch.compile(function, backend=tlx.pytorch.backend, options={"cpp_wrapper": True})
+
+    inputs = operands("cpu", (24, 32), (32, 16), (16, 16))
+    found = decide(compiler, layers, inputs, "matmul", trains=False)
+    assert found[0].replaced and "relu, tanh" in found[0].problem, found
+    assert all(each.replaced or "cpp_wrapper" in each.reason for each in found), found
+
+
 def test_an_input_that_needs_the_product_is_not_fused(compiler, device):
     def layer(a, b):
         product = a @ b

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+from torch._inductor import config as inductor_config
 from torch.fx import Node
 
 from tlx import ops
@@ -18,7 +19,7 @@ from tlx.ops._runtime import transforms
 from tlx.pytorch import _epilogues, _graphs
 from tlx.pytorch._choice import Candidate, Rewrite
 from tlx.pytorch._decisions import type_name
-from tlx.pytorch._graphs import Builder, aten, value
+from tlx.pytorch._graphs import Builder, Unsuited, aten, value
 from tlx.pytorch._pointwise.program import FLOAT, Program, jit_function
 from tlx.pytorch._pointwise.translator import Translator, type_of
 
@@ -123,6 +124,8 @@ class FusedProduct(Candidate):
 
     def rewrite(self) -> Rewrite:
         region, plain = self._region, self._plain
+        if inductor_config.cpp_wrapper and len(region.results) == 1 and torch.__version__ < "2.16":
+            raise Unsuited("before PyTorch 2.16, cpp_wrapper cannot take a list of one result")
         build = Builder(max([*region.products, *region.inputs]).next, like=self.node)
         bs = self._right_operands(build)
         *rows, _ = (build.size(plain.a, dim) for dim in range(value(plain.a).dim()))

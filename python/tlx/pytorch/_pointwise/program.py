@@ -1,6 +1,7 @@
 """A pointwise function as data, and the jit function that is generated from it.
 
-A program travels in a graph as JSON, so a graph that comes from a cache needs nothing else. The
+A program travels in a graph as JSON, so a graph that comes from a cache needs nothing else. Its
+quotes are single, since Inductor's `cpp_wrapper` pastes a string into C++ without escaping it. The
 generated source holds only this file's templates, numbers, and names that it makes up.
 """
 
@@ -81,7 +82,8 @@ class Program:
 
     def text(self, results: Sequence[int]) -> str:
         """The function that returns `results`, for `jit_function`."""
-        return json.dumps([self._parameters, self._steps, list(results)], separators=(",", ":"))
+        text = json.dumps([self._parameters, self._steps, list(results)], separators=(",", ":"))
+        return text.replace('"', "'")
 
 
 def _expression(operation: str, dtype: str | None, *operands: Any) -> str:
@@ -111,7 +113,7 @@ def _used(steps: Sequence[Any], results: Sequence[int]) -> list[int]:
 @functools.cache
 def jit_function(text: str) -> Any:
     """The `@triton.jit` function that a `Program.text` describes."""
-    parameters, steps, results = json.loads(text)
+    parameters, steps, results = json.loads(text.replace("'", '"'))
     name = f"pointwise_{hashlib.sha256(text.encode()).hexdigest()[:16]}"
     used = _used(steps, results)  # Attention spares registers if a hook does not name its score.
     lines = [
