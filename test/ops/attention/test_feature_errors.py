@@ -4,6 +4,7 @@ import pytest
 import tlx
 import torch
 import triton
+import triton.language as tl
 from torch.nn.attention.bias import causal_lower_right
 
 from ops.attention.features import same_colour
@@ -18,7 +19,13 @@ def doubled(score, b, h, q_idx, kv_idx):
     return 2 * score
 
 
+@triton.jit
+def from_the_best(score, b, h, q_idx, kv_idx):
+    return score - tl.max(score, 1, keep_dims=True)
+
+
 REFUSALS = {
+    r"test_feature_errors.py:\d+: .* tl.max is not pointwise": {"score_mod": from_the_best},
     r"needs the tensor query \(or q\), once": {"query": Q},
     "enable_gqa=False they must have as many heads": {"enable_gqa": False},
     "align is 'last'; it must be 'top_left' or": {"align": "last"},

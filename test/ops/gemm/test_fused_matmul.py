@@ -135,3 +135,17 @@ def through_a_helper(acc):
 def test_an_epilogue_that_is_not_pointwise_is_refused(function, call):
     with pytest.raises(ValueError, match=rf"test_fused_matmul.py:\d+: .* {call} is not pointwise"):
         tlx.ops.Epilogue(function)
+
+
+def test_epilogues_from_one_factory_stay_apart(device):
+    def rounding(direction):
+        @triton.jit
+        def halved(acc):
+            return direction(acc / 2)
+
+        return tlx.ops.Epilogue(halved)
+
+    down, up = rounding(tl.floor), rounding(tl.ceil)
+    a, b = integers(device, 24, 16), integers(device, 16, 32)
+    assert torch.equal(tlx.ops.fused_matmul(a, b, down), (a @ b / 2).floor())
+    assert torch.equal(tlx.ops.fused_matmul(a, b, up), (a @ b / 2).ceil())

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import functools
 import inspect
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -10,6 +11,7 @@ from typing import Any, NamedTuple
 import torch
 
 from tlx.ops._runtime.jit_functions import constant_result, name_of, named
+from tlx.ops._runtime.pointwise import first_offence
 from tlx.ops._runtime.static import static
 from tlx.ops._runtime.transforms import NoGradientError, refuse_gradients
 
@@ -48,6 +50,22 @@ def _signature_error(role: str, name: str, count: int) -> str:
     return ""
 
 
+@functools.cache
+def _offence(name: str) -> tuple[str, str] | None:
+    return first_offence(named("attention", name))
+
+
+@constant_result
+def _pointwise_error(op: str, role: str, name: str) -> str:
+    if not (offence := _offence(name)):
+        return ""
+    place, source = offence
+    return (
+        f"{place}: tlx.ops.{op}: {source} is not pointwise, and {role} sees only one block of "
+        "scores, which may be transposed; compute each score from its own indices alone"
+    )
+
+
 def _checked_name(op: str, role: str, function: Any, args: Sequence[Any]) -> str:
     if function is None:
         return ""
@@ -55,6 +73,8 @@ def _checked_name(op: str, role: str, function: Any, args: Sequence[Any]) -> str
         raise TypeError(f"tlx.ops.{op}: {role} must be a function with @triton.jit")
     if error := _signature_error(role, name, len(args)):
         raise TypeError(f"tlx.ops.{op}: {error}")
+    if error := _pointwise_error(op, role, name):
+        raise ValueError(error)
     return str(name)
 
 

@@ -12,10 +12,10 @@ import torch
 import triton
 
 from tlx.ops._gemm.dense import batching, op
-from tlx.ops._gemm.dense.pointwise import check_pointwise
 from tlx.ops._gemm.epilogue import plan_epilogue
 from tlx.ops._runtime import checks, transforms
 from tlx.ops._runtime.plan import Plan, TensorSpec, without_padding
+from tlx.ops._runtime.pointwise import first_offence
 from tlx.ops._runtime.replay import replayed
 
 _FLOATS = (*checks.HALF_TYPES, torch.float32, torch.float8_e4m3fn, torch.float8_e5m2)
@@ -56,7 +56,12 @@ class Epilogue:
                 f"tlx.ops.Epilogue: out_dtypes is {out_dtypes!r}; give a tuple that has, for each "
                 f"output, None or one of {', '.join(map(str, _TYPES))}"
             )
-        check_pointwise(function)
+        if offence := first_offence(function):
+            place, source = offence
+            raise ValueError(
+                f"{place}: tlx.ops.Epilogue: {source} is not pointwise, and would see only one "
+                "strip of the product; reduce the outputs afterwards, and pass positions as inputs"
+            )
         self.function, self.out_dtypes, self.may_round = function, tuple(out_dtypes), may_round
         parameters = inspect.signature(function.fn).parameters.values()
         self._names = tuple([each.name for each in parameters])

@@ -1,4 +1,4 @@
-"""Refuses an epilogue that is not pointwise, whose results would depend on the kernel's tiles."""
+"""Finds what is not pointwise in a user's function, whose results would depend on our tiles."""
 
 from __future__ import annotations
 
@@ -18,6 +18,7 @@ _NAMES = frozenset(
         *("sum", "max", "min", "argmax", "argmin", "xor_sum", "reduce_or", "reduce", "softmax"),
         *("cumsum", "cumprod", "associative_scan", "sort", "topk", "histogram", "dot"),
         *("flip", "trans", "permute", "T", "gather", "arange", "program_id"),
+        *("dot_scaled", "bitonic_merge", "num_programs"),
     }
 )
 _BUILTINS = {id(getattr(tl, name)) for name in _NAMES if hasattr(tl, name)}
@@ -31,8 +32,8 @@ def _resolve(node: ast.AST, scope: Mapping[str, Any]) -> Any:
     return scope.get(node.id) if isinstance(node, ast.Name) else None
 
 
-def check_pointwise(function: Any, callers: tuple[Any, ...] = ()) -> None:
-    """Read the source of a jit function, and of the user's jit functions that it calls."""
+def first_offence(function: Any, callers: tuple[Any, ...] = ()) -> tuple[str, str] | None:
+    """Its "file:line" and its source, in a jit function or the user's others that it calls."""
     lines, first = inspect.getsourcelines(function.fn)
     found = inspect.getclosurevars(function.fn)
     scope = {**function.fn.__globals__, **found.nonlocals}
@@ -43,11 +44,9 @@ def check_pointwise(function: Any, callers: tuple[Any, ...] = ()) -> None:
         named = _resolve(node, scope)
         is_method = isinstance(node, ast.Attribute) and _resolve(node.value, scope) is None
         if id(named) in _BUILTINS or (is_method and getattr(node, "attr", None) in _NAMES):
-            raise ValueError(
-                f"{inspect.getfile(function.fn)}:{first + node.lineno - 1}: tlx.ops.Epilogue: "
-                f"{ast.unparse(node)} is not pointwise, and would see only one strip of the "
-                "product; reduce the outputs afterwards, and pass positions as inputs"
-            )
+            return f"{inspect.getfile(function.fn)}:{first + node.lineno - 1}", ast.unparse(node)
         is_own = isinstance(named, triton.JITFunction) and named not in (*callers, function)
-        if is_own and not str(named.fn.__module__).startswith("triton."):
-            check_pointwise(named, (*callers, function))
+        is_own = is_own and not str(named.fn.__module__).startswith("triton.")
+        if is_own and (offence := first_offence(named, (*callers, function))):
+            return offence
+    return None
