@@ -129,6 +129,19 @@ def test_a_packed_batch_needs_no_dense_mask():
     assert mask.pattern is None and mask.offsets.tolist() == [0, 8, 16, 19, 23, 31, 38]
 
 
+def test_a_packed_batch_of_an_encoder_needs_none_either(simulator):
+    documents, (q, k, v) = torch.tensor([[0, 0, 0, 1, 1]]), (t.half() for t in operands(1, 5))
+    sees = masking_utils.and_masks(
+        masking_utils.bidirectional_mask_function,
+        masking_utils.packed_sequence_mask_function(documents),
+    )
+    mask = describe_mask(1, 5, 5, sees, allow_is_bidirectional_skip=False)
+    assert mask.pattern is None and mask.offsets.tolist() == [0, 3, 5]
+    wanted = torch.nn.functional.scaled_dot_product_attention(q, k, v, documents == documents.T)
+    ours, _ = attend(Layer("bidirectional"), q, k, v, mask)
+    torch.testing.assert_close(ours, wanted.transpose(1, 2), atol=4e-3, rtol=0)
+
+
 USES = {
     "a method": lambda mask: mask.repeat(1, 2, 1, 1),
     "an index": lambda mask: mask[:, 0, 1:],

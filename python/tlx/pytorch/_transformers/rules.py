@@ -11,6 +11,10 @@ from transformers.masking_utils import eager_mask, sdpa_mask
 
 from tlx.pytorch._transformers.masks import MaskOnlyTlxReads
 
+# Whether SDPA could do without the mask. Only a bidirectional mask comes with the second.
+_CAUSAL, _BIDIRECTIONAL = "allow_is_causal_skip", "allow_is_bidirectional_skip"
+Shape = tuple[int, int, int, int]
+
 
 class _WatchForUnions(torch.overrides.TorchFunctionMode):
     """Notes whether a mask function takes a union, as it does to let an image's tokens look ahead.
@@ -55,23 +59,24 @@ def _real_keys(attention_mask: torch.Tensor | None, first: int, keys: int) -> to
     return None if not torch.compiler.is_compiling() and real.all() else real
 
 
-def _by_rules(
-    shape: tuple[int, int, int, int],
-    sees: Callable[..., torch.Tensor],
+def _bidirectional(
+    shape: Shape, offsets: tuple[Any, int], attention_mask: torch.Tensor | None, size: int | None
+) -> MaskOnlyTlxReads | None:
+    (_, _, queries, keys), (q_offset, kv_offset) = shape, offsets
+    if size is not None and (queries != keys or torch.is_tensor(q_offset) or q_offset):
+        return None
+    real = _real_keys(attention_mask, kv_offset, keys)
+    return MaskOnlyTlxReads(shape, keys, reach=-1 if size is None else size, real=real)
+
+
+def _causal(
+    shape: Shape,
     offsets: tuple[Any, int],
     attention_mask: torch.Tensor | None,
-    details: dict[str, Any],
+    size: int | None,
+    config: Any,
 ) -> MaskOnlyTlxReads | None:
-    """The mask, if it is one of transformers' own and needs no `pattern`."""
-    (batch, _, queries, keys), (q_offset, kv_offset) = shape, offsets
-    if details.get("use_vmap") or sees.__name__ == "or_mask":
-        return None
-    size = details.get("local_size")
-    if "allow_is_bidirectional_skip" in details:
-        if size is not None and (queries != keys or torch.is_tensor(q_offset) or q_offset):
-            return None
-        real = _real_keys(attention_mask, kv_offset, keys)
-        return MaskOnlyTlxReads(shape, keys, reach=-1 if size is None else size, real=real)
+    (_, _, queries, keys), (q_offset, kv_offset) = shape, offsets
     if torch.is_tensor(q_offset):  # A static cache keeps its length on the GPU.
         if torch.compiler.is_compiling():
             return None
@@ -79,21 +84,44 @@ def _by_rules(
     if (filled := q_offset + queries - kv_offset) > keys:
         return None
     mask = MaskOnlyTlxReads(shape, filled, True, real=_real_keys(attention_mask, kv_offset, filled))
-    config = details.get("config")
-    if size is not None and size == getattr(config, "attention_chunk_size", None):
-        # Chunks count from the first real token. And this may be a window of the same size.
-        if mask.real is not None or kv_offset or size == getattr(config, "sliding_window", None):
-            return None
-        mask = mask._replace(chunk=size)
-    elif size is not None:
-        mask = mask._replace(reach=size - 1)
+    if size is None:
+        return mask
+    if size != getattr(config, "attention_chunk_size", None):
+        return mask._replace(reach=size - 1)
+    # Chunks count from the first real token. And this may be a window of the same size.
+    if mask.real is not None or kv_offset or size == getattr(config, "sliding_window", None):
+        return None
+    return mask._replace(chunk=size)
+
+
+def _by_rules(
+    shape: Shape,
+    sees: Callable[..., torch.Tensor],
+    offsets: tuple[Any, int],
+    attention_mask: torch.Tensor | None,
+    may_skip: bool,
+    details: dict[str, Any],
+) -> MaskOnlyTlxReads | None:
+    """The mask, if it is one of transformers' own and needs no `pattern`.
+
+    Unless SDPA `may_skip` it, it has an overlay, which only in a packed batch is a rule.
+    """
+    (batch, _, queries, keys), device = shape, details.get("device")
+    if details.get("use_vmap") or sees.__name__ == "or_mask":
+        return None
     may_be_packed = attention_mask is None and sees.__name__ == "and_mask" and queries == keys
-    if may_be_packed and not details.get("allow_is_causal_skip", True):
-        if _has_union(sees, device := details.get("device")):
-            return None
-        # Each chunk becomes a sequence, wherever this release of transformers starts it.
-        mask = mask._replace(offsets=_packed_offsets(sees, batch, queries, device), chunk=None)
-    return mask
+    if not may_skip and (queries == 1 or not may_be_packed or _has_union(sees, device)):
+        return None
+    given = shape, offsets, attention_mask, details.get("local_size")
+    if _BIDIRECTIONAL in details:
+        mask = _bidirectional(*given)
+    else:
+        mask = _causal(*given, details.get("config"))
+    if may_skip or mask is None:
+        return mask
+    starts = _packed_offsets(sees, batch, queries, device)
+    # Each chunk becomes a sequence, wherever this release of transformers starts it.
+    return None if starts is None else mask._replace(offsets=starts, chunk=None)
 
 
 def describe_mask(
@@ -110,16 +138,13 @@ def describe_mask(
     if isinstance(attention_mask, MaskOnlyTlxReads):  # From a model around this one.
         return attention_mask
     shape, offsets = (batch_size, 1, q_length, kv_length), (q_offset, kv_offset)
-    flag = "allow_is_bidirectional_skip"
-    may_skip = details.get(flag, details.get("allow_is_causal_skip", True))
-    mask = None
-    if may_skip or q_length > 1:
-        mask = _by_rules(shape, mask_function, offsets, attention_mask, details)
+    may_skip = details.get(_BIDIRECTIONAL, details.get(_CAUSAL, True))
     kind = {"dtype": details.get("dtype", torch.float32), "device": details.get("device", "cpu")}
-    if mask is not None and (may_skip or mask.offsets is not None):
+    mask = _by_rules(shape, mask_function, offsets, attention_mask, may_skip, details)
+    if mask is not None:
         return mask._replace(**kind)
     given = batch_size, q_length, kv_length, *offsets, mask_function, attention_mask
-    details |= {"allow_is_causal_skip": False, flag: False}
+    details |= {_CAUSAL: False, _BIDIRECTIONAL: False}
     if not may_skip:  # The model may compute with it, and then expects an additive one.
         return eager_mask(*given, **details)
     return MaskOnlyTlxReads(shape, kv_length, pattern=sdpa_mask(*given, **details), **kind)
