@@ -34,6 +34,7 @@ class Layer(torch.nn.Module):
         super().__init__()
         self.is_causal, self.past, self.cache = kind in CAUSAL, past, cache
         self.create, self.arguments = getattr(masking_utils, f"create_{kind}_mask"), arguments
+        self.keywords = {}
         self.sizes = {"num_hidden_layers": 1, "num_key_value_heads": 1, "head_dim": DIM}
         if "sliding" in kind:
             self.sizes |= {"sliding_window": size, "layer_types": ["sliding_attention"]}
@@ -60,7 +61,7 @@ class Layer(torch.nn.Module):
 
     def forward(self, config, cache, q, k, v):
         mask, k, v = self.mask_and_keys(config, cache, k, v)
-        return attend(self, q, k, v, mask)[0]
+        return attend(self, q, k, v, mask, **self.keywords)[0]
 
 
 def operands(batch, queries, past=0):
@@ -119,8 +120,11 @@ def test_an_image_in_a_packed_batch_looks_ahead(simulator, compiled):
     assert_like_eager(layer, *operands(2, 19), compiled)
 
 
-def test_chunks_in_a_packed_batch(simulator):
-    assert_like_eager(Layer("chunked_causal", 3, position_ids=PACKED), *operands(2, 19))
+@pytest.mark.parametrize("ends", [None, torch.tensor([0, 8, 16, 19, 23, 31, 38])])
+def test_chunks_in_a_packed_batch(simulator, ends):
+    layer = Layer("chunked_causal", 3, position_ids=PACKED)
+    layer.keywords["cu_seq_lens_q"] = ends
+    assert_like_eager(layer, *operands(2, 19))
 
 
 def test_a_packed_batch_needs_no_dense_mask():
@@ -162,6 +166,18 @@ def test_a_model_may_compute_with_its_mask(use, compiled):
         assert torch.equal(run(ours), USES[use](theirs))
 
 
+@pytest.mark.parametrize("compiled", [False, True])
+def test_a_model_may_change_its_mask_in_place(simulator, compiled):
+    class WithPrefix(Layer):
+        def mask_and_keys(self, *args):
+            mask, k, v = super().mask_and_keys(*args)
+            mask[..., :3].zero_()
+            return mask, k, v
+
+    with pytest.warns(RuntimeWarning, match="builds a dense mask"):
+        assert_like_eager(WithPrefix("causal"), *operands(2, 7), compiled)
+
+
 def test_a_mask_moves_to_another_device_as_rules():
     real = torch.arange(7)[None] >= 2
     mask = describe_mask(1, 7, 7, masking_utils.causal_mask_function, attention_mask=real)
@@ -177,8 +193,11 @@ def test_a_mask_that_hides_nothing_adds_nothing_and_fits_any_keys(simulator):
     torch.testing.assert_close(attend(layer, q, k, v, mask)[0], wanted, atol=4e-3, rtol=0)
 
 
-def test_a_mask_of_one_key_broadcasts(simulator):
-    assert_like_eager(Layer("chunked_causal", 1, "dynamic", 3), *operands(2, 1, 3))
+def test_a_mask_for_other_keys_is_refused(simulator):
+    """DeepSeek V4 adds keys, and extends its mask over them only if that is a tensor."""
+    mask = describe_mask(1, 1, 1, masking_utils.causal_mask_function)
+    with pytest.raises(ValueError, match="a mask for 1 keys on a layer with 4"):
+        attend(Layer("causal"), *operands(1, 1, 3), mask)
 
 
 def test_learned_queries_broadcast_over_the_batch(simulator):

@@ -135,6 +135,8 @@ def _chosen_keys(
 def _mask_of(
     given: Any, shape: tuple[int, int, int, int], causal: bool, details: dict[str, Any]
 ) -> MaskOnlyTlxReads:
+    if isinstance(given, MaskOnlyTlxReads) and given.built:
+        given = given.built[0]
     if torch.is_tensor(given):
         if given.dim() == 2:  # As models give it to "flash_attention_2".
             return MaskOnlyTlxReads(shape, shape[3], causal, real=given.bool())
@@ -142,9 +144,6 @@ def _mask_of(
     mask = MaskOnlyTlxReads(shape, shape[3], causal) if given is None else given
     if mask.shape[3] != shape[3] and mask.hides_nothing():  # "eager" has no mask then.
         mask = MaskOnlyTlxReads(shape, shape[3])
-    elif mask.shape[3] == 1 != shape[3]:
-        broadcast = combined(mask.pattern, mask.visible(mask.device))
-        mask = MaskOnlyTlxReads(shape, shape[3], pattern=broadcast)
     elif mask.shape[3] != shape[3]:
         raise ValueError(
             f'attn_implementation="tlx" got a mask for {mask.shape[3]} keys on a layer with '
@@ -157,6 +156,8 @@ def _mask_of(
                 f'attn_implementation="tlx" got cu_seq_lens_q with {shape[2]} queries on '
                 f"{shape[3]} keys; pack sequences only where each token has a query and a key"
             )
+        if mask.chunk and mask.offsets is not None:  # Those also say where the chunks start.
+            ends = torch.cat([ends.int(), mask.offsets]).sort().values
         return mask._replace(offsets=ends.int())
     return mask
 

@@ -33,11 +33,13 @@ class MaskOnlyTlxReads(NamedTuple):
     pattern: torch.Tensor | None = None  # 4-D, boolean or additive.
     dtype: torch.dtype = torch.float32  # Of the additive mask, as is the device.
     device: Any = "cpu"
+    built: Any = ()  # A list, for the additive mask. Once that is there, it replaces the rules.
     ndim: int = 4
 
     def hides_nothing(self) -> bool:
         rules = self.chunk, self.real, self.offsets, self.pattern
-        return not self.causal and self.reach < 0 and all(rule is None for rule in rules)
+        is_open = not (self.causal or self.reach >= 0 or self.built)
+        return is_open and all(rule is None for rule in rules)
 
     def visible(self, device: torch.device) -> torch.Tensor:
         """All but `pattern` as a boolean [batch or 1, 1, queries, keys]."""
@@ -47,7 +49,7 @@ class MaskOnlyTlxReads(NamedTuple):
         seen = key <= (query if self.causal else torch.full_like(query, self.keys))
         if self.reach >= 0:
             seen = seen & ((query - key).abs() <= self.reach)
-        if self.chunk:
+        if self.chunk and self.offsets is None:
             seen = seen & (query // self.chunk == key // self.chunk)
         if self.real is not None:
             seen = seen & self.real[:, None, None]
@@ -55,34 +57,47 @@ class MaskOnlyTlxReads(NamedTuple):
             tokens = torch.arange(batch * self.keys, device=device).view(batch, 1, 1, -1)
             sequence = torch.bucketize(tokens, self.offsets.long(), right=True)
             seen = seen & (sequence == sequence.mT)
+            if self.chunk:  # They count from each sequence's start.
+                chunk = (tokens - self.offsets[sequence - 1]) // self.chunk
+                seen = seen & (chunk == chunk.mT)
         return seen
 
     def _additive(self) -> torch.Tensor:
+        if self.built:
+            return self.built[0]
         warn("builds a dense mask, as the model computes with it")
         seen = cast(torch.Tensor, combined(self.pattern, self.visible(self.device)))
-        seen = pad(seen, (0, self.shape[3] - self.keys)).expand(self.shape)
+        seen = pad(seen, (0, self.shape[3] - self.keys))
         zeros = torch.zeros(self.shape, dtype=self.dtype, device=self.device)
         return zeros.masked_fill(~seen, torch.finfo(self.dtype).min)
+
+    def _kept(self) -> torch.Tensor:
+        """The additive mask, for a use that may change it in place."""
+        if not self.built:
+            self.built.append(self._additive())
+        return self.built[0]
 
     def to(self, *args: Any, **kwargs: Any) -> MaskOnlyTlxReads:
         """As a tensor's. Accelerate calls it for each layer of a model on several GPUs."""
         like = torch.empty(0, dtype=self.dtype, device=self.device).to(*args, **kwargs)
-        if not like.is_floating_point():
+        if self.built or not like.is_floating_point():
             return self._additive().to(like)
+        if like.dtype == self.dtype and like.device == torch.device(self.device):
+            return self
         real, offsets, pattern = (
             None if rule is None else rule.to(like.device)
             for rule in (self.real, self.offsets, self.pattern)
         )
         moved = self._replace(real=real, offsets=offsets, pattern=pattern)
-        return moved._replace(dtype=like.dtype, device=like.device)
+        return moved._replace(dtype=like.dtype, device=like.device, built=[])
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or not hasattr(torch.Tensor, name):
             raise AttributeError(f"MaskOnlyTlxReads has no attribute {name!r}")
-        return getattr(self._additive(), name)
+        return getattr(self._kept(), name)
 
     def __getitem__(self, index: Any) -> torch.Tensor:
-        return self._additive()[index]
+        return self._kept()[index]
 
     def __eq__(self, other: Any) -> torch.Tensor:
         return self._additive() == other
@@ -95,7 +110,7 @@ class MaskOnlyTlxReads(NamedTuple):
 
     def __radd__(self, other: Any) -> Any:
         """BEiT adds its mask to a position bias, unless that mask is None."""
-        return other if self.hides_nothing() else NotImplemented
+        return other + 0 if self.hides_nothing() else NotImplemented
 
 
 def combined(first: torch.Tensor | None, second: torch.Tensor | None) -> torch.Tensor | None:

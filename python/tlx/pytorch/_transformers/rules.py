@@ -41,7 +41,10 @@ def _has_union(sees: Callable[..., torch.Tensor], device: Any) -> bool:
 def _packed_offsets(
     sees: Callable[..., torch.Tensor], batch: int, length: int, device: Any
 ) -> torch.Tensor | None:
-    """Where sequences start in the flattened batch: at each token that cannot see the last one."""
+    """Where sequences start in the flattened batch: at each token that cannot see the last one.
+
+    Each chunk is then a sequence too, wherever this release of transformers starts it.
+    """
     rows = torch.arange(batch, device=device)[:, None]
     later = torch.arange(1, length, device=device)[None, :]
     continues = sees(rows, rows.new_zeros(()), later, later - 1).expand(batch, length - 1)
@@ -120,8 +123,7 @@ def _by_rules(
     if may_skip or mask is None:
         return mask
     starts = _packed_offsets(sees, batch, queries, device)
-    # Each chunk becomes a sequence, wherever this release of transformers starts it.
-    return None if starts is None else mask._replace(offsets=starts, chunk=None)
+    return None if starts is None else mask._replace(offsets=starts)
 
 
 def describe_mask(
@@ -140,6 +142,7 @@ def describe_mask(
     shape, offsets = (batch_size, 1, q_length, kv_length), (q_offset, kv_offset)
     may_skip = details.get(_BIDIRECTIONAL, details.get(_CAUSAL, True))
     kind = {"dtype": details.get("dtype", torch.float32), "device": details.get("device", "cpu")}
+    kind["built"] = []
     mask = _by_rules(shape, mask_function, offsets, attention_mask, may_skip, details)
     if mask is not None:
         return mask._replace(**kind)
