@@ -33,9 +33,10 @@ def check_matmul():
 
 def check_attention():
     outs = []
-    for causal, shape in ((True, (3, 1, 3, 640, 64)), (False, (3, 1, 41, 40, 64))):
-        qkv = inputs(*shape).clone()
-        qkv[1, :, :, 3] *= 8  # A key that makes the kernel look for a new peak.
+    # Under Triton 3.9, Q stays in shared memory. The second case has every kind of step release it.
+    for causal, heads, length in ((True, 3, 640), (True, 10, 320), (False, 41, 40)):
+        qkv = inputs(3, 1, heads, length, 64).clone()
+        qkv[1, :, ::2, 3] *= 8  # In some heads, a key makes the kernel look for a new maximum.
         outs.append(tlx.ops.attention(*qkv, is_causal=causal))
         expected = scaled_dot_product_attention(*qkv.float(), is_causal=causal)
         torch.testing.assert_close(outs[-1].float(), expected, atol=2e-3, rtol=2e-3)
@@ -50,9 +51,9 @@ HARMLESS = {
         # The wait after the loop, which takes the turn that nobody uses. It guards no memory,
         # and only leaves the barrier idle for the exit.
         ("delete", "named_barrier_wait"): 1,
-        # Five are the second consumer's waits for K and V, whose turn comes only after the first
-        # has seen them. Three repeat a wait for V, only to keep ptxas from reordering.
-        ("delete", "barrier_wait"): 8,
+        # Seven are the second consumer's waits for K and V, whose turn comes only after the first
+        # has seen them. Four repeat a wait for V, only to keep ptxas from reordering.
+        ("delete", "barrier_wait"): 11,
         # Each consumer's release of its very last V, which nobody waits for.
         ("delete", "barrier_arrive"): 2,
     },
