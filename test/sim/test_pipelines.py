@@ -118,7 +118,7 @@ def test_a_fault_is_reported_exactly_when_it_can_matter(fault, **shape):
 def test_the_checkers_memory_does_not_grow_with_the_trips():
     def peak(trips):
         # The input has one size, as the checks of global memory take room in proportion to it.
-        x, out = torch.zeros(500 * 16, dtype=torch.int32), torch.empty(2, 16, dtype=torch.int32)
+        x, out = torch.zeros(2000 * 16, dtype=torch.int32), torch.empty(2, 16, dtype=torch.int32)
         # CPython keeps 2,000 spare tuples of each size, which would count as they gather. A full
         # collection drops them all, so it comes first.
         gc.collect()
@@ -133,4 +133,4 @@ def test_the_checkers_memory_does_not_grow_with_the_trips():
             tracemalloc.stop()
 
     peak(50)  # Fills the caches.
-    assert peak(500) < 1.15 * peak(50)
+    assert peak(2000) < 1.15 * peak(50)
