@@ -69,14 +69,8 @@ def _attend_ours(qkv: Operands, mask: MaskOnlyTlxReads, **options: Any) -> torch
 
 def _attend_in_pytorch(qkv: Operands, mask: MaskOnlyTlxReads, **options: Any) -> torch.Tensor:
     q, k, _ = qkv
-    rules = (
-        mask.chunk,
-        mask.real,
-        mask.offsets,
-        mask.pattern,
-        *map(options.get, ("softcap", "sinks")),
-    )
-    is_plain = mask.reach < 0 and all(rule is None for rule in rules)
+    alters_scores = "softcap" in options or "sinks" in options
+    is_plain = not alters_scores and mask._replace(causal=False).hides_nothing()
     if is_plain and (q.shape[2] == k.shape[2] or not mask.causal):
         return unsupported.attention(*qkv, None, is_causal=mask.causal, **options).transpose(1, 2)
     dense = combined(mask.pattern, mask.visible(q.device))
