@@ -196,12 +196,20 @@ def _read_vector(
         window = tlx.local_slice(buffer, (STRIP // CUT.across * ROWS,), (ROWS,))
     else:
         window = tlx.local_slice(buffer, (STRIP % CUT.across * CUT.width,), (CUT.width,))
-    return tl.expand_dims(tlx.local_load(window), 0 if given.by_column else 1)
+    vector = tl.expand_dims(tlx.local_load(window), 0 if given.by_column else 1)
+    if given.by_row:
+        SHAPE: tl.constexpr = (CUT.width, ROWS) if CUT.swapped else (ROWS, CUT.width)
+        vector = _as_accumulated(tl.broadcast_to(vector, SHAPE), CUT)
+    return vector
 
 
 @triton.jit
 def _as_accumulated(strip: tl.tensor, CUT: Strips) -> tl.tensor:
-    """`strip` in the accumulator's layout, which Triton cannot infer in a deferred epilogue."""
+    """`strip` in the accumulator's layout.
+
+    Triton cannot infer that in a deferred epilogue. In another, it may compute a long function of
+    an input in a second layout, and then convert through shared memory for which there is no room.
+    """
     ROW: tl.constexpr = 1 if CUT.swapped else CUT.width
     COLUMN: tl.constexpr = ROWS if CUT.swapped else 1
     layout: tl.constexpr = tlx.layout(
@@ -225,8 +233,7 @@ def _read_inputs(
         item = turn * (CUT.blocks * CUT.across) + STRIP
         tiles = [tlx.local_load(tile) for tile in as_tuple(buffers.fetched.wait(item))]
         buffers.fetched.release(item)
-        if CUT.deferred:
-            tiles = [_as_accumulated(tile, CUT) for tile in tiles]
+        tiles = [_as_accumulated(tile, CUT) for tile in tiles]
     values: tl.tuple = ()
     for number in tl.static_range(len(loaded)):
         if epilogue.inputs[number].by_row and epilogue.inputs[number].by_column:
