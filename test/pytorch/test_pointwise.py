@@ -79,6 +79,13 @@ def test_translations(device, function):
     torch.testing.assert_close(out, expected, rtol=1e-4, atol=small, equal_nan=True)
 
 
+def test_erf_at_every_size(device):
+    x = torch.logspace(-3, 1.5, 4096, device=device) * (torch.arange(4096, device=device) % 2 - 0.5)
+    x[:3], out = torch.tensor([1e-30, 1e30, -3e38]), x.new_empty(2, 4096)
+    apply[(1,)](x, x, out, jit_function(program_of(lambda x, y: [x.erf(), y], x, x + 0)), 4096)
+    torch.testing.assert_close(out[0].double(), x.double().erf(), rtol=5e-6, atol=0)
+
+
 @pytest.mark.parametrize(
     ("function", "reason"),
     [

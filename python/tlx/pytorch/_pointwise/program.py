@@ -23,7 +23,7 @@ from tlx.pytorch._pointwise import functions
 FLOAT, BOOL = "float32", "int1"
 TYPES = (FLOAT, BOOL, "int8", "uint8", "int16", "int32", "int64")  # By their names in `tl`.
 
-_IN_TL = "exp exp2 log log2 erf sin cos floor ceil rsqrt"
+_IN_TL = "exp exp2 log log2 sin cos floor ceil rsqrt"
 _IN_LIBDEVICE = "expm1 log1p log10 erfc tan asin acos atan sinh cosh asinh acosh atanh trunc"
 _INFIX = {"add": "+", "sub": "-", "mul": "*", "div": "/"}
 _INFIX |= {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
@@ -35,7 +35,7 @@ TEMPLATES = {
     **{name: f"tl.{name}({{0}})" for name in _IN_TL.split()},
     **{name: f"libdevice.{name}({{0}})" for name in _IN_LIBDEVICE.split()},
     **{name: f"libdevice.{name}({{0}}, {{1}})" for name in ("pow", "atan2", "copysign", "hypot")},
-    **{name: f"functions.{name}({{0}})" for name in ("sigmoid", "tanh", "tanh_of_score")},
+    **{name: f"functions.{name}({{0}})" for name in ("sigmoid", "tanh", "tanh_of_score", "erf")},
     **{name: f"functions.{name}({{0}}, {{1}})" for name in ("remainder", "fmod")},
     **{name: f"functions.{name}({{0}}, {{1}})" for name in ("floor_divide", "trunc_divide")},
     **{name: f"tl.{name}({{0}}, {{1}}, tl.PropagateNan.ALL)" for name in ("maximum", "minimum")},
@@ -86,6 +86,12 @@ class Program:
         return text.replace('"', "'")
 
 
+def parse(text: str) -> tuple[int, list[Any], list[int]]:
+    """The count of parameters, the steps and the results that a `Program.text` holds."""
+    parameters, steps, results = json.loads(text.replace("'", '"'))
+    return parameters, steps, results
+
+
 def _expression(operation: str, dtype: str | None, *operands: Any) -> str:
     if operation == "argument" and dtype is None:
         return f"x{operands[0]:d}"
@@ -101,7 +107,7 @@ def _expression(operation: str, dtype: str | None, *operands: Any) -> str:
     return f"({TEMPLATES[operation].format(*(f'v{n:d}' for n in operands))}).to(tl.{dtype})"
 
 
-def _used(steps: Sequence[Any], results: Sequence[int]) -> list[int]:
+def used_steps(steps: Sequence[Any], results: Sequence[int]) -> list[int]:
     """The numbers of the steps that `results` need, in order."""
     used = set(results)
     for number, (operation, _, *operands) in reversed([*enumerate(steps)]):
@@ -113,9 +119,9 @@ def _used(steps: Sequence[Any], results: Sequence[int]) -> list[int]:
 @functools.cache
 def jit_function(text: str) -> Any:
     """The `@triton.jit` function that a `Program.text` describes."""
-    parameters, steps, results = json.loads(text.replace("'", '"'))
+    parameters, steps, results = parse(text)
     name = f"pointwise_{hashlib.sha256(text.encode()).hexdigest()[:16]}"
-    used = _used(steps, results)  # Attention spares registers if a hook does not name its score.
+    used = used_steps(steps, results)  # Attention spares registers if a hook names no score.
     lines = [
         f"def {name}({', '.join(f'x{n}' for n in range(parameters))}):\n",
         *(f"    v{n} = {_expression(*steps[n])}\n" for n in used),
