@@ -16,7 +16,16 @@ from torch._inductor import config as inductor_config
 from torch._inductor.custom_graph_pass import CustomGraphPass
 
 from tlx.compiler import cache_key
-from tlx.pytorch import _attention, _calls, _decisions, _flex, _linear, _scatters
+from tlx.pytorch import (
+    _attention,
+    _calls,
+    _decisions,
+    _flex,
+    _linear,
+    _reductions,
+    _scatters,
+    _slopes,
+)
 from tlx.pytorch._choice import Chooser
 from tlx.sim.settings import current_settings, is_simulating
 
@@ -37,9 +46,10 @@ class _SendToOps(CustomGraphPass):
             earlier(graph)
         graph.eliminate_dead_code()
         chooser = Chooser(only_if_faster=self._policy == "faster")
-        for module in (_attention, _flex, _scatters, _linear):
+        for module in (_attention, _flex, _scatters, _linear, _reductions):
             for candidate in module.candidates(graph):
                 _decisions.note(chooser.settle(candidate))
+        _slopes.save_slopes(graph)
 
     def uuid(self) -> Any:
         """What Inductor's caches must know of this pass. None turns them off."""

@@ -18,10 +18,10 @@ class Decision:
     """What `backend="tlx"`, or eager attention, did with one operation.
 
     Attributes:
-        op: "attention", "matmul" or "scatter".
+        op: "attention", "matmul", "scatter" or "reduction".
         problem: Its type, shapes and options, in words.
         source: The "file:line" of the call, or "" if PyTorch kept none.
-        replaced: Whether it went to `tlx.ops`, or for a scatter, became a gather.
+        replaced: Whether it went to `tlx.ops`, or for the last two, took a faster form.
         reason: Why, in words.
         speedup: PyTorch's time on the GPU over ours, if both were measured.
     """

@@ -10,7 +10,6 @@ import torch
 from torch._inductor import config as inductor_config
 from torch.fx import Node
 
-from tlx import ops
 from tlx.host.version import SPILLS_EARLY
 from tlx.ops import _flops
 from tlx.ops._gemm.dense import fused
@@ -20,7 +19,7 @@ from tlx.pytorch import _epilogues, _graphs
 from tlx.pytorch._choice import Candidate, Rewrite
 from tlx.pytorch._decisions import type_name
 from tlx.pytorch._graphs import Builder, Unsuited, aten, value
-from tlx.pytorch._pointwise.program import FLOAT, Program, jit_function
+from tlx.pytorch._pointwise.program import FLOAT, Program, jit_function, parse, used_steps
 from tlx.pytorch._pointwise.translator import Translator, type_of
 
 Tensors = Sequence[torch.Tensor]
@@ -29,7 +28,10 @@ Tensors = Sequence[torch.Tensor]
 @functools.cache
 def _epilogue(program: str, dtypes: str, may_round: bool) -> Any:
     out_dtypes = tuple(getattr(torch, name) for name in dtypes.split())
-    return ops.Epilogue(jit_function(program), out_dtypes, may_round=may_round)
+    _, steps, results = parse(program)
+    only_multiplies = {steps[n][0] for n in used_steps(steps, results)} == {"argument", "mul"}
+    kind = fused.ShortEpilogue if only_multiplies else fused.Epilogue
+    return kind(jit_function(program), out_dtypes, may_round=may_round)
 
 
 def _empty_results(a: torch.Tensor, bs: Tensors, *others: Any) -> list[torch.Tensor]:
@@ -50,14 +52,14 @@ def _run(a: torch.Tensor, bs: Tensors, offs: Any, inputs: Tensors, *others: Any)
     return results
 
 
-_pointwise_matmul = transforms.define_op(
+pointwise_matmul = transforms.define_op(
     "_pointwise_matmul(Tensor a, Tensor[] b, Tensor? offs, Tensor[] inputs, str program, "
     "str dtypes, bool joined, bool may_round) -> Tensor[]",
     _run,
     _empty_results,
 )
 _flops.counts(
-    _pointwise_matmul.overloadpacket,
+    pointwise_matmul.overloadpacket,
     lambda _, a, bs, *rest: 2 * a.numel() * bs[0].shape[-1] * len(bs),
 )
 
@@ -139,7 +141,7 @@ class FusedProduct(Candidate):
         # The graph rounds the product too, unless it first adds a bias. Only long epilogues gain.
         is_long = len(bs) + len(region.results) > 2
         may_round = is_long and not (plain.bias or plain.offs or SPILLS_EARLY)
-        call = build.call(_pointwise_matmul, *operands, program, dtypes, joined, may_round)
+        call = build.call(pointwise_matmul, *operands, program, dtypes, joined, may_round)
         changes = {}
         for index, old in enumerate(region.results):
             result = build.result(call, index)

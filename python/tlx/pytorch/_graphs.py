@@ -20,6 +20,7 @@ from torch.fx.node import map_arg
 from torch.utils._python_dispatch import _disable_current_modes
 
 from tlx.pytorch._calls import CALLERS
+from tlx.sim.settings import is_simulating
 
 aten, prims = torch.ops.aten, torch.ops.prims
 
@@ -84,6 +85,12 @@ def unsuited_if_refused() -> Iterator[None]:
         yield
     except (TypeError, ValueError) as refusal:
         raise Unsuited(str(refusal)) from None
+
+
+def require_gpu(node: Node) -> None:
+    """For a replacement that calls no operator, which would have refused another device."""
+    if (device := value(node).device).type != "cuda" and not is_simulating():
+        raise Unsuited(f"the tensors are on {device}")
 
 
 class Builder:

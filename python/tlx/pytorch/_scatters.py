@@ -20,9 +20,9 @@ from tlx.pytorch._choice import Candidate, Rewrite
 from tlx.pytorch._decisions import shape_words, type_name
 from tlx.pytorch._graphs import Builder, aten, prims, value
 from tlx.pytorch._pointwise.translator import is_copy, name_of
+from tlx.pytorch._reductions import MAX_ROWS, summed_rows
 
 _INDEX_TYPES = (torch.int32, torch.int64)
-_MAX_COPIES = 16  # Each is a load in the generated kernel. Models choose 1 to 10 experts a token.
 
 
 class _Rows(NamedTuple):
@@ -118,21 +118,13 @@ class _Scatter(Candidate):
         return build.call(aten.index_put.default, unset, [order], places)
 
     def _gather(self, build: Builder) -> Node:
-        """The sum is spelled out, so that Inductor writes a pointwise kernel and no reduction."""
         values, sources = self._rows.values, self._inverse(build)
         if self._copies == 1:
             return build.call(aten.index.Tensor, values, [sources])
-        cast, dtype = prims.convert_element_type.default, value(values).dtype
-        shape, total = [build.size(self._rows.base, 0), self._copies], None
-        sources = build.call(aten.view.default, sources, shape)
-        for copy in range(self._copies):
-            each = build.call(aten.select.int, sources, 1, copy)
-            rows = build.call(aten.index.Tensor, values, [each])
-            rows = build.call(cast, rows, torch.promote_types(dtype, torch.float32))
-            total = build.call(aten.add.Tensor, total, rows) if total else rows
-        return build.call(cast, total, dtype)
+        return summed_rows(build, values, sources, build.size(self._rows.base, 0), self._copies)
 
     def rewrite(self) -> Rewrite:
+        _graphs.require_gpu(self.node)
         (base, _, values, adds), build = self._rows, Builder(self.node)
         (count,), inputs = _graphs.hints(value(self._order).shape), [values, self._order]
         out = self._gather(build)
@@ -153,5 +145,5 @@ def candidates(graph: torch.fx.Graph) -> Iterator[Candidate]:
             continue
         order, copies = _quotient(rows.index)
         covers = _graphs.same(value(order).shape, [value(node).shape[0] * copies])
-        if covers and 1 <= copies <= (_MAX_COPIES if rows.adds else 1) and _is_permutation(order):
+        if covers and 1 <= copies <= (MAX_ROWS if rows.adds else 1) and _is_permutation(order):
             yield _Scatter(node, rows, order, copies)

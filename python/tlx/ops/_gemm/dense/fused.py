@@ -72,6 +72,10 @@ class Epilogue:
         _EPILOGUES[self.key] = self
 
 
+class ShortEpilogue(Epilogue):
+    """One that needs next to no registers, and so can overlap the MMAs whatever its inputs."""
+
+
 def _check_count(epilogue: Epilogue, products: int, inputs: int) -> None:
     if not epilogue._required <= products + inputs <= len(epilogue._names):
         raise TypeError(
@@ -105,9 +109,10 @@ def _plan(
     *tensors: TensorSpec,
 ) -> tuple[TensorSpec, ...]:
     bs, inputs = tensors[:products], tensors[products:]
-    shape, dtypes = op.product_shape(a, bs[0]), _out_dtypes(key, a)
-    fusion = plan_epilogue(plan, find(key).function, shape, dtypes, inputs, numbers, bools)
-    body(plan, a, bs, replace(fusion, may_round=find(key).may_round))
+    shape, dtypes, epilogue = op.product_shape(a, bs[0]), _out_dtypes(key, a), find(key)
+    fusion = plan_epilogue(plan, epilogue.function, shape, dtypes, inputs, numbers, bools)
+    is_short = isinstance(epilogue, ShortEpilogue)
+    body(plan, a, bs, replace(fusion, may_round=epilogue.may_round, is_short=is_short))
     return fusion.results
 
 
