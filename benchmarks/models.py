@@ -21,7 +21,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 NOISE = 0.02
-ROUNDS = 8
+ROUNDS = 16
 STEPS = 4
 MAX_ERROR = 2  # In units of eager mode's own.
 STOCK_MODES = ("default", "max-autotune-no-cudagraphs")
