@@ -27,9 +27,9 @@ def test_a_cross_entropy(compiler, device, classes, dynamic):
 
     def loss(logits):
         torch._dynamo.mark_static(logits, 1)
-        return functional.cross_entropy(8 * logits, labels, reduction="none")
+        return functional.cross_entropy(logits, labels, reduction="none")
 
-    logits = random(6, classes, dtype=torch.bfloat16, device=device)
+    logits = 8 * random(6, classes, dtype=torch.bfloat16, device=device)
     assert replaced(decide(compiler, loss, [logits], "reduction", dynamic=dynamic)) == [True]
 
 

@@ -45,9 +45,10 @@ def block(activation):
 
 @pytest.mark.parametrize("activation", [functional.silu, functional.gelu, torch.nn.GELU("tanh")])
 def test_the_gradient_only_multiplies(compiler, device, gradients, activation):
-    inputs = weights(device, torch.bfloat16, (2, 150, 64), (64, 272), (64, 272), (272, 64))
-    decide(compiler, block(activation), inputs, "matmul")
-    assert [sorted(steps) for steps in gradients] == [["argument"] * 3 + ["mul"] * 2]
+    """The sizes are multiples of 8. On a GPU, Inductor may pad others, and then nothing fuses."""
+    inputs = weights(device, torch.bfloat16, (2, 148, 64), (64, 272), (64, 272), (272, 64))
+    found = decide(compiler, block(activation), inputs, "matmul")
+    assert [sorted(steps) for steps in gradients] == [["argument"] * 3 + ["mul"] * 2], str(found)
 
 
 def test_fp16_has_too_narrow_a_range(compiler, device, gradients):
